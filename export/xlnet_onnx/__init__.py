@@ -1,0 +1,1 @@
+"""XLNet on onnxruntime."""

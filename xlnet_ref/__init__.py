@@ -1,0 +1,1 @@
+"""XLNet in NumPy."""

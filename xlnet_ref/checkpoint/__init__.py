@@ -1,0 +1,1 @@
+"""Files to parameters and back, one module for each format."""

@@ -1,0 +1,148 @@
+"""The two streams, through all layers.
+
+The content stream has a row for each token, and starts from that token's embedding. The query
+stream has a row for each target, and starts from one learned vector, so it knows where its token
+stands but not what it is. They share every weight, and only content supplies keys. So they travel
+as one array of Q = T + P rows, content first, and their masks are what tells them apart.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .activations import identity
+from .arrays import Array, Backward, Ints, Mask
+from .attention import View
+from .config import Config, Run
+from .layer import Layer, layer
+from .masks import stream_masks
+from .memory import Memory, empty_memory, prepend_memory
+from .ops import dropout, embed, take_rows
+from .relative import offsets, sinusoids
+
+
+@dataclass(frozen=True)
+class Backbone:
+    embedding_VD: Array
+    query_start_11D: Array
+    layers: tuple[Layer, ...]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One window of each text in a batch, and what is asked of it."""
+
+    token_BT: Ints
+    real_BT: Mask  # False on padding
+    segment_id_BT: Ints  # the part of the input, such as question or answer, that a token is in
+    order_BTT: Mask  # what the factorization order lets each position see
+    target_BP: Ints  # the positions to predict; P may be 0
+    used_BP: Mask  # False on spare slots, as texts may have different numbers of targets
+    read_BN: Ints  # the rows, of all Q, whose final states are wanted
+    keep: slice  # the keys, of all K, to return as memory
+    embedded_BTD: Array | None = None  # if given, stands in for the tokens' embeddings
+
+
+def make_view(config: Config, segment: Segment, real_BK: Mask, encoding_GRD: Array) -> View:
+    batch, length = segment.token_BT.shape
+    memory_length = real_BK.shape[1] - length
+    masks = stream_masks(config, segment.order_BTT, real_BK, segment.target_BP, segment.used_BP)
+    # A query row stands where its target stands, and has its segment id. Memory has id 0.
+    token_BQ = np.concatenate([np.tile(np.arange(length), (batch, 1)), segment.target_BP], axis=1)
+    row_id_BQ = np.take_along_axis(segment.segment_id_BT, token_BQ, axis=1)
+    key_id_BK = np.pad(segment.segment_id_BT, ((0, 0), (memory_length, 0)))
+    return View(
+        visible_BQK=np.concatenate(masks, axis=1),
+        position_BQ=memory_length + token_BQ,
+        different_segment_BQK=row_id_BQ[:, :, None] != key_id_BK[:, None, :],
+        encoding_GRD=encoding_GRD,
+    )
+
+
+def start_streams(
+    p: Backbone, config: Config, segment: Segment, run: Run
+) -> tuple[Array, Backward[tuple[Array, Array, Array]]]:
+    """h[t] = embedding[token[t]] and g[p] = query_start, stacked."""
+    looked_up_BTD, embed_backward = embed(p.embedding_VD, segment.token_BT)
+    content_BTD = looked_up_BTD if segment.embedded_BTD is None else segment.embedded_BTD
+    query_BPD = np.tile(p.query_start_11D, (*segment.target_BP.shape, 1))
+    stacked_BQD = np.concatenate([content_BTD, query_BPD], axis=1)
+    y_BQD, dropout_backward = dropout(stacked_BQD, config.dropout, run.rng)
+    run.show(embedding=y_BQD)
+
+    def backward(dy_BQD: Array) -> tuple[Array, Array, Array]:
+        run.show(d_embedding=dy_BQD)
+        dcontent_BTD, dquery_BPD = np.split(dropout_backward(dy_BQD), [content_BTD.shape[1]], 1)
+        dlooked_up_BTD = dcontent_BTD * (segment.embedded_BTD is None)
+        dquery_start_11D = dquery_BPD.sum(axis=(0, 1), keepdims=True)
+        return embed_backward(dlooked_up_BTD), dquery_start_11D, dcontent_BTD
+
+    return y_BQD, backward
+
+
+def two_stream_layer(
+    p: Layer,
+    config: Config,
+    x_BQD: Array,
+    memory_BMD: Array,
+    view: View,
+    read_BN: Ints | None,
+    run: Run,
+) -> tuple[Array, Array, Backward[tuple[Layer, Array]]]:
+    """Rows of both streams attend to memory and content. Returns their states and that context.
+
+    Given `read_BN`, only those rows are computed.
+    """
+    length = view.visible_BQK.shape[2] - memory_BMD.shape[1]
+    context_BKD, context_backward = prepend_memory(memory_BMD, x_BQD[:, :length])
+    rows_BND, rows_backward = identity(x_BQD) if read_BN is None else take_rows(x_BQD, read_BN)
+    rows_view = view if read_BN is None else view.of_rows(read_BN)
+    y_BND, layer_backward = layer(p, config, rows_BND, context_BKD, rows_view, run)
+
+    def backward(dy_BND: Array) -> tuple[Layer, Array]:
+        dp, drows_BND, dcontext_BKD = layer_backward(dy_BND)
+        dx_BQD = rows_backward(drows_BND)
+        dx_BQD[:, :length] += context_backward(dcontext_BKD)
+        return dp, dx_BQD
+
+    return y_BND, context_BKD, backward
+
+
+def backbone(
+    p: Backbone, config: Config, segment: Segment, memory: Memory | None, run: Run
+) -> tuple[Array, Memory, Backward[tuple[Backbone, Array]]]:
+    """The final states of the rows that are read, and the next memory.
+
+    The backward gives the gradients of the parameters and of the embedded tokens.
+    """
+    x_BQD, start_backward = start_streams(p, config, segment, run)
+    memory = memory or empty_memory(len(p.layers), x_BQD)
+    real_BK = np.concatenate([memory.real_BM, segment.real_BT], axis=1)
+    offset_GR = offsets(config, segment.token_BT.shape[1], memory.real_BM.shape[1])
+    encoding_GRD = sinusoids(offset_GR, x_BQD.shape[-1], x_BQD.dtype)
+    view = make_view(config, segment, real_BK, dropout(encoding_GRD, config.dropout, run.rng)[0])
+
+    next_states, layer_backwards = [], []
+    for depth, layer_p in enumerate(p.layers):
+        # The last layer feeds no other, so rows that nobody reads can stop before it.
+        read_BN = segment.read_BN if depth == len(p.layers) - 1 else None
+        layer_run = run.within(f"layer{depth}")
+        x_BQD, context_BKD, layer_backward = two_stream_layer(
+            layer_p, config, x_BQD, memory.states_LBMD[depth], view, read_BN, layer_run
+        )
+        next_states.append(context_BKD[:, segment.keep].copy())
+        if run.differentiable:
+            layer_backwards.append(layer_backward)
+        del layer_backward  # it holds all of the layer's intermediate values
+    y_BND, dropout_backward = dropout(x_BQD, config.dropout, run.rng)
+
+    def backward(dy_BND: Array) -> tuple[Backbone, Array]:
+        dx_BQD = dropout_backward(dy_BND)
+        dlayers: list[Layer] = []
+        for step_back in reversed(layer_backwards):
+            dlayer, dx_BQD = step_back(dx_BQD)
+            dlayers.insert(0, dlayer)
+        dembedding_VD, dquery_start_11D, dembedded_BTD = start_backward(dx_BQD)
+        return Backbone(dembedding_VD, dquery_start_11D, tuple(dlayers)), dembedded_BTD
+
+    return y_BND, Memory(tuple(next_states), real_BK[:, segment.keep]), backward

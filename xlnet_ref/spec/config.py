@@ -1,0 +1,44 @@
+"""The choices that the shapes of the parameters do not already make."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .arrays import Array
+
+
+@dataclass(frozen=True)
+class Config:
+    """A model's settings, under the names that its config file gives them."""
+
+    ff_activation: str = "gelu"
+    layer_norm_eps: float = 1e-12
+    attn_type: str = "bi"  # "uni" is causal attention
+    same_length: bool = False  # with "uni": every token looks back equally far
+    clamp_len: int = -1  # if positive, longer offsets count as this one
+    bi_data: bool = False  # the second half of each batch is reversed text
+    summary_type: str = "last"
+    summary_activation: str = "tanh"
+    dropout: float = 0.1
+    dropatt: float = 0.1  # on attention probabilities
+    summary_last_dropout: float = 0.1
+
+
+@dataclass(frozen=True)
+class Run:
+    """One pass through the model. The default is inference."""
+
+    rng: np.random.Generator | None = None  # draws the dropout masks; None turns dropout off
+    differentiable: bool = False  # keep each layer's backward, and so all its intermediate values
+    observer: Callable[[str, Array], None] | None = None
+    scope: str = ""
+
+    def within(self, scope: str) -> "Run":
+        return replace(self, scope=f"{self.scope}{scope}/")
+
+    def show(self, **values: Array) -> None:
+        """Offer intermediate values to whoever is tracing or drawing this pass."""
+        if self.observer:
+            for name, value in values.items():
+                self.observer(self.scope + name, value)

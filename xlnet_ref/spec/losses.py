@@ -1,0 +1,52 @@
+"""Losses. Each returns its value and its gradient with respect to the logits, where backward begins."""
+
+import numpy as np
+
+from .arrays import Array, Ints, Mask
+
+IGNORED = -100  # a label that counts for nothing
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted: Array = logits - logits.max(axis=-1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    return shifted
+
+
+def sigmoid(logits: Array) -> Array:
+    return np.tanh(logits / 2) / 2 + 0.5
+
+
+def cross_entropy(logits: Array, label: Ints) -> tuple[float, Array]:
+    """The mean of -log softmax(logits)[label]. Its gradient is softmax(logits) - one_hot(label)."""
+    counted = label != IGNORED
+    count = max(int(counted.sum()), 1)
+    at_label = (*np.nonzero(counted), label[counted])
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    shifted_label = shifted[at_label]
+    exp = np.exp(shifted, out=shifted)
+    total = exp.sum(axis=-1)
+    loss = (np.log(total[counted]) - shifted_label).sum() / count
+    dlogits = np.multiply(exp, (counted / (total * count))[..., None], out=exp)
+    dlogits[at_label] -= 1 / count
+    return float(loss), dlogits
+
+
+def binary_cross_entropy(logits: Array, label: Array) -> tuple[float, Array]:
+    """The mean of -y log sigmoid(x) - (1 - y) log sigmoid(-x), which is log(1 + e^x) - y x."""
+    loss = np.mean(np.logaddexp(0, logits) - label * logits)
+    return float(loss), (sigmoid(logits) - label) / logits.size
+
+
+def squared_error(prediction: Array, label: Array) -> tuple[float, Array]:
+    error = prediction - label
+    return float(np.mean(error * error)), error * (2 / error.size)
+
+
+def span_loss(
+    start_BT: Array, end_BT: Array, allowed_BT: Mask, start_B: Ints, end_B: Ints
+) -> tuple[float, Array, Array]:
+    """The mean of the cross-entropies of an answer's start and end, over the allowed positions."""
+    start_loss, dstart_BT = cross_entropy(np.where(allowed_BT, start_BT, -np.inf), start_B)
+    end_loss, dend_BT = cross_entropy(np.where(allowed_BT, end_BT, -np.inf), end_B)
+    return (start_loss + end_loss) / 2, dstart_BT / 2, dend_BT / 2

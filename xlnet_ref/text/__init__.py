@@ -1,0 +1,1 @@
+"""The tokenizer, input layouts, and readers for users' files."""
