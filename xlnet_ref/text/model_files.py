@@ -1,0 +1,61 @@
+"""Opening the files of a model folder, with one wording for what can be wrong with any of them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..errors import XLNetError
+
+MAX_SMALL_FILE = 64 << 20  # vocabularies, settings and indexes; weights have no such limit
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def damaged(path: Path, reason: object) -> XLNetError:
+    return XLNetError(
+        f"{path} is damaged or incomplete ({str(reason)[:200]}). Copy or download it again."
+    )
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        if not path.is_file():  # also keeps a pipe or a device from being read for ever
+            raise XLNetError(f"{path} is missing or is not a file. Copy or download it again.")
+        with path.open("rb") as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise XLNetError(
+                    f"{path} is a Git LFS pointer, not the file itself. "
+                    "Run `git lfs pull` in its repository."
+                )
+            file.seek(0)
+            yield file
+    except OSError as error:
+        raise XLNetError(
+            f"Cannot read {path}: {error.strerror or error}. Check the file and its permissions."
+        ) from error
+
+
+def read_bytes(path: Path) -> bytes:
+    with opened(path) as file:
+        if path.stat().st_size > MAX_SMALL_FILE:
+            raise XLNetError(
+                f"{path} is larger than {MAX_SMALL_FILE >> 20} MB, the limit for a file of its "
+                "kind. Check that it is the right file."
+            )
+        return file.read()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    content = read_bytes(path)
+    try:
+        try:
+            value = json.loads(content)  # given bytes, it copes with UTF-16 and byte-order marks
+        except UnicodeDecodeError:
+            value = json.loads(content.decode("cp1252"))
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, f"not JSON: {error}") from error
+    if not isinstance(value, dict):
+        raise damaged(path, "not a JSON object")
+    return value
