@@ -1,0 +1,54 @@
+"""Tiny random models and inputs, for every test that needs one."""
+
+from functools import cache
+from pydoc_data.topics import topics
+
+import numpy as np
+from hypothesis import strategies as st
+from xlnet_ref.checkpoint.contents import Checkpoint
+
+from xlnet_ref import Model
+from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.checkpoint.names import shapes
+from xlnet_ref.text.vocabulary import train_tokenizer
+
+SIZES = {"d_model": 16, "n_layer": 2, "n_head": 2, "d_head": 8, "d_inner": 24, "mem_len": None}
+HEADS = ("bare", "language", "sequence", "token", "choice", "span", "beam")
+
+
+@cache
+def small_tokenizer():
+    return train_tokenizer("\n".join(topics.values()).splitlines()[:1500], 400)
+
+
+def random_checkpoint(head="language", *, seed=0, dtype="float64", text=False, **settings):
+    """Weights are large, and no bias is zero, so that every term moves the result."""
+    tokenizer = small_tokenizer() if text else None
+    vocabulary = len(tokenizer) if text else 40
+    config = ModelConfig(**{**SIZES, "vocab_size": vocabulary, "head": head, **settings})
+    rng = np.random.default_rng(seed)
+    spread = 1.2 / np.sqrt(config.d_model)
+    tensors = {
+        name: (rng.normal(name.lower().endswith("norm.weight"), spread, shape)).astype(dtype)
+        for name, shape in shapes(config).items()
+    }
+    return Checkpoint(config, tensors, tokenizer)
+
+
+def random_model(head="language", **options):
+    return Model(random_checkpoint(head, **options))
+
+
+generators = st.integers(0, 2**32 - 1).map(np.random.default_rng)
+
+
+def random_inputs(rng, batch, length, vocabulary=40):
+    """Keywords for the array call: ids, segment ids, and padding on either side."""
+    start = rng.integers(0, length, (batch, 1)) * rng.integers(0, 2, (batch, 1))
+    stop = np.where(rng.random((batch, 1)) < 0.5, length, rng.integers(start + 1, length + 1))
+    position = np.arange(length)
+    return {
+        "input_ids": rng.integers(0, vocabulary, (batch, length)),
+        "attention_mask": ((position >= start) & (position < stop)).astype(np.int64),
+        "token_type_ids": rng.integers(0, 3, (batch, length)),
+    }

@@ -1,0 +1,1 @@
+"""The array call that both backends share. transformers' conventions end here."""

@@ -1,0 +1,114 @@
+"""What a backend must do. The array call and every task are written against this alone."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..checkpoint.config import ModelConfig
+from ..errors import XLNetError
+from ..spec.answers import Passage
+from ..spec.arrays import Array, Ints, Mask
+from ..spec.backbone import Segment
+from ..spec.heads import last_real
+from ..spec.model import Logits, real_rows
+from ..text.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mems:
+    """What a model remembers of earlier segments. It is opaque: pass it to the next call."""
+
+    states: tuple[Any, ...]  # as the backend keeps them
+    real_BM: Mask
+    owner: "Identity"
+
+    @property
+    def length(self) -> int:
+        return int(self.real_BM.shape[1])
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Enough about a model to tell that a memory came from another."""
+
+    kind: str  # backend, precision and sizes
+    sample: tuple[float, ...] = field(repr=False)  # a few weights
+
+    def matches(self, other: "Identity") -> bool:
+        # Nearness rather than equality: in training, memory outlives the weights that made it.
+        return self.kind == other.kind and bool(
+            np.linalg.norm(np.subtract(self.sample, other.sample))
+            <= np.linalg.norm(self.sample) / 2
+        )
+
+
+class Backend(ABC):
+    config: ModelConfig  # with the pretraining settings off, unless the array call asks for them
+    identity: Identity
+    has_query_stream: bool
+    text: Tokenizer | None
+
+    @abstractmethod
+    def encode(self, segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:
+        """The final states of the rows `segment.read_BN`, and the keys `segment.keep` as memory."""
+
+    @abstractmethod
+    def head(self, h_BND: Array, real_BN: Mask, passage: Passage | None) -> Logits:
+        """The head's logits for these states."""
+
+    def predict(
+        self, segment: Segment, mems: Mems | None = None, passage: Passage | None = None
+    ) -> tuple[Logits, Mems]:
+        """`encode`, then `head`. A classifier ignores `read_BN`: it knows which rows it needs."""
+        if self.config.head in ("sequence", "choice"):
+            segment = reading_summary(self.config, segment)
+        h_BND, next_mems = self.encode(segment, mems)
+        return self.head(h_BND, real_rows(segment), passage), next_mems
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        if self.text is None:
+            raise XLNetError(
+                "This model has no tokenizer, so it takes only token ids. Copy its spiece.model "
+                "or tokenizer.json into the checkpoint's folder (and export a bundle again)."
+            )
+        return self.text
+
+    def require_query_stream(self) -> None:
+        if not self.has_query_stream:
+            raise XLNetError(
+                "The checkpoint has no tensor mask_emb, so it cannot predict targets. "
+                "Use the pretrained language model that it was fine-tuned from."
+            )
+
+
+def every_row(batch: int, start: int, stop: int) -> Ints:
+    return np.broadcast_to(np.arange(start, stop), (batch, stop - start))
+
+
+def plain_segment(
+    token_BT: Ints, real_BT: Mask | None = None, segment_id_BT: Ints | None = None
+) -> Segment:
+    """Every token sees every other and is read; there is no target, and no memory is kept."""
+    batch, length = token_BT.shape
+    return Segment(
+        token_BT=token_BT,
+        real_BT=np.ones((batch, length), bool) if real_BT is None else real_BT,
+        segment_id_BT=np.zeros_like(token_BT) if segment_id_BT is None else segment_id_BT,
+        order_BTT=np.broadcast_to(True, (batch, length, length)),
+        target_BP=np.zeros((batch, 0), np.int64),
+        used_BP=np.zeros((batch, 0), bool),
+        read_BN=every_row(batch, 0, length),
+        keep=slice(0, 0),
+    )
+
+
+def reading_summary(config: ModelConfig, segment: Segment) -> Segment:
+    """Read only the row that a classifier's summary uses, which spares most of the last layer."""
+    if config.summary_type == "mean":
+        return replace(segment, read_BN=every_row(len(segment.real_BT), 0, len(segment.real_BT.T)))
+    first = config.summary_type == "first"
+    position_B = segment.real_BT.argmax(axis=1) if first else last_real(segment.real_BT)
+    return replace(segment, read_BN=position_B[:, None])

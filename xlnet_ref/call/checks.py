@@ -1,0 +1,73 @@
+"""Users' arrays, checked for type, shape and range."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..errors import XLNetError
+from ..spec.arrays import Array, Ints, Mask
+
+Axes = tuple[int | str, ...]  # a size, or the name of an axis of any size
+
+
+def numbers(name: str, value: ArrayLike, *shapes: Axes) -> NDArray[Any]:
+    """`value` as a numeric array that has one of the shapes."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError) as error:
+        raise XLNetError(f"{name} must be a rectangular array. Pad its rows alike.") from error
+    if array.dtype.kind not in "biuf":
+        raise XLNetError(
+            f"{name} must hold numbers, not {type(value).__name__} of {array.dtype}. "
+            "For text, use `tokenizer.encode` or a task such as `classify`."
+        )
+    if not any(_fits(array.shape, shape) for shape in shapes):
+        expected = " or ".join(f"[{', '.join(map(str, shape))}]" for shape in shapes)
+        raise XLNetError(f"{name} has shape {list(array.shape)}, but must be {expected}.")
+    if array.size == 0:
+        raise XLNetError(
+            f"{name} is empty, with shape {list(array.shape)}. Pass at least one item."
+        )
+    return array
+
+
+def _fits(shape: tuple[int, ...], axes: Axes) -> bool:
+    return len(shape) == len(axes) and all(
+        isinstance(axis, str) or axis == size for size, axis in zip(shape, axes, strict=True)
+    )
+
+
+def integers(name: str, value: ArrayLike, *shapes: Axes) -> Ints:
+    array = numbers(name, value, *shapes)
+    if array.dtype.kind not in "iu":
+        raise XLNetError(f"{name} must hold integers, not {array.dtype}. Convert it to int64.")
+    return array.astype(np.int64, copy=False)
+
+
+def indices(
+    name: str, value: ArrayLike, count: int, *shapes: Axes, ignored: int | None = None
+) -> Ints:
+    array = integers(name, value, *shapes)
+    outside = array[((array < 0) | (array >= count)) & (array != ignored)]
+    if outside.size:
+        also = "" if ignored is None else f", or {ignored} to ignore"
+        raise XLNetError(
+            f"{name} holds {outside[0]}, which is out of range: use 0 to {count - 1}{also}."
+        )
+    return array
+
+
+def flags(name: str, value: ArrayLike, *shapes: Axes) -> Mask:
+    array = numbers(name, value, *shapes)
+    is_one: Mask = array == 1
+    if not (is_one | (array == 0)).all():
+        raise XLNetError(f"{name} must hold only 0 and 1.")
+    return is_one
+
+
+def reals(name: str, value: ArrayLike, dtype: np.dtype[Any], *shapes: Axes) -> Array:
+    array = numbers(name, value, *shapes)
+    if not (np.abs(array) <= np.finfo(dtype).max).all():
+        raise XLNetError(f"{name} holds NaN or infinity. Pass finite numbers.")
+    return array.astype(dtype, copy=False)

@@ -1,0 +1,82 @@
+"""The keywords that only the NumPy model takes: embeddings, head masks and inner values."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..checkpoint.contents import Checkpoint
+from ..checkpoint.names import backbone_prefix, to_tree
+from ..spec.arrays import Array
+from ..spec.config import Run
+from . import checks
+from .numpy_backend import NumpyBackend
+from .request import Keywords, id_shapes, parse_request
+
+
+class NumpyCall:
+    """One call's checked request, and a backend that follows the checkpoint's own config."""
+
+    def __init__(
+        self,
+        backend: NumpyBackend,
+        checkpoint: Checkpoint,
+        input_ids: ArrayLike | None,
+        inputs_embeds: ArrayLike | None,
+        head_mask: ArrayLike | None,
+        keywords: Keywords,
+    ) -> None:
+        config = checkpoint.config
+        dtype = backend.parameters.backbone.embedding_VD.dtype
+        self.backend = replace(backend, config=config)
+        embedded = None
+        if inputs_embeds is not None:
+            shapes = [(*shape, config.d_model) for shape in id_shapes(backend)]
+            embedded = checks.reals("inputs_embeds", inputs_embeds, dtype, *shapes)
+        self.request = parse_request(self.backend, input_ids, embedded, keywords)
+        self._kept_LH: Array | None = None
+        if head_mask is not None:
+            full = config.n_layer, config.n_head
+            kept = checks.reals("head_mask", head_mask, dtype, full[1:], full)
+            self._kept_LH = np.broadcast_to(kept, full)
+            masked = checkpoint.tensors | self.masked_outputs(checkpoint.tensors)
+            self.backend.parameters = to_tree(config, masked)
+
+    def masked_outputs(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
+        """Scaling a head's probabilities is scaling its output projection, or that one's gradient."""
+        if self._kept_LH is None:
+            return {}
+        prefix = backbone_prefix(self.backend.config)
+        kept = {f"{prefix}layer.{depth}.rel_attn.o": H for depth, H in enumerate(self._kept_LH)}
+        return {name: tensors[name] * kept_H[:, None] for name, kept_H in kept.items()}
+
+    def observe(self, attentions: bool, hidden_states: bool) -> dict[str, Array]:
+        """A dict that the pass will fill with the values asked for."""
+        wanted = ("probability",) * attentions + ("embedding", "forward/output") * hidden_states
+        seen: dict[str, Array] = {}
+
+        def observer(name: str, value: Array) -> None:
+            if name.endswith(wanted):
+                seen[name] = value
+
+        self.backend.run = Run(observer=observer)
+        return seen
+
+    def attentions(self, seen: dict[str, Array]) -> tuple[Any, ...]:
+        """[B, H, T, K] for each layer; with targets, paired with the query stream's [B, H, P, K]."""
+        layers = [value for name, value in seen.items() if name.endswith("probability")]
+        if self._kept_LH is not None:
+            layers = [p * H[:, None, None] for p, H in zip(layers, self._kept_LH, strict=True)]
+        by_stream = [self._streams(probability, axis=2) for probability in layers]
+        return tuple(streams if len(streams) == 2 else streams[0] for streams in by_stream)
+
+    def hidden_states(self, seen: dict[str, Array]) -> tuple[Array, ...]:
+        """The embeddings, then each layer's output; with targets, the two streams alternate."""
+        states = [value for name, value in seen.items() if not name.endswith("probability")]
+        return tuple(stream for state in states for stream in self._streams(state, axis=1))
+
+    def _streams(self, stacked: Array, axis: int) -> tuple[Array, ...]:
+        content, query = np.split(stacked, [self.request.segment.token_BT.shape[1]], axis)
+        return (content, query) if query.size else (content,)

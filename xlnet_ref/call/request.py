@@ -1,0 +1,184 @@
+"""From transformers' keyword arguments to the spec's `Segment`."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..checkpoint.config import ARCHITECTURES
+from ..errors import XLNetError
+from ..spec.answers import Passage
+from ..spec.arrays import Array
+from ..spec.backbone import Segment
+from ..spec.heads import last_real
+from ..spec.memory import kept_keys
+from . import checks
+from .backend import Backend, Mems, every_row, plain_segment
+from .limits import check_size
+
+
+class Keywords(TypedDict, total=False):
+    """The keywords that both backends take. docs/python.md describes them."""
+
+    attention_mask: ArrayLike | None
+    token_type_ids: ArrayLike | None
+    perm_mask: ArrayLike | None
+    target_mapping: ArrayLike | None
+    mems: Mems | None
+    use_mems: bool | None
+    labels: ArrayLike | None
+    start_positions: ArrayLike | None
+    end_positions: ArrayLike | None
+    cls_index: ArrayLike | None
+    is_impossible: ArrayLike | None
+    p_mask: ArrayLike | None
+
+
+ANSWER_KEYWORDS = ("start_positions", "end_positions", "cls_index", "is_impossible", "p_mask")
+
+
+@dataclass(frozen=True)
+class Request:
+    segment: Segment
+    mems: Mems | None
+    wants_mems: bool
+    passage: Passage | None
+    lead: tuple[int, ...]  # the axes before length: [batch], or [batch, choices]
+    given: dict[str, Any]  # the keywords that are not None
+
+
+def parse_request(
+    backend: Backend, input_ids: ArrayLike | None, embedded: Array | None, keywords: Keywords
+) -> Request:
+    config = backend.config
+    given = _given(backend, keywords)
+    if embedded is not None and input_ids is None:
+        token_ids = np.zeros(embedded.shape[:-1], np.int64)
+    elif input_ids is not None and embedded is None:
+        token_ids = checks.indices("input_ids", input_ids, config.vocab_size, *id_shapes(backend))
+    else:
+        raise XLNetError("Pass input_ids, or else inputs_embeds, but not both.")
+    shape = token_ids.shape
+    length = shape[-1]
+    segment = plain_segment(token_ids.reshape(-1, length))
+    batch = len(segment.token_BT)
+    mems = _checked_mems(backend, given.get("mems"), batch)
+    memory_length = mems.length if mems else 0
+    check_size(config, batch, length, 0 if "target_mapping" not in given else 1, memory_length)
+
+    changes: dict[str, Any] = {}
+    if embedded is not None:
+        changes["embedded_BTD"] = embedded.reshape(batch, length, -1)
+    if "attention_mask" in given:
+        real = checks.flags("attention_mask", given["attention_mask"], shape)
+        changes["real_BT"] = real.reshape(batch, length)
+    if "token_type_ids" in given:
+        segment_ids = checks.integers("token_type_ids", given["token_type_ids"], shape)
+        changes["segment_id_BT"] = segment_ids.reshape(batch, length)
+    if "perm_mask" in given:
+        shapes = (*shape, length), (1, length, length)
+        hidden = checks.flags("perm_mask", given["perm_mask"], *shapes).reshape(-1, length, length)
+        changes["order_BTT"] = np.broadcast_to(~hidden, (batch, length, length))
+    if "target_mapping" in given:
+        changes |= _targets(backend, given["target_mapping"], batch, length)
+    wants_mems = bool(given.get("use_mems")) or mems is not None
+    if wants_mems:
+        changes["keep"] = kept_keys(memory_length, length, config.mem_len, config.reuse_len)
+    segment = replace(segment, **changes)
+    _check_whole(backend, segment, memory_length)
+    passage = _passage(backend, segment, given) if config.head in ("span", "beam") else None
+    return Request(segment, mems, wants_mems, passage, shape[:-1], given)
+
+
+def id_shapes(backend: Backend) -> list[checks.Axes]:
+    choices = [("batch", "choices", "length")] if backend.config.head == "choice" else []
+    return [("batch", "length"), *choices]
+
+
+def _given(backend: Backend, keywords: Keywords) -> dict[str, Any]:
+    head = backend.config.head
+    given = {name: value for name, value in keywords.items() if value is not None}
+    for name in given:
+        if name not in Keywords.__annotations__:
+            known = ", ".join(Keywords.__annotations__)
+            raise XLNetError(f"This call has no keyword {name!r}. Both backends take {known}.")
+        misplaced = (
+            (name in ANSWER_KEYWORDS and head not in ("span", "beam"))
+            or (name == "labels" and head in ("bare", "span", "beam"))
+            or (name == "target_mapping" and head not in ("bare", "language"))
+        )
+        if misplaced:
+            raise XLNetError(
+                f"An {ARCHITECTURES[head]} has no use for {name}. "
+                "Leave it out, or load a checkpoint with the head that you need."
+            )
+    return given
+
+
+def _checked_mems(backend: Backend, mems: object, batch: int) -> Mems | None:
+    if mems is None:
+        return None
+    if not isinstance(mems, Mems):
+        raise XLNetError("mems must be the `.mems` of an earlier call, made with use_mems=True.")
+    if not backend.identity.matches(mems.owner):
+        raise XLNetError(
+            "mems came from another model or backend. Start again with mems=None, use_mems=True."
+        )
+    if len(mems.real_BM) != batch:
+        raise XLNetError(
+            f"mems has batch size {len(mems.real_BM)}, but the input has {batch}. Each row "
+            "continues its own text: keep the batch size, or start again with mems=None."
+        )
+    return mems
+
+
+def _targets(backend: Backend, mapping: ArrayLike, batch: int, length: int) -> dict[str, Any]:
+    backend.require_query_stream()
+    shapes = (batch, "targets", length), (1, "targets", length)
+    one_hot = checks.flags("target_mapping", mapping, *shapes)
+    if one_hot.sum(axis=-1).max() > 1:
+        raise XLNetError(
+            "Each row of target_mapping must hold one 1, or none for an unused slot. "
+            "xlnet_ref.permutation_masks builds it."
+        )
+    one_hot_BPT = np.broadcast_to(one_hot, (batch, *one_hot.shape[1:]))
+    return {
+        "target_BP": one_hot_BPT.argmax(axis=-1),
+        "used_BP": one_hot_BPT.any(axis=-1),
+        "read_BN": every_row(batch, length, length + one_hot.shape[1]),
+    }
+
+
+def _check_whole(backend: Backend, segment: Segment, memory_length: int) -> None:
+    config = backend.config
+    batch, length = segment.token_BT.shape
+    check_size(config, batch, length, segment.target_BP.shape[1], memory_length)
+    if config.bi_data and batch % 2:
+        raise XLNetError(
+            f"With bi_data, half of the batch is reversed text, but the batch size is {batch}. "
+            'Use an even size, or load the model with overrides={"bi_data": False}.'
+        )
+    empty = np.flatnonzero(~segment.real_BT.any(axis=1))
+    if empty.size and config.head in ("sequence", "choice", "span", "beam"):
+        raise XLNetError(
+            f"Row {empty[0]} of attention_mask is all 0, so it has no text. 1 marks a real token."
+        )
+
+
+def _passage(backend: Backend, segment: Segment, given: dict[str, Any]) -> Passage:
+    batch, length = segment.token_BT.shape
+    is_beam = backend.config.head == "beam"
+    # transformers' simple head spreads its softmax over padding too, unless told otherwise.
+    allowed_BT = segment.real_BT if is_beam else np.ones((batch, length), bool)
+    if "p_mask" in given:
+        allowed_BT = segment.real_BT & ~checks.flags("p_mask", given["p_mask"], (batch, length))
+    if not allowed_BT.any(axis=1).all():
+        raise XLNetError("p_mask rules out a whole row. 1 marks a token that cannot be an answer.")
+    positions = {
+        name: checks.indices(name, given[name], length, (batch,), (batch, 1)).reshape(batch)
+        for name in ("cls_index", "start_positions")
+        if name in given and is_beam
+    }
+    cls_B = positions.get("cls_index", last_real(segment.real_BT))
+    return Passage(allowed_BT, cls_B, positions.get("start_positions"))

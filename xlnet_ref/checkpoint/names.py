@@ -1,0 +1,117 @@
+"""transformers' tensor names and shapes, and the way between them and the spec's parameters."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..spec.answers import Answerability, BeamHead, EndHead
+from ..spec.arrays import Array, leaves
+from ..spec.attention import Attention, ScoreTerms
+from ..spec.backbone import Backbone
+from ..spec.heads import Classifier
+from ..spec.layer import FeedForward, Layer
+from ..spec.model import Head, LanguageHead, Model
+from ..spec.ops import Linear, Norm
+from .config import ModelConfig
+
+Shape = tuple[int, ...]
+Leaf = Callable[[str, Shape], Any]  # what stands in the tree for the tensor of this name and shape
+
+
+def backbone_prefix(config: ModelConfig) -> str:
+    return "" if config.head == "bare" else "transformer."
+
+
+def shapes(config: ModelConfig) -> dict[str, Shape]:
+    """Every tensor that a model with this config has."""
+    found: dict[str, Shape] = {}
+    _model(config, found.setdefault)
+    return found
+
+
+def to_tree(config: ModelConfig, tensors: Mapping[str, Array]) -> Model:
+    """The spec's parameters. They share memory with `tensors`, so updates in place carry over."""
+    dtype = next(iter(tensors.values())).dtype
+    # Only `mask_emb` can be absent, and the callers that need it say so before it is read.
+    absent = {backbone_prefix(config) + "mask_emb": np.zeros((1, 1, config.d_model), dtype)}
+    every = {**absent, **tensors}
+    return _model(config, lambda name, _: every[name])
+
+
+def to_tensors(config: ModelConfig, tree: Model) -> dict[str, Array]:
+    """Parameters or gradients, by name."""
+    return dict(zip(leaves(_model(config, lambda name, _: name)), leaves(tree), strict=True))
+
+
+def _linear(leaf: Leaf, name: str, outputs: int, inputs: int) -> Linear:
+    return Linear(leaf(f"{name}.weight", (outputs, inputs)), leaf(f"{name}.bias", (outputs,)))
+
+
+def _norm(leaf: Leaf, name: str, width: int) -> Norm:
+    return Norm(leaf(f"{name}.weight", (width,)), leaf(f"{name}.bias", (width,)))
+
+
+def _layer(config: ModelConfig, leaf: Leaf, name: str) -> Layer:
+    D, H, E, F = config.d_model, config.n_head, config.d_head, config.d_inner
+    attention = Attention(
+        query_DHE=leaf(f"{name}.rel_attn.q", (D, H, E)),
+        key_DHE=leaf(f"{name}.rel_attn.k", (D, H, E)),
+        value_DHE=leaf(f"{name}.rel_attn.v", (D, H, E)),
+        position_DHE=leaf(f"{name}.rel_attn.r", (D, H, E)),
+        output_DHE=leaf(f"{name}.rel_attn.o", (D, H, E)),
+        terms=ScoreTerms(
+            content_bias_HE=leaf(f"{name}.rel_attn.r_w_bias", (H, E)),
+            position_bias_HE=leaf(f"{name}.rel_attn.r_r_bias", (H, E)),
+            segment_bias_HE=leaf(f"{name}.rel_attn.r_s_bias", (H, E)),
+            segment_key_2HE=leaf(f"{name}.rel_attn.seg_embed", (2, H, E)),
+        ),
+    )
+    return Layer(
+        attention,
+        _norm(leaf, f"{name}.rel_attn.layer_norm", D),
+        FeedForward(
+            _linear(leaf, f"{name}.ff.layer_1", F, D), _linear(leaf, f"{name}.ff.layer_2", D, F)
+        ),
+        _norm(leaf, f"{name}.ff.layer_norm", D),
+    )
+
+
+def _head(config: ModelConfig, leaf: Leaf) -> Head | None:
+    D = config.d_model
+    match config.head:
+        case "language":
+            return LanguageHead(leaf("lm_loss.bias", (config.vocab_size,)))
+        case "sequence" | "choice":
+            name, classes = "sequence_summary.summary", len(config.labels)
+            summary = _linear(leaf, name, D, D) if config.summary_use_proj else None
+            outputs = 1 if config.head == "choice" else classes
+            return Classifier(summary, _linear(leaf, "logits_proj", outputs, D))
+        case "token":
+            return _linear(leaf, "classifier", len(config.labels), D)
+        case "span":
+            return _linear(leaf, "qa_outputs", 2, D)
+        case "beam":
+            return BeamHead(
+                _linear(leaf, "start_logits.dense", 1, D),
+                EndHead(
+                    _linear(leaf, "end_logits.dense_0", D, 2 * D),
+                    _norm(leaf, "end_logits.LayerNorm", D),
+                    _linear(leaf, "end_logits.dense_1", 1, D),
+                ),
+                Answerability(
+                    _linear(leaf, "answer_class.dense_0", D, 2 * D),
+                    leaf("answer_class.dense_1.weight", (1, D)),
+                ),
+            )
+    return None
+
+
+def _model(config: ModelConfig, leaf: Leaf) -> Model:
+    prefix = backbone_prefix(config)
+    backbone = Backbone(
+        leaf(f"{prefix}word_embedding.weight", (config.vocab_size, config.d_model)),
+        leaf(f"{prefix}mask_emb", (1, 1, config.d_model)),
+        tuple(_layer(config, leaf, f"{prefix}layer.{depth}") for depth in range(config.n_layer)),
+    )
+    return Model(backbone, _head(config, leaf))

@@ -1,0 +1,115 @@
+"""What both programs share: subcommands, argument types, and how a run ends."""
+
+import argparse
+import io
+import math
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+from ..errors import XLNetError, XLNetWarning
+from ..version import __version__
+
+MISMATCH, MISTAKE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a mistake in one message, and lets options stand between positional arguments."""
+
+    _intermixing = False
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(MISTAKE, f"error: {message}. See `{self.prog} --help`.\n")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._intermixing or self._subparsers or "--" in (args or ()):
+            return super().parse_known_args(args, namespace)
+        self._intermixing = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._intermixing = False
+
+
+Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
+Handler = Callable[[argparse.Namespace], int | None]
+
+
+def new_program(name: str, summary: str, example: str) -> tuple[Parser, Commands]:
+    parser = Parser(prog=name, **_help(summary, example))
+    _add_version(parser)
+    return parser, parser.add_subparsers(metavar="COMMAND", required=True)
+
+
+def add_command(
+    commands: Commands,
+    name: str,
+    summary: str,
+    example: str,
+    run: Handler,
+    *,
+    aliases: Sequence[str] = (),
+) -> Parser:
+    """`run` may return an exit status; None is success."""
+    parser = commands.add_parser(name, help=summary, aliases=aliases, **_help(summary, example))
+    _add_version(parser)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def _help(summary: str, example: str) -> dict[str, Any]:
+    return {
+        "description": summary,
+        "epilog": f"example:\n  {example}",
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+        "allow_abbrev": False,  # an abbreviation would stop working once a similar flag is added
+    }
+
+
+def _add_version(parser: Parser) -> None:
+    program = parser.prog.split()[0]
+    parser.add_argument("--version", action="version", version=f"{program} {__version__}")
+
+
+def at_least(low: float, kind: Callable[[str], Any] = int) -> Callable[[str], Any]:
+    """An argument type: a finite number that is not below `low`."""
+
+    def number(text: str) -> Any:
+        value = kind(text)
+        if not low <= value < math.inf:
+            raise argparse.ArgumentTypeError(f"must be at least {low}, not {text}")
+        return value
+
+    return number
+
+
+def run_program(parser: Parser, argv: Sequence[str] | None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", XLNetWarning)
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            args = parser.parse_args(argv)
+            status: int | None = args.run(args)
+        sys.stdout.flush()
+        return status or 0
+    except BrokenPipeError:
+        # Python flushes standard output once more on exit, which must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except XLNetError as error:
+        _say(f"error: {error}")
+    except OSError as error:
+        _say(f"error: {error}. Check the path, its permissions and the free space.")
+    except MemoryError:
+        _say("error: out of memory. Use a smaller batch, window or model.")
+    return MISTAKE
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)

@@ -1,0 +1,157 @@
+"""The NumPy model, as users hold it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .call.backend import every_row, reading_summary
+from .call.labels import has_labels, loss_for
+from .call.numpy_backend import NumpyBackend, as_memory
+from .call.numpy_call import NumpyCall
+from .call.request import Keywords
+from .call.results import Output, TrainingStep, named_logits
+from .checkpoint.config import ModelConfig
+from .checkpoint.contents import Checkpoint
+from .checkpoint.load import load_checkpoint
+from .checkpoint.names import to_tensors
+from .checkpoint.resize import add_tokens
+from .checkpoint.save import save_checkpoint
+from .errors import XLNetError
+from .spec import model as spec
+from .spec.arrays import Array
+from .spec.config import Run
+from .tasks.methods import Tasks
+
+
+def load(
+    source: str | os.PathLike[str],
+    dtype: DTypeLike = "float32",
+    revision: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> "Model":
+    """Open a checkpoint folder or a hub id. `overrides` replaces values of its config."""
+    if dtype not in ("float32", "float64", np.float32, np.float64):
+        raise XLNetError(f'dtype is {dtype!r}, but must be "float32" or "float64".')
+    name = np.dtype(dtype).name
+    return Model(load_checkpoint(source, dtype=name, revision=revision, overrides=overrides))
+
+
+class Model(Tasks):
+    """An XLNet that runs on the spec. `xlnet_ref.load` makes one."""
+
+    _backend: NumpyBackend
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._backend = NumpyBackend.of(
+            checkpoint.config.for_tasks(), checkpoint.tensors, checkpoint.tokenizer
+        )
+        self._dtype = self._backend.parameters.backbone.embedding_VD.dtype
+
+    @property
+    def config(self) -> ModelConfig:
+        return self._checkpoint.config
+
+    @property
+    def tensors(self) -> Mapping[str, Array]:
+        """The weights, under the names that `save` writes. Update them in place to train."""
+        return self._checkpoint.tensors
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a folder that transformers can load."""
+        save_checkpoint(self._checkpoint, Path(folder), overwrite=overwrite)
+
+    def with_tokens(self, tokens: list[str]) -> "Model":
+        """A model whose vocabulary and embeddings also have these tokens."""
+        return Model(add_tokens(self._checkpoint, tokens))
+
+    def __call__(
+        self,
+        input_ids: ArrayLike | None = None,
+        *,
+        inputs_embeds: ArrayLike | None = None,
+        head_mask: ArrayLike | None = None,
+        output_attentions: bool = False,
+        output_hidden_states: bool = False,
+        **keywords: Unpack[Keywords],
+    ) -> Output:
+        """One forward pass, without dropout. The arguments are those of transformers."""
+        call = NumpyCall(
+            self._backend, self._checkpoint, input_ids, inputs_embeds, head_mask, keywords
+        )
+        request, segment = call.request, call.request.segment
+        seen = call.observe(output_attentions, output_hidden_states)
+        if output_attentions or output_hidden_states:  # the last layer must run both streams
+            rows = segment.token_BT.shape[1] + segment.target_BP.shape[1]
+            segment = replace(segment, read_BN=every_row(len(segment.token_BT), 0, rows))
+        h_BQD, mems = call.backend.encode(segment, request.mems)
+        h_BND = h_BQD[:, -request.segment.read_BN.shape[1] :]
+        logits: spec.Logits = ()
+        if self.config.head != "bare":
+            logits = call.backend.head(h_BND, spec.real_rows(request.segment), request.passage)
+        loss = loss_for(self.config, request, self._dtype) if has_labels(request) else None
+        return Output(
+            last_hidden_state=h_BND,
+            loss=loss(*logits)[0] if loss else None,
+            mems=mems if request.wants_mems else None,
+            attentions=call.attentions(seen) if output_attentions else None,
+            hidden_states=call.hidden_states(seen) if output_hidden_states else None,
+            **named_logits(self.config, request, logits),
+        )
+
+    def loss_and_gradients(
+        self,
+        input_ids: ArrayLike | None = None,
+        *,
+        inputs_embeds: ArrayLike | None = None,
+        head_mask: ArrayLike | None = None,
+        output_attentions: bool = False,
+        output_hidden_states: bool = False,
+        dropout_rng: np.random.Generator | None = None,
+        **keywords: Unpack[Keywords],
+    ) -> TrainingStep:
+        """The loss and its gradient for every tensor. Dropout is on if `dropout_rng` is given."""
+        call = NumpyCall(
+            self._backend, self._checkpoint, input_ids, inputs_embeds, head_mask, keywords
+        )
+        request, segment = call.request, call.request.segment
+        loss = loss_for(self.config, request, self._dtype)
+        if self.config.head in ("sequence", "choice"):
+            segment = reading_summary(self.config, segment)
+        step = spec.loss_and_gradients(
+            call.backend.parameters,
+            self.config,
+            segment,
+            as_memory(request.mems),
+            request.passage,
+            loss,
+            Run(rng=dropout_rng),
+        )
+        gradients = to_tensors(self.config, step.gradients)
+        gradients = {name: gradients[name] for name in self.tensors}
+        gradients |= call.masked_outputs(gradients)
+        if inputs_embeds is not None:
+            gradients["inputs_embeds"] = step.dembedded_BTD.reshape(np.shape(inputs_embeds))
+        shown = Output()
+        if output_attentions or output_hidden_states:
+            shown = self(
+                input_ids,
+                inputs_embeds=inputs_embeds,
+                head_mask=head_mask,
+                output_attentions=output_attentions,
+                output_hidden_states=output_hidden_states,
+                **keywords,
+            )
+        return TrainingStep(
+            loss=step.loss,
+            gradients=gradients,
+            mems=call.backend.as_mems(step.memory) if request.wants_mems else None,
+            attentions=shown.attentions,
+            hidden_states=shown.hidden_states,
+            **named_logits(self.config, request, step.logits),
+        )

@@ -1,0 +1,1 @@
+"""What a model is used for. Each task is written once, for both backends."""
