@@ -45,7 +45,7 @@ class NumpyCall:
             self.backend.parameters = to_tree(config, masked)
 
     def masked_outputs(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
-        """Scaling a head's probabilities is scaling its output projection, or that one's gradient."""
+        """Masking a head scales its output projection, and so the gradient of that as well."""
         if self._kept_LH is None:
             return {}
         prefix = backbone_prefix(self.backend.config)
@@ -65,7 +65,7 @@ class NumpyCall:
         return seen
 
     def attentions(self, seen: dict[str, Array]) -> tuple[Any, ...]:
-        """[B, H, T, K] for each layer; with targets, paired with the query stream's [B, H, P, K]."""
+        """[B, H, T, K] for each layer; with targets, paired with the queries' [B, H, P, K]."""
         layers = [value for name, value in seen.items() if name.endswith("probability")]
         if self._kept_LH is not None:
             layers = [p * H[:, None, None] for p, H in zip(layers, self._kept_LH, strict=True)]

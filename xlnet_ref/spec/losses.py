@@ -1,4 +1,4 @@
-"""Losses. Each returns its value and its gradient with respect to the logits, where backward begins."""
+"""Losses. Each returns its value and its gradient at the logits, where backward begins."""
 
 import numpy as np
 
