@@ -1,0 +1,36 @@
+"""The options that every command which reads a user's file shares."""
+
+import argparse
+from dataclasses import fields
+
+from xlnet_ref.text.readers.options import FORMATS, ReadOptions
+
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+
+
+def add_read_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "reading files",
+        "Each is detected unless given. A COLUMN is a name, or a number counted from 1.",
+    )
+    add, either = group.add_argument, argparse.BooleanOptionalAction
+    add("--format", choices=FORMATS, help="the file's format")
+    add("--encoding", metavar="NAME", help="such as utf-8, cp1252 or gb18030")
+    add("--skip-lines", type=int, metavar="N", help="pass over the first N lines")
+    add("--delimiter", type=_delimiter, metavar="CHAR", help="one character, or 'tab'")
+    add("--quotes", action=either, help="whether double quotes enclose cells")
+    add("--header", action=either, help="whether the table names its columns")
+    add("--text-column", metavar="COLUMN", help="the text, the words or the context")
+    add("--pair-column", metavar="COLUMN", help="the second text of a pair")
+    add("--label-column", metavar="COLUMN", help="the label, target, tag or answer")
+    add("--question-column", metavar="COLUMN", help="the question")
+    add("--label-separator", metavar="TEXT", help="what parts several labels in one cell")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+
+
+def read_options(args: argparse.Namespace) -> ReadOptions:
+    return ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
+
+
+def _delimiter(text: str) -> str:
+    return _DELIMITER_NAMES.get(text, text)

@@ -1,0 +1,104 @@
+"""Whether a table starts with a header, and under how many title rows."""
+
+from collections.abc import Collection, Sequence
+
+from xlnet_ref.text.readers import names
+from xlnet_ref.text.readers.delimited import Record
+from xlnet_ref.text.readers.source import Source
+from xlnet_ref.text.readers.values import is_number, mostly_numbers, shown
+
+_MAX_TITLE_ROWS = 10
+_SETTLE = "Pass --header or --no-header."
+
+
+def known_names(source: Source) -> set[str]:
+    options = source.options
+    given = options.text_column, options.pair_column, options.label_column, options.question_column
+    return names.KNOWN | {names.plain(name) for name in given if name and not str(name).isdigit()}
+
+
+def named_header(records: Sequence[Record], known: Collection[str]) -> int | None:
+    """The index of the record that is a header beyond doubt. Only narrower ones may precede it."""
+    widest = 0
+    for index, record in enumerate(records[:_MAX_TITLE_ROWS]):
+        cells = [names.plain(cell) for cell in record.cells if cell.strip()]
+        count = sum(cell in known for cell in cells)
+        below = records[index + 1 :]
+        alone = len(cells) == 1 and any(other.filled > 1 for other in below)
+        if (
+            len(cells) > widest
+            and not alone
+            and count >= min(2, len(cells))
+            and not _has_values(record, below)
+        ):
+            return index
+        widest = max(widest, len(cells))
+    return None
+
+
+def find_header(source: Source, records: Sequence[Record]) -> int | None:
+    """The header's index among the first records that are not empty, or None if there is none."""
+    if source.options.header is False:
+        return None
+    known = known_names(source)
+    if (index := named_header(records, known)) is not None:
+        return index
+    wide = (i for i, record in enumerate(records[:_MAX_TITLE_ROWS]) if record.filled > 1)
+    index = next(wide, 0)
+    if source.options.header or _is_header(source, records[index], records[index + 1 :], known):
+        return index
+    return None
+
+
+def _is_header(
+    source: Source, first: Record, below: Sequence[Record], known: Collection[str]
+) -> bool:
+    if _has_values(first, below):
+        return False
+    columns = [_column(below, index) for index, cell in enumerate(first.cells) if cell.strip()]
+    words = {names.plain(cell) for cell in first.cells if names.plain(cell) in known}
+    wordy = any(_is_sentence(cell) for cell in first.cells)
+    over_numbers = any(mostly_numbers(column) for column in columns)
+    over_classes = any(_are_classes(column, 10 if wordy else 2) for column in columns)
+    row = shown(" | ".join(first.cells))
+    if not wordy and words and (over_numbers or words & {"text", "sentence", "label", "id"}):
+        return True
+    if not wordy and over_numbers:
+        source.warn(first.line, f"{row} is read as a header. Pass --no-header if it is data.")
+        return True
+    if over_numbers or (len(columns) > 1 and (over_classes or (words and not wordy))):
+        raise source.problem(first.line, f"cannot tell if {row} is a header or data. {_SETTLE}")
+    if not wordy:
+        source.warn(first.line, f"{row} is read as data. Pass --header if it names the columns.")
+    return False
+
+
+def _has_values(record: Record, below: Sequence[Record]) -> bool:
+    """A header has no number in it, and no word that comes again in its column."""
+    others = [other for other in below if other.cells != record.cells]
+    cells = [cell.strip() for cell in record.cells]
+    if all(names.plain(cell) in names.KNOWN for cell in cells if cell):
+        return False
+    return any(
+        is_number(cell)
+        or (names.plain(cell) in names.COMMON_LABELS and names.plain(cell) != "no")
+        or cell.startswith("[")
+        or cell in _column(others, index)
+        for index, cell in enumerate(cells)
+        if cell
+    )
+
+
+def _column(records: Sequence[Record], index: int) -> list[str]:
+    cells = (record.cells[index].strip() for record in records if index < len(record.cells))
+    return [cell for cell in cells if cell]
+
+
+def _are_classes(column: Sequence[str], rows_each: int) -> bool:
+    if column and {names.plain(cell) for cell in column} <= names.COMMON_LABELS:
+        return True
+    return len(column) >= rows_each * len(set(column)) > 0
+
+
+def _is_sentence(cell: str) -> bool:
+    return len(cell.split()) > 3 or len(cell) > 40 or cell.rstrip().endswith(tuple(".!?。！？"))

@@ -1,0 +1,92 @@
+"""Texts with classes, and texts with numbers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from xlnet_ref.text.readers import names
+from xlnet_ref.text.readers.options import ReadOptions
+from xlnet_ref.text.readers.roles import Text, assign_text, text_of
+from xlnet_ref.text.readers.rows import Row, at_line, read_rows
+from xlnet_ref.text.readers.source import SAMPLE_LINES, PathName, Source, open_source
+from xlnet_ref.text.readers.values import (
+    BadValueError,
+    as_label,
+    as_list,
+    as_number,
+    decimal_mark,
+    shown,
+)
+
+_MAX_SPELLINGS = 10_000
+
+
+@dataclass(frozen=True)
+class Labelled:
+    text: Text
+    labels: tuple[str, ...]  # exactly one, unless `multi`
+    multi: bool
+    line: int
+
+
+@dataclass(frozen=True)
+class Scored:
+    text: Text
+    value: float
+    line: int
+
+
+def read_labelled(path: PathName, options: ReadOptions | None = None) -> Iterator[Labelled]:
+    with open_source(path, options) as source:
+        spellings: dict[str, str] = {}
+        for line, row in _rows(source, names.LABEL):
+            with at_line(source, line):
+                labels, multi = _labels(row["label"], source.options.label_separator)
+                example = Labelled(text_of(row), labels, multi, line)
+            for label in labels if len(spellings) < _MAX_SPELLINGS else ():
+                if spellings.setdefault(label.casefold(), label) not in (label, ""):
+                    other, spellings[label.casefold()] = spellings[label.casefold()], ""
+                    source.warn(
+                        line,
+                        f"the labels {shown(label)} and {shown(other)} count as two classes. "
+                        "Spell them alike if they are one.",
+                    )
+            yield example
+
+
+def read_scored(path: PathName, options: ReadOptions | None = None) -> Iterator[Scored]:
+    with open_source(path, options) as source:
+        rows = _rows(source, names.SCORE)
+        head = list(islice(rows, SAMPLE_LINES))
+        marks = (decimal_mark(row["label"]) for _, row in head)
+        decimal = source.options.decimal or next(filter(None, marks), None)
+        for line, row in chain(head, rows):
+            decimal = decimal or decimal_mark(row["label"])
+            with at_line(source, line):
+                example = Scored(text_of(row), as_number(row["label"], decimal), line)
+            yield example
+
+
+def _rows(source: Source, label: names.Groups) -> Iterator[Row]:
+    if source.format in ("text", "conll"):
+        raise source.problem(
+            1, f"a {source.format} file has no label for each text. Give a table or JSON Lines."
+        )
+    return read_rows(source, lambda columns: assign_text(columns, source.options, label))
+
+
+def _labels(value: Any, separator: str | None) -> tuple[tuple[str, ...], bool]:
+    items = as_list(value)
+    if items is None and separator is None:
+        return (as_label(value),), False
+    if items is None:
+        parts = value.split(separator) if isinstance(value, str) else [value]
+        items = [part for part in parts if part is not None and str(part).strip()]
+    labels = [as_label(item) for item in items]
+    if len(labels) > len(set(labels)) and set(labels) <= {"0", "1", "true", "false"}:
+        raise BadValueError(
+            f"{shown(value)} looks like one flag for each class. "
+            'List the classes that apply, as in ["sport", "news"] or [0, 3].'
+        )
+    return tuple(dict.fromkeys(labels)), True

@@ -1,0 +1,52 @@
+"""The column names that are understood without an option."""
+
+import re
+
+# Spelled as `plain` gives them.
+PAIRS = (
+    ("sentence1", "sentence2"), ("sentencea", "sentenceb"), ("premise", "hypothesis"),
+    ("question1", "question2"), ("text1", "text2"), ("texta", "textb"), ("text", "textpair"),
+    ("1string", "2string"), ("question", "sentence"), ("question", "passage"),
+    ("query", "passage"), ("query", "document"),
+)  # fmt: skip
+# Within a role, the first group that has a match wins. Two matches in one group are ambiguous.
+Groups = tuple[str, ...]
+TEXT: Groups = (
+    "text", "sentence",
+    "texts sentences review reviewtext content body comment commenttext tweet message document "
+    "utterance phrase input prompt passage article description",
+    "question query title headline",
+)  # fmt: skip
+LABEL: Groups = (
+    "goldlabel", "label", "labels",
+    "class category categories target sentiment intent topic emotion polarity isduplicate "
+    "quality gold tag tags y",
+    "rating stars score",
+)  # fmt: skip
+SCORE: Groups = ("score label target", "value similarity relatednessscore rating stars labels y")
+WORDS: Groups = ("tokens words", "token word form")
+TAGS: Groups = ("tags nertags", "tag nertag ner labels label", "postags upos pos")
+QUESTION: Groups = ("question", "query")
+CONTEXT: Groups = ("context", "article passage paragraph", "text document")
+ANSWER: Groups = ("answers answer", "answertext")
+OPTIONS: Groups = ("options choices endings",)
+CHOICE: Groups = ("answer answerkey", "label correct gold answers")
+ID: Groups = ("id", "qid questionid")
+IDENTIFIERS = {"", "id", "idx", "index", "no", "nr", "row", "uid", "guid", "unnamed0", "pairid"}
+OPTION_COLUMN = re.compile(r"(?:option|choice|ending|answer)(\d{1,2}|[a-z])|([a-h])")
+
+KNOWN = {
+    *(name for pair in PAIRS for name in pair),
+    *" ".join(TEXT + LABEL + SCORE + WORDS + TAGS + CONTEXT + ANSWER + OPTIONS + ID).split(),
+    *(IDENTIFIERS - {"", "no"}),
+    "answerstart", "answerkey", "isimpossible",
+} - {"y", "pos", "gold"}  # fmt: skip
+COMMON_LABELS = {
+    "positive", "negative", "neutral", "pos", "neg", "true", "false", "yes", "no", "spam", "ham",
+    "entailment", "notentailment", "contradiction",
+}  # fmt: skip
+
+
+def plain(name: object) -> str:
+    """A name without case, spaces or punctuation: "Gold Label" and "gold_label" are the same."""
+    return "".join(filter(str.isalnum, str(name)[:200].casefold()))
