@@ -48,7 +48,7 @@ def _assign(columns: Columns, options: ReadOptions) -> None:
     columns.find("options", names.OPTIONS)
     if "options" in columns.roles:
         return
-    for index, name in enumerate(columns.names):
+    for index, name in enumerate(columns.plain_names):
         if (match := names.OPTION_COLUMN.fullmatch(name)) and index not in columns.roles.values():
             role = f"option {match[1] or match[2]:0>2}"
             if role in columns.roles:

@@ -57,7 +57,7 @@ def split_records(lines: Iterable[Line], delimiter: str, quotes: bool | None) ->
 
 
 def _are_stray(quoted: Record, plain: Record, taken: list[Line], width: int) -> bool:
-    """Whether two quotes only happen to pair up, across cells or rows that are whole as they are."""
+    """Whether two quotes only happen to pair up, across cells or rows that are already whole."""
     if not taken:
         return len(plain.cells) == width != len(quoted.cells)
     tabs = len(plain.cells) - 1

@@ -23,7 +23,7 @@ def assign_text(columns: Columns, options: ReadOptions, label: names.Groups | No
     columns.choose("text", options.text_column, "--text-column")
     columns.choose("pair", options.pair_column, "--pair-column")
     columns.choose("label", options.label_column, "--label-column")
-    free = {name: i for i, name in enumerate(columns.names) if i not in roles.values()}
+    free = {name: i for i, name in enumerate(columns.plain_names) if i not in roles.values()}
     for first, second in names.PAIRS:
         if not roles.keys() & {"text", "pair"} and first in free and second in free:
             roles.update(text=free[first], pair=free[second])
@@ -44,7 +44,7 @@ def assign_text(columns: Columns, options: ReadOptions, label: names.Groups | No
 def _guess_text(columns: Columns, *, needs_label: bool) -> None:
     sample, unused = columns.sample, _unused(columns)
     labels = " ".join(names.LABEL + names.SCORE).split()
-    free = [i for i in unused if not columns.header or columns.names[i] not in labels]
+    free = [i for i in unused if not columns.header or columns.plain_names[i] not in labels]
     if len(free) > 1:
         free = [i for i in free if not mostly_numbers(_filled(sample[i]))]
     texts = [i for i in free if _is_prose(sample[i])]
@@ -63,7 +63,7 @@ def _guess_text(columns: Columns, *, needs_label: bool) -> None:
 
 
 def _unused(columns: Columns) -> list[int]:
-    header = columns.names
+    header = columns.plain_names
     return [
         index
         for index, column in enumerate(columns.sample)

@@ -21,14 +21,16 @@ class Columns:
     roles: dict[str, int] = field(default_factory=dict)
 
     @property
-    def names(self) -> list[str]:
+    def plain_names(self) -> list[str]:
         return [names.plain(name) for name in self.header or ()]
 
     def choose(self, role: str, given: str | int | None, flag: str) -> None:
         if given is None:
             return
         exact = [i for i, name in enumerate(self.header or ()) if name.strip() == given]
-        found = exact or [i for i, name in enumerate(self.names) if name == names.plain(given)]
+        found = exact or [
+            i for i, name in enumerate(self.plain_names) if name == names.plain(given)
+        ]
         if not found or isinstance(given, int):
             count = len(self.header or self.sample)
             found = [i for i in range(count) if str(i + 1) == str(given)]
@@ -41,7 +43,7 @@ class Columns:
 
     def find(self, role: str, groups: names.Groups, flag: str | None = None) -> None:
         for group in () if role in self.roles else groups:
-            found = [i for i, name in enumerate(self.names) if name in group.split()]
+            found = [i for i, name in enumerate(self.plain_names) if name in group.split()]
             found = [i for i in found if i not in self.roles.values()]
             if len(found) > 1:
                 raise self.unsettled(role, flag)

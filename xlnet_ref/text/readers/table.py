@@ -120,7 +120,7 @@ def _rows(
         if any(cell.strip() for cell in cells[width:]) or len(cells) == 1 < width:
             raise source.problem(
                 line,
-                f"{len(cells)} column(s) where the other rows have {width}, split at {delimiter!r}. "
+                f"{len(cells)} column(s) where other rows have {width}, split at {delimiter!r}. "
                 "Quote cells that hold the delimiter or a line break, or pass --delimiter; "
                 "--skip-lines passes over a title.",
             )

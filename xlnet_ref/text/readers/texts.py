@@ -34,7 +34,7 @@ def read_texts(path: PathName, options: ReadOptions | None = None) -> Iterator[T
 
 def _texts(source: Source) -> Iterator[Text]:
     def assign(columns: Columns) -> None:
-        named = set(columns.names) & set(" ".join(names.TEXT).split())
+        named = set(columns.plain_names) & set(" ".join(names.TEXT).split())
         if not named and source.options.text_column is None:
             columns.find("words", names.WORDS[:1], "--text-column")
         if "words" not in columns.roles:
