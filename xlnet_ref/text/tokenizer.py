@@ -15,6 +15,7 @@ from .normalize import Normalizer
 
 SPECIAL_PIECES = ("<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>")
 SPACE = "▁"
+_STRETCH = 4096  # characters
 _UNSPACED_SCRIPTS = re.compile("[\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
 
 Span = tuple[int, int]
@@ -149,10 +150,10 @@ class Tokenizer:
         """Added tokens and the text between them: each one's start, text, and id if added."""
         done = 0
         for match in self._whole_pattern.finditer(cleaned) if self._whole else ():
-            yield done, cleaned[done : match.start()], None
+            yield from _stretches(cleaned, done, match.start())
             yield match.start(), match[0], self._whole[match[0]]
             done = match.end()
-        yield done, cleaned[done:], None
+        yield from _stretches(cleaned, done, len(cleaned))
 
     def _located(self, cleaned: str) -> Iterator[tuple[int, int, int]]:
         """Each token's id, start and end in the cleaned text."""
@@ -188,6 +189,14 @@ class Tokenizer:
                     small[0] = small[0].removeprefix(SPACE)
                 splits[id_] = [self._processor.piece_to_id(part) for part in [*small, ","] if part]
         return splits
+
+
+def _stretches(cleaned: str, start: int, stop: int) -> Iterator[tuple[int, str, None]]:
+    """Cut at spaces: SentencePiece sums scores in float32, which drifts over a long text."""
+    while (space := cleaned.find(" ", start + _STRETCH, stop)) >= 0:
+        yield start, cleaned[start:space], None
+        start = space
+    yield start, cleaned[start:stop], None
 
 
 def _open(model: bytes) -> tuple[Any, list[str]]:

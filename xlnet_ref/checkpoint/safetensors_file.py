@@ -1,0 +1,77 @@
+"""safetensors files, read and written one tensor at a time."""
+
+import json
+import math
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..atomic import new_file
+from ..errors import XLNetError
+from ..text.model_files import damaged, opened
+from .stored import Stored, read_numbers
+
+_TYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+_CODES = {name: code for code, name in _TYPES.items()}
+
+
+def open_safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
+    from safetensors import SafetensorError, safe_open
+
+    with opened(path) as file:
+        try:
+            with safe_open(path, "numpy"):  # checks every size and offset against the file
+                length = int.from_bytes(file.read(8), "little")
+                header = json.loads(file.read(length))
+        except (SafetensorError, ValueError) as error:
+            raise damaged(path, error) from error
+    metadata = header.pop("__metadata__", None) or {}
+
+    def read(name: str) -> NDArray[Any]:
+        entry = header[name]
+        if entry["dtype"] not in _TYPES:
+            raise XLNetError(f"{name} in {path} is of type {entry['dtype']}. Save it as float32.")
+        start, count = 8 + length + entry["data_offsets"][0], math.prod(entry["shape"])
+        return read_numbers(path, start, count, _TYPES[entry["dtype"]]).reshape(entry["shape"])
+
+    stored = {name: Stored(tuple(header[name]["shape"]), partial(read, name)) for name in header}
+    return stored, metadata
+
+
+def read_tensors(path: str | Path) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+    """Every tensor, in the type that it was saved in, and the file's metadata."""
+    stored, metadata = open_safetensors(Path(path))
+    return {name: tensor.read() for name, tensor in stored.items()}, metadata
+
+
+def write_tensors(
+    path: str | Path, tensors: Mapping[str, NDArray[Any]], metadata: Mapping[str, str] | None = None
+) -> None:
+    """Replace the file atomically. The same arguments always give the same bytes.
+
+    The library's own writer cannot promise that: it puts metadata in a random order.
+    """
+    names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))  # keeps alignment
+    header: dict[str, Any] = {"__metadata__": dict(sorted((metadata or {}).items()))}
+    end = 0
+    for name in names:
+        tensor = tensors[name]
+        start, end = end, end + tensor.nbytes
+        code = _CODES[tensor.dtype.name]
+        header[name] = {"dtype": code, "shape": tensor.shape, "data_offsets": (start, end)}
+    encoded = json.dumps(header, separators=(",", ":")).encode()
+    encoded += b" " * (-len(encoded) % 8)
+    with new_file(Path(path)) as temporary, temporary.open("wb") as file:
+        file.write(len(encoded).to_bytes(8, "little") + encoded)
+        for name in names:
+            file.write(tensors[name].ravel().view(np.uint8).data)

@@ -1,0 +1,188 @@
+"""pytorch_model.bin without torch: the zip form, and the plain form from before torch 1.6."""
+
+import io
+import math
+import struct
+import zipfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import XLNetError
+from ..text.model_files import damaged, opened
+from .safe_pickle import MALFORMED, ForbiddenGlobalError, dictionary, read_pickle
+from .stored import Stored, number_type, read_numbers
+
+MAX_PICKLE = 2 << 20  # the list of tensors, not their numbers: about 150 bytes each
+MAX_SHARING = 32  # tensors may share storage, but not so that a tiny file fills the memory
+_MAGIC = 0x1950A86A20F9469CFC6C
+_STORAGE_TYPES = {
+    "torch.DoubleStorage": "float64",
+    "torch.FloatStorage": "float32",
+    "torch.HalfStorage": "float16",
+    "torch.BFloat16Storage": "bfloat16",
+    "torch.LongStorage": "int64",
+    "torch.IntStorage": "int32",
+    "torch.ShortStorage": "int16",
+    "torch.CharStorage": "int8",
+    "torch.ByteStorage": "uint8",
+    "torch.BoolStorage": "bool",
+}
+
+
+@dataclass(frozen=True)
+class _Storage:
+    key: str
+    type_name: str
+    count: int
+
+    @property
+    def itemsize(self) -> int:
+        return number_type(self.type_name).itemsize
+
+
+@dataclass(frozen=True)
+class _View:
+    storage: _Storage
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @property
+    def extent(self) -> int:
+        """How many stored numbers lie between the first and the last that the tensor uses."""
+        steps = zip(self.shape, self.strides, strict=True)
+        return 0 if 0 in self.shape else 1 + sum((size - 1) * stride for size, stride in steps)
+
+
+def open_torch(path: Path) -> dict[str, Stored]:
+    with opened(path) as file:
+        is_zip = file.read(4) == b"PK\x03\x04"
+        file.seek(0)
+        try:
+            views, starts = _zip_form(file) if is_zip else _plain_form(file)
+            size = path.stat().st_size
+            if sum(math.prod(view.shape) for view in views.values()) > MAX_SHARING * size:
+                raise ValueError("its tensors are far larger than the file")
+            return {
+                name: Stored(view.shape, partial(_read, path, starts[view.storage.key], view))
+                for name, view in views.items()
+            }
+        except ForbiddenGlobalError as error:
+            raise XLNetError(
+                f"Refusing {path}: its pickle names {error.args[0]!r}, which could run code. "
+                "If you trust it, load it with transformers and save it as safetensors."
+            ) from None
+        except (*MALFORMED, zipfile.BadZipFile, struct.error, EOFError, RuntimeError) as error:
+            raise damaged(path, error) from error
+
+
+def _read(path: Path, start: int, view: _View) -> NDArray[Any]:
+    itemsize = view.storage.itemsize
+    numbers = read_numbers(
+        path, start + view.offset * itemsize, view.extent, view.storage.type_name
+    )
+    strides = [stride * itemsize for stride in view.strides]
+    return np.ndarray(view.shape, numbers.dtype, numbers.view(np.uint8).data, strides=strides)
+
+
+def _are_sizes(*values: Any) -> bool:
+    return all(type(value) is int and 0 <= value < 1 << 48 for value in values)
+
+
+def _view(storage: Any, offset: Any, shape: Any, strides: Any, *_: Any) -> _View:
+    if len(shape) > 8 or len(strides) > 8 or not _are_sizes(offset, *shape, *strides):
+        raise ValueError("a tensor has an impossible shape")
+    view = _View(storage, offset, tuple(shape), tuple(strides))
+    if not isinstance(storage, _Storage) or offset + view.extent > storage.count:
+        raise ValueError("a tensor reaches outside its storage")
+    return view
+
+
+def _ordered_dict(pairs: Any = ()) -> dict[str, Any]:
+    """Python 2 passed the items as a list. Emptying it means that it is copied only once."""
+    result = dictionary(pairs)
+    if pairs != ():
+        list.clear(pairs)
+    return result
+
+
+_ALLOWED = {
+    "collections.OrderedDict": _ordered_dict,
+    "torch._utils._rebuild_tensor_v2": _view,
+    "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
+    **_STORAGE_TYPES,
+}
+
+
+def _state(stream: io.BytesIO) -> tuple[dict[str, _View], dict[str, _Storage]]:
+    storages: dict[str, _Storage] = {}
+
+    def storage(reference: Any) -> _Storage:
+        _, type_name, key, _, count, *view_of_another = reference[:6]
+        if type_name not in _STORAGE_TYPES.values() or any(view_of_another):
+            raise ValueError("unknown kind of storage")
+        found = _Storage(key, type_name, count)
+        if (
+            type(key) is not str
+            or not _are_sizes(count)
+            or storages.setdefault(key, found) != found
+        ):
+            raise ValueError("a storage is described wrongly")
+        return found
+
+    state = read_pickle(stream, _ALLOWED, storage)
+    if not isinstance(state, dict) or not all(isinstance(view, _View) for view in state.values()):
+        raise ValueError("it is not a plain dictionary of tensors, as `state_dict()` gives")
+    return state, storages
+
+
+def _plain_form(file: BinaryIO) -> tuple[dict[str, _View], dict[str, int]]:
+    """Five pickles, then each storage after its length. Returns where each storage starts."""
+    head = io.BytesIO(file.read(MAX_PICKLE))
+    plain_data = partial(read_pickle, head, {}, lambda _: None)
+    if plain_data() != _MAGIC:
+        raise ValueError("it was not written by torch.save")
+    _version, system = plain_data(), plain_data()
+    if not system["little_endian"]:
+        raise ValueError("it is big-endian")
+    views, storages = _state(head)
+    keys, position, starts = plain_data(), head.tell(), {}
+    for key in keys:
+        storage = storages[str.__str__(key)]  # a TypeError unless it is text
+        file.seek(position)
+        if int.from_bytes(file.read(8), "little") != storage.count:
+            raise ValueError("a storage is cut short or has the wrong length")
+        starts[key] = position + 8
+        position += 8 + storage.count * storage.itemsize
+    return views, starts
+
+
+def _zip_form(file: BinaryIO) -> tuple[dict[str, _View], dict[str, int]]:
+    """data.pkl, and a member for each storage. Returns where each storage starts."""
+    with zipfile.ZipFile(file) as archive:
+        members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
+        if any(info.compress_type != zipfile.ZIP_STORED for info in members.values()):
+            raise ValueError("it is compressed, which torch.save never does")
+        if sum(info.file_size for info in members.values()) > file.seek(0, io.SEEK_END):
+            raise ValueError("its members are larger than the archive")
+        if members["data.pkl"].file_size > MAX_PICKLE:
+            raise ValueError("its list of tensors is too long")
+        if "byteorder" in members and archive.read(members["byteorder"]) != b"little":
+            raise ValueError("it is big-endian")
+        views, storages = _state(io.BytesIO(archive.read(members["data.pkl"])))
+        if failed := archive.testzip():
+            raise ValueError(f"wrong checksum for {failed}")
+    starts = {}
+    for key, storage in storages.items():
+        member = members[f"data/{key}"]
+        if member.file_size != storage.count * storage.itemsize:
+            raise ValueError("a storage has the wrong length")
+        file.seek(member.header_offset)
+        name_length, extra_length = struct.unpack("<26xHH", file.read(30))
+        starts[key] = file.tell() + name_length + extra_length
+    return views, starts
