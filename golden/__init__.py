@@ -1,0 +1,1 @@
+"""Reference tensors from two other implementations. `python -m golden` regenerates them."""

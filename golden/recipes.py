@@ -1,0 +1,287 @@
+"""The settings and inputs of each golden case. Nothing here comes from `xlnet_ref`.
+
+The cases keep clear of the points where we differ on purpose: every row has a visible key, memory
+holds no padding, and no summary reads a pad.
+"""
+
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+
+VOCABULARY, WIDTH, PAD, IGNORED = 17, 12, 5, -100
+BASE = {
+    "model_type": "xlnet",
+    "vocab_size": VOCABULARY,
+    "d_model": WIDTH,
+    "n_layer": 2,
+    "n_head": 3,
+    "d_head": 4,
+    "d_inner": 10,
+    "ff_activation": "gelu_new",
+    "layer_norm_eps": 1e-12,
+    "untie_r": True,
+    "attn_type": "bi",
+    "bi_data": False,
+    "clamp_len": -1,
+    "same_length": False,
+    "mem_len": None,
+    "reuse_len": None,
+    "dropout": 0.0,
+    "summary_type": "last",
+    "summary_use_proj": True,
+    "summary_activation": "tanh",
+    "summary_last_dropout": 0.0,
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    covers: str
+    config: dict[str, Any]
+    segments: list[Arrays]
+    intermediates: bool  # also record attentions and hidden states
+
+    @property
+    def architecture(self) -> str:
+        return self.config["architectures"][0].removeprefix("XLNet")
+
+    def weight(self, name: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
+        """Large enough that every term of a score moves the output, and no gain is just 1."""
+        rng = np.random.default_rng(zlib.crc32(f"{self.name}/{name}".encode()))
+        is_gain = name.lower().replace("_", "").endswith(("layernorm.weight", "layernorm/gamma"))
+        return rng.normal(float(is_gain), 0.35, shape)
+
+
+def recipe(
+    name: str,
+    covers: str,
+    architecture: str,
+    segments: list[Arrays],
+    *,
+    classes: int = 0,
+    intermediates: bool = False,
+    **settings: Any,
+) -> Recipe:
+    config = BASE | {"architectures": [f"XLNet{architecture}"]} | settings
+    if classes:
+        config["id2label"] = {str(index): f"LABEL_{index}" for index in range(classes)}
+    return Recipe(name, covers, config, segments, intermediates)
+
+
+class Inputs:
+    """Random arguments, under transformers' names."""
+
+    def __init__(self, seed: int) -> None:
+        self.rng = np.random.default_rng(seed)
+
+    def tokens(self, batch: int, length: int) -> Arrays:
+        return {"input_ids": self.rng.integers(VOCABULARY, size=(batch, length))}
+
+    def pairs(self, batch: int, length: int, pad: str = "") -> Arrays:
+        """Segment ids 0, 1 and 2. With `pad`, rows have 0, 1 or 2 pads on that side."""
+        position = np.arange(length)
+        pads = np.arange(batch)[:, None] % 3 * bool(pad)
+        first, stop = (pads, length) if pad == "left" else (0, length - pads)
+        real = (position >= first) & (position < stop)
+        second = position >= self.rng.integers(3, length - 2, size=(batch, 1))
+        return {
+            "input_ids": np.where(real, self.tokens(batch, length)["input_ids"], PAD),
+            "token_type_ids": np.where(real, np.where(position == stop - 1, 2, second), 3),
+        } | ({"attention_mask": real.astype(np.int64)} if pad else {})
+
+    def targets(self, text: Arrays, count: int, *, labelled: bool = True) -> Arrays:
+        """Targets in a random order, listed in another. The last row's last slot is unused."""
+        batch, length = text["input_ids"].shape
+        real = text.get("attention_mask", np.ones((batch, length)))
+        hidden, mapping = np.zeros((batch, length, length)), np.zeros((batch, count, length))
+        for row in range(batch):
+            order = self.rng.permutation(np.flatnonzero(real[row]))[:count]
+            for rank, position in enumerate(order):
+                hidden[row, :, position] = 1
+                hidden[row, order[rank + 1 :], position] = 0
+            mapping[row, np.arange(count), self.rng.permutation(order)] = 1
+        labels = np.take_along_axis(text["input_ids"], mapping.argmax(axis=2), axis=1)
+        mapping[-1, -1], labels[-1, -1] = 0, IGNORED
+        shown = text | {"perm_mask": hidden, "target_mapping": mapping}
+        return shown | {"labels": labels} if labelled else shown
+
+    def labelled(self, text: Arrays, classes: int) -> Arrays:
+        return text | {"labels": self.rng.integers(classes, size=len(text["input_ids"]))}
+
+    def tagged(self, text: Arrays, classes: int) -> Arrays:
+        labels = self.rng.integers(classes, size=text["input_ids"].shape)
+        return text | {"labels": np.where(text.get("attention_mask", 1), labels, IGNORED)}
+
+    def choices(self, batch: int, count: int) -> Arrays:
+        flat = self.pairs(batch * count, 7, "left")
+        return self.labelled({k: v.reshape(batch, count, -1) for k, v in flat.items()}, count)
+
+    def passage(self) -> Arrays:
+        """Three right-padded rows. An answer lies in the first four tokens, or at `<cls>`."""
+        text = self.pairs(3, 9, "right")
+        cls_index = text["attention_mask"].sum(axis=1) - 1
+        allowed = (np.arange(9) < 4) | (np.arange(9) == cls_index[:, None])
+        return text | {"p_mask": 1.0 - allowed, "cls_index": cls_index}
+
+
+def spans() -> Arrays:
+    return {"start_positions": np.array([1, 7, 0]), "end_positions": np.array([3, 7, 2])}
+
+
+def recipes_of_both(make: Inputs) -> list[Recipe]:
+    classifier, lm = "ForSequenceClassification", "LMHeadModel"
+    return [
+        recipe(
+            "padding_relu_clamp",
+            "left padding, segment ids, relu, clamp_len, three layers",
+            "Model",
+            [make.pairs(3, 8, "left")],
+            ff_activation="relu",
+            clamp_len=3,
+            n_layer=3,
+            intermediates=True,
+        ),
+        recipe(
+            "causal_same_length",
+            "causal attention with same_length, over three segments",
+            lm,
+            [make.tokens(2, 4), make.tokens(2, 3), make.tagged(make.tokens(2, 6), VOCABULARY)],
+            attn_type="uni",
+            same_length=True,
+            mem_len=5,
+        ),
+        recipe(
+            "pretraining",
+            "two streams with bi_data, clamp_len, mem_len, reuse_len and an unused target slot",
+            lm,
+            [make.targets(make.pairs(4, n), 3, labelled=n == 8) for n in (6, 7, 8)],
+            bi_data=True,
+            clamp_len=9,
+            mem_len=6,
+            reuse_len=4,
+        ),
+        recipe(
+            "classification",
+            "one label of four, from the last token of left-padded rows",
+            classifier,
+            [make.labelled(make.pairs(3, 7, "left"), 4)],
+            classes=4,
+        ),
+        recipe(
+            "regression_mean",
+            "regression, from the mean of all tokens",
+            classifier,
+            [make.pairs(3, 6) | {"labels": make.rng.normal(size=3)}],
+            classes=1,
+            summary_type="mean",
+        ),
+    ]
+
+
+def transformers_recipes() -> list[Recipe]:
+    make, classifier = Inputs(1), "ForSequenceClassification"
+    embedded = {"inputs_embeds": make.rng.normal(size=(2, 5, WIDTH))}
+    return [
+        *recipes_of_both(make),
+        recipe(
+            "two_streams",
+            "two streams on padded rows, erf GELU, both streams' attentions and hidden states",
+            "LMHeadModel",
+            [make.targets(make.pairs(3, 7, "left"), 2)],
+            ff_activation="gelu",
+            intermediates=True,
+        ),
+        recipe(
+            "unbounded_memory",
+            "memory with no mem_len, a segment of one token, a large layer_norm_eps",
+            "Model",
+            [make.pairs(2, 6), make.tokens(2, 1), make.pairs(2, 7, "right")],
+            ff_activation="gelu",
+            layer_norm_eps=1e-2,
+            intermediates=True,
+        ),
+        recipe(
+            "inputs_embeds",
+            "embeddings in place of token ids, and their gradient; a summary with no activation",
+            "ForSequenceClassification",
+            [embedded | {"labels": np.array([1, 0])}],
+            classes=2,
+            summary_type="cls_index",
+            summary_activation="linear",
+        ),
+        recipe(
+            "multi_label_first",
+            "several labels, from the first token of right-padded rows; tanh with no projection",
+            classifier,
+            [make.pairs(3, 7, "right") | {"labels": 1.0 * (make.rng.random((3, 4)) < 0.5)}],
+            classes=4,
+            problem_type="multi_label_classification",
+            summary_type="first",
+            summary_use_proj=False,
+        ),
+        recipe(
+            "tagging",
+            "a label for each token, padding ignored",
+            "ForTokenClassification",
+            [make.tagged(make.pairs(3, 7, "left"), 5)],
+            classes=5,
+            ff_activation="gelu",
+        ),
+        recipe("multiple_choice", "three choices", "ForMultipleChoice", [make.choices(2, 3)]),
+        recipe(
+            "simple_answers",
+            "independent start and end",
+            "ForQuestionAnsweringSimple",
+            [make.pairs(3, 9) | spans()],
+        ),
+        recipe(
+            "beam_answers",
+            "an end given the true start; the loss has no answerability term",
+            "ForQuestionAnswering",
+            [make.passage() | spans()],
+        ),
+    ]
+
+
+def authors_recipes() -> list[Recipe]:
+    make = Inputs(2)
+    return [
+        *recipes_of_both(make),
+        recipe(
+            "causal_two_streams",
+            "causal attention with targets and memory, at batch 2",
+            "LMHeadModel",
+            [make.pairs(2, 6), make.targets(make.pairs(2, 7, "right"), 3)],
+            attn_type="uni",
+            mem_len=4,
+        ),
+        recipe(
+            "first_no_projection",
+            "the first token of right-padded rows, with neither projection nor tanh",
+            "ForSequenceClassification",
+            [make.labelled(make.pairs(3, 7, "right"), 2)],
+            classes=2,
+            summary_type="first",
+            summary_use_proj=False,
+            summary_activation="linear",
+        ),
+        recipe("race", "four choices", "ForMultipleChoice", [make.choices(2, 4)]),
+        recipe(
+            "squad",
+            "the beam head in training, with answerability",
+            "ForQuestionAnswering",
+            [make.passage() | spans() | {"is_impossible": np.array([0.0, 1.0, 0.0])}],
+        ),
+        recipe(
+            "squad_inference",
+            "the beam head's ends for the likeliest start",
+            "ForQuestionAnswering",
+            [make.passage()],
+        ),
+    ]
