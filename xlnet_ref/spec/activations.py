@@ -77,9 +77,9 @@ def normal_cdf(x: Array) -> Array:
 def tail_polynomial(dtype: np.dtype[np.floating]) -> tuple[float, list[float]]:
     """Fit `normal_cdf`'s polynomial to `math.erfc`: its centre, and coefficients from the top."""
     # Past `reach`, the tail is too small for the type to add it to 1.
-    degree, reach = (6, 5) if dtype == np.float32 else (16, 9)
+    degree, reach = (6, 5) if dtype == np.float32 else (18, 9)
     low, high = 1 / (reach + 3), 1 / 3
     centre = (low + high) / 2
     t = centre + (high - centre) * np.polynomial.chebyshev.chebpts1(degree + 1)
     smooth = [math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2) for x in 1 / t - 3]
-    return centre, np.polyfit(t - centre, smooth, degree).tolist()
+    return centre, np.linalg.solve(np.vander(t - centre), smooth).tolist()
