@@ -132,7 +132,7 @@ def _unit(x: _Vector) -> _Vector:
 def _ranks(x: _Vector) -> _Vector:
     """Equal values share the mean of their ranks."""
     _, group, sizes = np.unique(x, return_inverse=True, return_counts=True)
-    return np.asarray(np.cumsum(sizes) - (sizes - 1) / 2, np.float64)[group]
+    return np.asarray((np.cumsum(sizes) - (sizes - 1) / 2)[group], np.float64)
 
 
 def _parts(tag: str) -> tuple[str, str]:

@@ -21,6 +21,7 @@ _SPACES = re.compile(" *")
 class Record:
     line: int
     cells: list[str]
+    has_quotes: bool = False
     unclosed: bool = False  # a quote opens a cell and nothing closes it
 
     @property
@@ -83,7 +84,7 @@ def _quoted_record(line: Line, ahead: _Lookahead, delimiter: str, taken: list[Li
         end = len(text) if end < 0 else end
         cells.append(text[start:end])
         start = end + 1
-    return Record(number, cells, unclosed)
+    return Record(number, cells, has_quotes=True, unclosed=unclosed)
 
 
 def _to_next_quote(text: str, start: int, ahead: _Lookahead) -> tuple[list[str], list[Line], int]:

@@ -8,6 +8,7 @@ from xlnet_ref.text.readers.source import Source
 from xlnet_ref.text.readers.values import is_number, mostly_numbers, shown
 
 _MAX_TITLE_ROWS = 10
+_SURE_NAMES = {"text", "sentence", "id"}
 _SETTLE = "Pass --header or --no-header."
 
 
@@ -53,6 +54,8 @@ def find_header(source: Source, records: Sequence[Record]) -> int | None:
 def _is_header(
     source: Source, first: Record, below: Sequence[Record], known: Collection[str]
 ) -> bool:
+    if _numbers_its_columns(first, below):
+        return True
     if _has_values(first, below):
         return False
     columns = [_column(below, index) for index, cell in enumerate(first.cells) if cell.strip()]
@@ -61,22 +64,32 @@ def _is_header(
     over_numbers = any(mostly_numbers(column) for column in columns)
     over_classes = any(_are_classes(column, 10 if wordy else 2) for column in columns)
     row = shown(" | ".join(first.cells))
-    if not wordy and words and (over_numbers or words & {"text", "sentence", "label", "id"}):
+    if "label" in words or (words and not wordy and (over_numbers or words & _SURE_NAMES)):
         return True
     if not wordy and over_numbers:
         source.warn(first.line, f"{row} is read as a header. Pass --no-header if it is data.")
         return True
     if over_numbers or (len(columns) > 1 and (over_classes or (words and not wordy))):
         raise source.problem(first.line, f"cannot tell if {row} is a header or data. {_SETTLE}")
-    if not wordy:
+    if not wordy or any(_are_classes(column, 2) for column in columns):
         source.warn(first.line, f"{row} is read as data. Pass --header if it names the columns.")
     return False
 
 
+def _numbers_its_columns(first: Record, below: Sequence[Record]) -> bool:
+    """pandas calls the columns 0, 1, ... when it was given no names."""
+    cells = [cell for cell in first.cells if cell]
+    texts = (not mostly_numbers(_column(below, i)) for i, cell in enumerate(first.cells) if cell)
+    return cells == [str(index) for index in range(len(cells))] and bool(below) and any(texts)
+
+
 def _has_values(record: Record, below: Sequence[Record]) -> bool:
     """A header has no number in it, and no word that comes again in its column."""
-    others = [other for other in below if other.cells != record.cells]
     cells = [cell.strip() for cell in record.cells]
+    # Joined files repeat their header, so one copy of the whole row proves nothing.
+    others = [other for other in below if other.cells != record.cells]
+    if len(below) - len(others) > 1 and names.KNOWN.isdisjoint(map(names.plain, cells)):
+        return True
     if all(names.plain(cell) in names.KNOWN for cell in cells if cell):
         return False
     return any(

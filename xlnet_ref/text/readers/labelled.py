@@ -73,7 +73,12 @@ def _rows(source: Source, label: names.Groups) -> Iterator[Row]:
         raise source.problem(
             1, f"a {source.format} file has no label for each text. Give a table or JSON Lines."
         )
-    return read_rows(source, lambda columns: assign_text(columns, source.options, label))
+    warned = False
+    for line, row in read_rows(source, lambda columns: assign_text(columns, source.options, label)):
+        if not warned and any(row.get(role, "-") in ("", None) for role in ("text", "pair")):
+            warned = True
+            source.warn(line, "a text is empty. Remove the row if it holds totals or units.")
+        yield line, row
 
 
 def _labels(value: Any, separator: str | None) -> tuple[tuple[str, ...], bool]:

@@ -4,15 +4,17 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from xlnet_ref.errors import XLNetError, import_extra
+from xlnet_ref.text.readers import names
 from xlnet_ref.text.readers.decoding import Line
 from xlnet_ref.text.readers.source import MAX_DOCUMENT, Source
 
 OBJECT_FORMATS = ("json", "jsonl", "parquet")
 _WRAPPERS = ("data", "rows", "records", "examples")
+_OF_A_ROW = names.KNOWN - {"id", "title", "description", "labels", "tags"}
 _BETWEEN = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is still text
 
@@ -31,9 +33,11 @@ def read_objects(source: Source) -> Iterator[tuple[int, Any]]:
         if source.format == "json" or first[1].strip() in ("[", "{"):
             yield from _document(source, first)
             return
-    for number, text in chain([first], source.lines):
-        if text.strip():
-            yield from _values(source, number, text, is_document=source.format == "json")
+    lines = (line for line in source.lines if line[1].strip())
+    is_array = source.format == "json" and first[1].lstrip().startswith("[")
+    second = list(islice(lines, 1)) if is_array else []
+    for number, text in chain([first], second, lines):
+        yield from _values(source, number, text, is_document=is_array and not second)
 
 
 def _document(source: Source, first: Line) -> Iterator[tuple[int, Any]]:
@@ -75,7 +79,8 @@ def _values(
 
 
 def _unwrapped(value: Any) -> list[Any]:
-    for key in _WRAPPERS if isinstance(value, dict) else ():
+    is_wrapper = isinstance(value, dict) and not any(names.plain(key) in _OF_A_ROW for key in value)
+    for key in _WRAPPERS if is_wrapper else ():
         items = value.get(key)
         if isinstance(items, list) and all(isinstance(item, dict) for item in items):
             return items

@@ -36,7 +36,7 @@ class Question:
 
 def read_questions(path: PathName, options: ReadOptions | None = None) -> Iterator[Question]:
     with open_source(path, options) as source:
-        warned = False
+        warned = set()
         for position, (line, row) in enumerate(_rows(source), 1):
             with at_line(source, line):
                 id = (
@@ -46,8 +46,13 @@ def read_questions(path: PathName, options: ReadOptions | None = None) -> Iterat
                     question, moved = _question(id, row)
                 except BadValueError as error:
                     raise BadValueError(f"in question {shown(id)}, {error}") from None
-            if moved and not warned:
-                warned = True
+            if not question.question.strip() and "empty" not in warned:
+                warned.add("empty")
+                source.warn(
+                    line, "a question is empty. Remove the row if it holds totals or units."
+                )
+            if moved and "moved" not in warned:
+                warned.add("moved")
                 source.warn(
                     line,
                     f"the answer to question {shown(id)} is not at its answer_start. "

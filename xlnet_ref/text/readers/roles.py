@@ -28,6 +28,10 @@ def assign_text(columns: Columns, options: ReadOptions, label: names.Groups | No
         if not roles.keys() & {"text", "pair"} and first in free and second in free:
             roles.update(text=free[first], pair=free[second])
     columns.find("text", names.TEXT, "--text-column")
+    if "text" not in roles and any(
+        name[-1:] in ("1", "2") and name in names.KNOWN for name in free
+    ):
+        raise columns.unsettled("pair", "--text-column and --pair-column")
     if label:
         columns.find("label", label, "--label-column")
     if "text" not in roles:

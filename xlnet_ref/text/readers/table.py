@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, dropwhile
 
 from xlnet_ref.text.readers.decoding import Line
 from xlnet_ref.text.readers.delimited import ONE_COLUMN, Record, split_records
@@ -27,23 +27,22 @@ class Table:
 
 def open_table(source: Source, *, one_column: bool = False) -> Table | None:
     """None for an empty file. `one_column` says that a file without delimiters would do."""
+    source.lines = dropwhile(lambda line: not line[1].strip(" \t,;"), source.lines)
     sample = source.sample()
-    while sample and not any(text.strip() for _, text in sample):
-        source.lines = islice(source.lines, len(sample), None)
-        sample = source.sample()
+    if not sample:
+        return None
+    blank_lines = range((source.options.skip_lines or 0) + 1, sample[0][0])
     delimiter = source.options.delimiter
-    if sample and (hint := _EXCEL_HINT.fullmatch(sample[0][1])):
+    if hint := _EXCEL_HINT.fullmatch(sample[0][1]):
         delimiter, sample = delimiter or hint[1], sample[1:]
         next(source.lines)
     delimiter = delimiter or _detect_delimiter(source, sample, one_column)
     records = split_records(source.lines, delimiter, source.options.quotes)
-    head = []
-    for record in records:
-        head.append(record)
-        if record.filled and record.line >= (sample[-1][0] if sample else 0):
-            break
+    head = _first_records(records, sample[-1][0] if sample else 0)
     filled = [record for record in head if record.filled]
     if not filled:
+        if later := next((record for record in records if record.filled), None):
+            raise source.problem(later.line, "only empty rows precede this. Pass --skip-lines.")
         return None
     index = find_header(source, filled)
     header = None if index is None else filled[index]
@@ -54,12 +53,28 @@ def open_table(source: Source, *, one_column: bool = False) -> Table | None:
     data = [record.cells for record in head if record.filled]
     width = len(header.cells) if header else _usual_width(data)[0]
     columns = [[row[i].strip() for row in data if i < len(row)] for i in range(width)]
-    rows = _rows(source, chain(head, records), header, width, delimiter)
+    blanks = (Record(line, [""]) for line in blank_lines if not header)
+    rows = _rows(source, chain(blanks, head, records), header, width, delimiter)
     return Table((header or filled[0]).line, header.cells if header else None, columns, rows)
 
 
 def has_named_columns(source: Source) -> bool:
-    return _delimiter_of_header(source, source.sample()) is not None
+    """For a file that may well be prose: the rows must also fit the header."""
+    sample = source.sample()
+    if (delimiter := _delimiter_of_header(source, sample)) is None:
+        return False
+    records = _parsed(source, sample, delimiter)
+    header, *rows = records[named_header(records, known_names(source)) :]
+    return 2 * sum(len(row.cells) == len(header.cells) for row in rows) > len(rows)
+
+
+def _first_records(records: Iterator[Record], last_line: int) -> list[Record]:
+    head = []
+    for record in records:
+        head.append(record)
+        if record.line >= last_line:
+            break
+    return head
 
 
 def _parsed(source: Source, sample: Sequence[Line], delimiter: str) -> list[Record]:
@@ -88,8 +103,12 @@ def _detect_delimiter(source: Source, sample: Sequence[Line], one_column: bool) 
     if not one_column:
         return best if shares[best] else ","
     named = named_header(_parsed(source, sample, ONE_COLUMN), known_names(source)) is not None
-    # Commas in prose are not columns.
-    return ONE_COLUMN if named or source.format == "tsv" or shares[best] < 0.6 else best
+    if named or source.format == "tsv" or shares[best] < 0.6:
+        return ONE_COLUMN  # commas in prose are not columns
+    cells = [cell for record in _parsed(source, sample, best) for cell in record.cells[1:]]
+    if all(re.match(r" [^\d\"]", cell) for cell in cells):
+        source.warn(sample[0][0], f"{best!r} is read as parting columns. --format text keeps it.")
+    return best
 
 
 def _usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, float]:
@@ -102,9 +121,11 @@ def _rows(
     source: Source, records: Iterator[Record], header: Record | None, width: int, delimiter: str
 ) -> Iterator[Record]:
     empty, warned = 0, False
+    # A header such as "text, label" shows that the space is part of the delimiter.
+    spaced = width > 1 and header and all(cell.startswith(" ") for cell in header.cells[1:])
     for record in records:
         line, cells = record.line, record.cells
-        if not record.filled:
+        if not record.filled and not (width == 1 and record.has_quotes):
             empty += 1
             continue
         if width == 1:  # here an empty row can only be an empty text
@@ -130,4 +151,6 @@ def _rows(
         elif not warned and width == 1 and source.options.quotes is None and "\n" in cells[0]:
             warned = True
             source.warn(line, "quotes join several lines into one text. --no-quotes parts them.")
+        if spaced:
+            cells = cells[:1] + [cell.removeprefix(" ") for cell in cells[1:]]
         yield Record(line, cells[:width] + [""] * (width - len(cells)))

@@ -58,6 +58,7 @@ def conll_sentences(source: Source, *, needs_tags: bool) -> Iterator[Tagged]:
     words: list[str] = []
     tags: list[str] = []
     start = width = size = 0
+    sentence, entity_tags = "", looks_like_conll(source)
     for line, cells in _cells(source):
         if not cells or cells[0] == "-DOCSTART-":
             if words:
@@ -69,6 +70,15 @@ def conll_sentences(source: Source, *, needs_tags: bool) -> Iterator[Tagged]:
                 columns, width = _word_columns(cells, source.options, needs_tags), len(cells)
                 if columns.header:
                     continue
+                if (
+                    entity_tags
+                    and source.options.header is None
+                    and not any(map(_ENTITY_TAG.fullmatch, cells))
+                ):
+                    raise BadValueError(
+                        f"cannot tell if {shown(' '.join(cells))} is a header or data. "
+                        "Pass --header, --no-header or --skip-lines."
+                    )
             if len(cells) != width:
                 raise BadValueError(
                     f"{len(cells)} column(s) where the first word has {width}. Give each line a "
@@ -76,6 +86,13 @@ def conll_sentences(source: Source, *, needs_tags: bool) -> Iterator[Tagged]:
                 )
             if width == 10 and re.fullmatch(r"\d+[-.]\d+", cells[0]):
                 continue  # CoNLL-U lists a contraction again beside its words
+            if "sentence" in columns.roles and cells[columns.roles["sentence"]] not in (
+                "",
+                sentence,
+            ):
+                if words:
+                    yield Tagged(tuple(words), tuple(tags), start)
+                sentence, words, tags, size = cells[columns.roles["sentence"]], [], [], 0
             start = start if words else line
             words.append(cells[columns.roles["words"]])
             if needs_tags:
@@ -103,13 +120,17 @@ def _items(value: Any, what: str) -> list[Any]:
 
 
 def _has_sentence_rows(source: Source) -> bool:
-    """Whether this is a table whose cells hold whole sentences and as many tags."""
-    lines = [text for _, text in source.sample() if text.strip()]
-    heads = ({names.plain(cell) for cell in re.split(r"[\t,;]", text)} for text in lines[:10])
-    named = source.options.label_column or any(head & set(_TAG_NAMES) for head in heads)
-    spaced = sum(" " in text.strip() and bool(re.search(r"[\t,;]", text)) for text in lines)
-    several = any(re.search(r"[\t,;][^\t]*\w['\"]*,? ['\"]*\w", text[:2000]) for text in lines)
-    return bool(named) and several and source.format != "conll" and 2 * spaced >= len(lines)
+    """Whether this is a table with a sentence in each row: a cell then holds several tags."""
+    options = source.options
+    tag_names = {names.plain(options.label_column)} if options.label_column else set(_TAG_NAMES)
+    for delimiter in () if source.format == "conll" else options.delimiter or "\t;,":
+        records = list(split_records(source.sample(), delimiter, options.quotes))
+        for start, header in enumerate(records[:10], 1):
+            found = [i for i, cell in enumerate(header.cells) if names.plain(cell) in tag_names]
+            below = (r.cells[i].strip() for r in records[start:] for i in found if i < len(r.cells))
+            if len(header.cells) > 1 and any(" " in cell or cell[:1] == "[" for cell in below):
+                return True
+    return False
 
 
 def _is_comment(text: str) -> bool:
@@ -135,7 +156,8 @@ def _cells(source: Source) -> Iterator[tuple[int, list[str]]]:
         else:
             # A word never spans lines, and in CoNLL proper `"` is a word like any other.
             quotes = source.options.quotes
-            quotes = source.format != "conll" if quotes is None else quotes
+            if quotes is None:
+                quotes = delimiter != "\t" or (source.format != "conll" and '""""' in text)
             cells = next(split_records([(number, text)], delimiter or "", quotes)).cells
         cells = [cell.strip(" ") for cell in cells]
         while cells and not cells[-1].strip():
@@ -154,6 +176,7 @@ def _word_columns(cells: list[str], options: ReadOptions, needs_tags: bool) -> C
     columns.choose("tags", options.label_column, "--label-column")
     columns.find("words", names.WORDS, "--text-column")
     columns.find("tags", names.TAGS, "--label-column")
+    columns.find("sentence", ("sentenceid sentid sentence sentenceno",))
     numbered = len(cells) > 2 and cells[0] in ("0", "1", "1-2", "1-3")
     tag_first = len(cells) == 2 and [bool(_ENTITY_TAG.fullmatch(c)) for c in cells] == [True, False]
     if tag_first and not columns.roles and cells[0] != "O":

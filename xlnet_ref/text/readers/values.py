@@ -5,6 +5,7 @@ import json
 import math
 import re
 import reprlib
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,8 @@ class BadValueError(Exception):
 
 
 _NUMBER = re.compile(r"[-+−]?(?:\d[\d.,' \u00a0\u202f]*+|[.,]\d++)(?:[eE][-+]?\d+)?")
-_WHOLE = re.compile(r"([-+]?\d+)[.,]0{1,2}|([-+]?\d+)\.0+")
+_WHOLE = re.compile(r"(-?\d+)(?:[.,]0{1,2})?|(-?\d+)\.0+")
+_EXPONENT = re.compile(r"-?\d(?:\.\d+)?[eE]\+0\d")
 _THOUSANDS_OR_FRACTION = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _MISSING = {"", "nan", "NaN", "#N/A", "NULL", "<NA>", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?"}
 _MAX_LIST_CELL = 2**18
@@ -55,11 +57,22 @@ def as_text(value: Any, what: str = "text") -> str:
 
 def as_label(value: Any, what: str = "label") -> str:
     if is_missing(value):
-        raise BadValueError(f"the {what} is missing. Fill it in or remove the row.")
+        raise BadValueError(
+            f"the {what} is missing. Add it or remove the row; --skip-lines passes over a title."
+        )
     label = str(value) if isinstance(value, bool) else as_text(value, what).strip()
-    if whole := _WHOLE.fullmatch(label):
+    if len(label) < 40 and (whole := _WHOLE.fullmatch(digits := _narrow(label))):
         return whole[1] or whole[2]
+    if len(label) < 40 and _EXPONENT.fullmatch(digits) and float(digits).is_integer():
+        return str(int(float(digits)))  # as np.savetxt writes it
     return label.lower() if label.lower() in ("true", "false") else label
+
+
+def _narrow(cell: str) -> str:
+    """With ASCII in place of full-width digits and the typographic minus."""
+    return re.sub("[\uff0b-\uff19]", lambda m: unicodedata.normalize("NFKC", m[0]), cell).replace(
+        "−", "-"
+    )
 
 
 def as_list(value: Any) -> list[Any] | None:
@@ -79,6 +92,8 @@ def unpacked(value: Any) -> Any:
     if re.search(r"""[^\[,:\s]['"]\s+['"]""", cell) and not re.search(r"""['"],\s*['"]""", cell):
         # Python would join these strings into one.
         raise BadValueError(f"the list {shown(cell)} has no commas. Write it as JSON.")
+    if re.search(r"\b0[xXoObB]\w{100}", cell):
+        return value  # a number too long for Python to print
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.literal_eval(cell)
@@ -105,7 +120,7 @@ def decimal_mark(value: Any) -> str | None:
 def as_number(value: Any, decimal: str | None) -> float:
     if is_missing(value):
         raise BadValueError("the target is missing. Fill it in or remove the row.")
-    cell = str(value).strip().replace("−", "-")
+    cell = _narrow(str(value).strip())
     if isinstance(value, str) and is_number(cell):
         if decimal is None and "," in cell and _THOUSANDS_OR_FRACTION.fullmatch(cell):
             raise BadValueError(

@@ -1,0 +1,25 @@
+import argparse
+import shlex
+
+from xlnet_ref.cli.reading import add_read_options, read_options
+from xlnet_ref.text.readers import ReadOptions, read_labelled
+
+
+def parse(line):
+    parser = argparse.ArgumentParser()
+    add_read_options(parser)
+    return read_options(parser.parse_args(shlex.split(line)))
+
+
+def test_everything_is_detected_by_default():
+    assert parse("") == ReadOptions()
+
+
+def test_options_reach_the_reader(tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text('a title\nx\ta+b\t"c"\n')
+    options = parse(
+        "--skip-lines 1 --delimiter tab --no-header --no-quotes "
+        "--text-column 3 --label-column 2 --label-separator +"
+    )
+    assert [(e.text, e.labels) for e in read_labelled(path, options)] == [('"c"', ("a", "b"))]
