@@ -63,6 +63,8 @@ def measure(name: str, reference: Array, other: Array) -> Departure:
         # Equal infinities agree. A NaN equals nothing, so it always departs.
         gap = np.where(finite, np.abs(found - expected), np.where(found == expected, 0, np.inf))
     scale = np.abs(expected, where=finite, out=np.ones_like(expected)).max(initial=1.0)
+    if np.asarray(reference).dtype.kind in "iu":
+        scale = 1.0  # a token id that is off by one is no small error
     worst = np.unravel_index(gap.argmax(), gap.shape)
     place = f"at {[int(index) for index in worst]} " if worst else ""
     detail = f"{place}it is {found[worst]:.8g}, expected {expected[worst]:.8g}"

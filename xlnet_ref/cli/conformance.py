@@ -1,0 +1,136 @@
+"""`xlnet-ref trace` and `xlnet-ref compare`: checking another implementation against the spec."""
+
+import argparse
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..checkpoint.config import REGRESSION, ModelConfig
+from ..checkpoint.contents import Checkpoint
+from ..checkpoint.load import load_checkpoint
+from ..errors import XLNetError, warn
+from ..inspection import files
+from ..inspection.compare import errors
+from ..inspection.scene import make_scene, text_inputs
+from ..inspection.trace import INPUT, trace
+from ..model import Model
+from .common import MISMATCH, Commands, add_command, at_least
+
+
+def register(commands: Commands) -> None:
+    add = add_command(
+        commands,
+        "trace",
+        "Write every intermediate value and gradient of one pass, to check a port against.",
+        'xlnet-ref trace MODEL "New York is a city" --targets 2 1 --out trace.npz',
+        _trace,
+    ).add_argument
+    add("model", metavar="MODEL", help="a checkpoint folder or a hub id")
+    add("text", nargs="?", metavar="TEXT", help="one text; or give arrays with --input")
+    add("--out", type=Path, required=True, metavar="FILE", help="a .npz or .safetensors file")
+    add("--pair", metavar="TEXT", help="a second text, in another segment")
+    add("--label", help="for a classifier: the text's label, which gives a loss and gradients")
+    add(
+        "--targets",
+        nargs="+",
+        default=[],
+        metavar="TOKEN",
+        help="tokens of the text to predict, in order: pieces, or positions from 1",
+    )
+    add("--input", type=Path, metavar="FILE", help="the array call's keywords, or a trace")
+    add(
+        "--earlier",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="like --input: a segment to run first, for its memory; may be repeated",
+    )
+    add("--dtype", choices=["float32", "float64"], default="float64", help="default: float64")
+    add("--revision", help="a branch, tag or commit, when MODEL is a hub id")
+
+    add = add_command(
+        commands,
+        "compare",
+        "Name the first tensor at which a port departs from a trace. Exits with 1 if one does.",
+        "xlnet-ref compare trace.npz port.npz",
+        _compare,
+    ).add_argument
+    add("trace", type=Path, metavar="TRACE", help="a file from `xlnet-ref trace`")
+    add("dump", type=Path, metavar="DUMP", help="any of the same tensors, from the port")
+    add("--tolerance", type=at_least(0, float), default=1e-4, help="default: 1e-4")
+    add("--all", action="store_true", help="list the error of every tensor")
+
+
+def _trace(args: argparse.Namespace) -> None:
+    files.check_suffix(args.out)
+    if (args.text is None) == (args.input is None):
+        raise XLNetError("Give either a TEXT or --input FILE.")
+    if args.input and (args.pair is not None or args.label is not None or args.targets):
+        raise XLNetError("--pair, --label and --targets go with a TEXT. Put arrays in the file.")
+    earlier = [files.read_inputs(path) for path in args.earlier]
+    inputs = files.read_inputs(args.input) if args.input else None
+    checkpoint = load_checkpoint(args.model, dtype=args.dtype, revision=args.revision)
+    if inputs is None:
+        checkpoint = replace(checkpoint, config=checkpoint.config.for_tasks())
+        inputs = _text_inputs(args, checkpoint)
+    values = trace(checkpoint, inputs, earlier=earlier)
+    files.write_trace(args.out, values)
+    passes = "forward and backward" if "loss" in values else "forward only, as there are no labels"
+    print(f"Wrote {len(values)} tensors to {args.out}: {passes}.", file=sys.stderr)
+
+
+def _text_inputs(args: argparse.Namespace, checkpoint: Checkpoint) -> dict[str, Any]:
+    tokenizer = Model(checkpoint).tokenizer
+    inputs = text_inputs(tokenizer, args.text, args.pair)
+    token_1T = inputs["input_ids"]
+    scene = make_scene([tokenizer.piece(id_) for id_ in token_1T[0]], targets=args.targets)
+    inputs |= scene.keywords()
+    if scene.targets and checkpoint.config.head == "language":
+        inputs["labels"] = token_1T[:, sorted(scene.targets)]
+    if args.label is not None:
+        inputs["labels"] = _label(checkpoint.config, args.label)
+    return inputs
+
+
+def _label(config: ModelConfig, label: str) -> Any:
+    if config.head != "sequence":
+        raise XLNetError("--label is for a classifier. Use --targets, or labels in --input FILE.")
+    if config.problem == REGRESSION:
+        try:
+            return np.array([float(label)])
+        except ValueError:
+            raise XLNetError(f"--label is {label!r}, but this model needs a number.") from None
+    if label not in config.labels:
+        raise XLNetError(f"--label is {label!r}, but must be one of {', '.join(config.labels)}.")
+    is_label_C = np.array(config.labels) == label
+    one_class = config.problem.startswith("single")
+    return np.flatnonzero(is_label_C)[:1] if one_class else is_label_C[None].astype(float)
+
+
+def _compare(args: argparse.Namespace) -> int:
+    reference, dump = files.read_trace(args.trace), files.read_dump(args.dump)
+    if all(name.startswith(INPUT) or name not in reference for name in dump):
+        raise XLNetError(
+            f"{args.dump} holds none of the results in the trace, so nothing can be compared. "
+            "Use the trace's names, such as layer0/attention/output.h or last_hidden_state."
+        )
+    if unknown := [name for name in dump if name not in reference]:
+        warn(f"The trace lacks {len(unknown)} of the dump's names, such as {unknown[0]!r}.")
+    found = list(errors(reference, dump))
+    departed = [each for each in found if each.error > args.tolerance]
+    if args.all:
+        for each in found:
+            print(f"{each.error:8.1e}  {'DEPARTS' if each in departed else 'ok':7}  {each.name}")
+    if not departed:
+        worst = max(found, key=lambda each: each.error)
+        print(f"{len(found)} of the trace's {len(reference)} tensors were compared, and all agree.")
+        print(f"The largest error is {worst.error:.1e}, in {worst.name}.")
+        return 0
+    print(departed[0])
+    if agreed := found[: found.index(departed[0])]:
+        print(f"Everything before it agrees: {len(agreed)} compared, up to {agreed[-1].name}.")
+    return MISMATCH

@@ -1,0 +1,122 @@
+"""A sentence, its memory and its targets, as a person types them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..call.permutation import permutation_masks
+from ..errors import XLNetError
+from ..spec.arrays import Ints, Mask
+from ..spec.config import Config
+from ..spec.masks import stream_masks
+from ..spec.relative import look_up_offsets, offsets
+from ..text import layout
+from ..text.tokenizer import SPACE, Tokenizer
+
+
+@dataclass(frozen=True)
+class Scene:
+    tokens: tuple[str, ...]
+    memory: tuple[str, ...]
+    targets: tuple[int, ...]  # positions from 0, in the order of prediction
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.memory + self.tokens
+
+    def keywords(self) -> dict[str, Any]:
+        """`perm_mask` and `target_mapping` for the array call. Query rows run left to right."""
+        if not self.targets:
+            return {}
+        context = [at for at in range(len(self.tokens)) if at not in self.targets]
+        masks = permutation_masks([*context, *self.targets], self.targets)
+        return {"perm_mask": masks.perm_mask, "target_mapping": masks.target_mapping}
+
+    def masks(self) -> tuple[Mask, Mask]:
+        """What the spec lets each stream see, as [T, K]. Only targets have query rows."""
+        length = len(self.tokens)
+        content_1TK, query_1TK = stream_masks(
+            Config(),
+            order_BTT=self.keywords().get("perm_mask", np.zeros((1, length, length))) == 0,
+            real_BK=np.ones((1, len(self.keys)), bool),
+            target_BP=np.arange(length)[None],
+            used_BP=np.isin(np.arange(length), self.targets)[None],
+        )
+        return content_1TK[0], query_1TK[0]
+
+    def factors(self) -> list[str]:
+        """One conditional for each target: earlier targets, then the context, then memory."""
+        context = [token for at, token in enumerate(self.tokens) if at not in self.targets]
+        always = [" ".join(context), "memory" if self.memory else ""]
+        factors = []
+        for step, target in enumerate(self.targets):
+            earlier = [self.tokens[at] for at in self.targets[:step]]
+            given = ", ".join(filter(None, earlier + always))
+            factors.append(f"p({self.tokens[target]}{' | ' if given else ''}{given})")
+        return factors
+
+    def offsets(self, config: Config) -> Ints:
+        """The offset that the spec looks up for each row and key, as [T, K]."""
+        length, remembered = len(self.tokens), len(self.memory)
+        table_TR = np.tile(offsets(config, length, remembered)[0].astype(float), (length, 1))
+        position_1T = remembered + np.arange(length)[None]
+        found_11TK, _ = look_up_offsets(table_TR[None, None], position_1T, len(self.keys))
+        return np.asarray(found_11TK[0, 0], np.int64)
+
+
+def make_scene(
+    tokens: Sequence[str],
+    *,
+    memory: Sequence[str] = (),
+    order: Sequence[str] = (),
+    targets: Sequence[str] = (),
+) -> Scene:
+    """Tokens are named by their text or by position, from 1.
+
+    Without `order`, targets are predicted as listed. Without `targets`, all of `order` is.
+    """
+    if not tokens:
+        raise XLNetError('The sentence is empty. Give one, such as "New York is a city".')
+    ordered, chosen = _positions(tokens, order, "--order"), _positions(tokens, targets, "--targets")
+    if ordered and len(ordered) != len(tokens):
+        raise XLNetError(
+            f"--order lists {len(ordered)} of the {len(tokens)} tokens. List them all, or list "
+            f"only the targets, in their order, with --targets. {_numbered(tokens)}"
+        )
+    if ordered:
+        chosen = [at for at in ordered if at in chosen or not chosen]
+    return Scene(tuple(tokens), tuple(memory), tuple(chosen))
+
+
+def _positions(tokens: Sequence[str], names: Sequence[str], option: str) -> list[int]:
+    split = [part for name in names for part in ([name] if name in tokens else name.split(","))]
+    positions = [_position(tokens, name.strip(), option) for name in split if name.strip()]
+    for at in positions:
+        if positions.count(at) > 1:
+            raise XLNetError(f"{option} names {tokens[at]!r} twice. {_numbered(tokens)}")
+    return positions
+
+
+def _position(tokens: Sequence[str], name: str, option: str) -> int:
+    if name.isdecimal():
+        matches = [at for at in range(len(tokens)) if str(at + 1) == name]
+    else:
+        matches = [at for at, token in enumerate(tokens) if name in (token, token.lstrip(SPACE))]
+    if len(matches) != 1:
+        raise XLNetError(
+            f"{option}: {name!r} names {len(matches) or 'no'} tokens. "
+            f"Give a position, from 1. {_numbered(tokens)}"
+        )
+    return matches[0]
+
+
+def _numbered(tokens: Sequence[str]) -> str:
+    return "The tokens are: " + " ".join(f"{at}:{token}" for at, token in enumerate(tokens, 1))
+
+
+def text_inputs(tokenizer: Tokenizer, text: str, pair: str | None) -> dict[str, Any]:
+    """One row in the fine-tuning layout, `A <sep> B <sep> <cls>`, with segment ids 0, 1 and 2."""
+    row = layout.row(tokenizer, tokenizer.ids(text), None if pair is None else tokenizer.ids(pair))
+    return {"input_ids": np.array([row.ids]), "token_type_ids": np.array([row.segments])}
