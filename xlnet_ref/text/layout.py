@@ -95,10 +95,17 @@ def windows(
         for part in pieces(len(second), room - 1 - len(first)):
             yield row(tokenizer, first, second[part])
     else:
-        stream = row(tokenizer, first, second)
-        for part in pieces(len(stream) - CLOSING, room):
-            segments = stream.segments[part]
-            yield Row(stream.ids[part] + stream.ids[-CLOSING:], [*segments, segments[-1], SUMMARY])
+        yield from stream_windows(row(tokenizer, first, second), window)
+
+
+def stream_windows(whole: Row, window: int) -> Iterator[Row]:
+    """A row cut into parts that repeat nothing but the closing `<sep> <cls>`."""
+    for part in pieces(len(whole) - CLOSING, window - CLOSING):
+        closing_segment = whole.segments[part.stop]
+        yield Row(
+            whole.ids[part] + whole.ids[-CLOSING:],
+            [*whole.segments[part], closing_segment, SUMMARY],
+        )
 
 
 def choice_pair(

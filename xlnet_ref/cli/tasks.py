@@ -1,0 +1,186 @@
+"""The task commands, which both programs have."""
+
+import argparse
+from collections.abc import Callable
+
+from ..errors import XLNetError
+from ..tasks.answer import MAX_ANSWER_LENGTH
+from ..tasks.classify import TEMPLATE
+from ..tasks.embed import POOLINGS
+from ..tasks.generate import MAX_NEW_TOKENS
+from ..tasks.inputs import WINDOW
+from ..tasks.methods import Tasks
+from ..tasks.score import LEFT_TO_RIGHT, RANDOM
+from . import task_runs
+from .common import Commands, Parser, add_command
+from .reading import add_read_options
+
+
+def register(
+    commands: Commands,
+    program: str,
+    load: Callable[[argparse.Namespace], Tasks],
+    add_options: Callable[[Parser], None],
+) -> None:
+    """`load` opens `args.model`, with whatever options `add_options` gave each command."""
+    for task, summary, example, add_own_options in _COMMANDS:
+        name = task.__name__
+        parser = add_command(
+            commands,
+            name,
+            summary,
+            f"{program} {name} MODEL {example}",
+            _handler(task, load),
+            aliases=[name.replace("_", "-")] if "_" in name else [],
+        )
+        add = parser.add_argument
+        add("model", metavar="MODEL")
+        if task is task_runs.evaluate:
+            add("file", metavar="FILE", help="examples with their answers; - is standard input")
+        else:
+            add("texts", nargs="*", default=[], metavar="TEXT")
+            add("--input", metavar="FILE", help="read the inputs from a file; - is standard input")
+        add("--json", action="store_true", help="print one JSON object a line")
+        add("--window", type=int, metavar="N", help=f"tokens read at once (default {WINDOW})")
+        add_own_options(parser)
+        add_options(parser)
+        add_read_options(parser)
+
+
+def _handler(
+    task: Callable[[Tasks, argparse.Namespace], None], load: Callable[[argparse.Namespace], Tasks]
+) -> Callable[[argparse.Namespace], None]:
+    def run(args: argparse.Namespace) -> None:
+        if task is not task_runs.evaluate and bool(args.texts) == (args.input is not None):
+            raise XLNetError(
+                "Give either TEXT after the model, or --input FILE (- is standard input)."
+            )
+        task(load(args), args)
+
+    return run
+
+
+def _max_length(parser: Parser) -> None:
+    parser.add_argument(
+        "--max-length", type=int, metavar="N", help="cut inputs to N tokens (default: read all)"
+    )
+
+
+def _pairs(parser: Parser) -> None:
+    parser.add_argument("--pair", metavar="TEXT", help="a second text, to go with each input")
+    _max_length(parser)
+
+
+def _classify(parser: Parser) -> None:
+    parser.add_argument(
+        "--threshold", type=float, metavar="P", help="for multiple labels (default 0.5)"
+    )
+    _pairs(parser)
+
+
+def _zero_shot(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--labels", required=True, metavar="A,B,...", help="the labels to choose from")
+    add("--template", metavar="TEXT", help=f"the hypothesis (default {TEMPLATE!r})")
+    add("--multi-label", action="store_true", help="judge each label on its own")
+    add("--entailment", metavar="LABEL", help="the model's name for entailment")
+    _max_length(parser)
+
+
+def _embed(parser: Parser) -> None:
+    parser.add_argument(
+        "--pooling", choices=POOLINGS, help="none gives a vector for each token (default mean)"
+    )
+    _pairs(parser)
+
+
+def _answer(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--context", metavar="TEXT", help="the passage that each question is about")
+    add("--top-k", type=int, metavar="K", help="spans to list (default 1)")
+    add(
+        "--max-answer-length",
+        type=int,
+        metavar="N",
+        help=f"in tokens (default {MAX_ANSWER_LENGTH})",
+    )
+    add("--no-answer-threshold", type=float, metavar="P", help="1 always answers (default 0.5)")
+    add("--stride", type=int, metavar="N", help="tokens between windows (default: half overlap)")
+
+
+def _choose(parser: Parser) -> None:
+    parser.add_argument("--context", metavar="TEXT", help="the passage that each question is about")
+    parser.add_argument("--option", action="append", metavar="TEXT", help="give it for each option")
+    _max_length(parser)
+
+
+def _fill(parser: Parser) -> None:
+    parser.add_argument("--top-k", type=int, metavar="K", help="fillings to list (default 5)")
+
+
+def _score(parser: Parser) -> None:
+    def order(text: str) -> str | list[int]:
+        return text if text in (LEFT_TO_RIGHT, RANDOM) else [int(n) for n in text.split(",")]
+
+    parser.add_argument(
+        "--order", type=order, help=f"{LEFT_TO_RIGHT} (default), {RANDOM}, or positions like 2,0,1"
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="of a random order (default 0)")
+
+
+def _generate(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--max-new-tokens", type=int, metavar="N", help=f"default {MAX_NEW_TOKENS}")
+    add("--temperature", type=float, metavar="T", help="default 0, greedy; 1 with the next three")
+    add("--top-k", type=int, metavar="K", help="sample from the K likeliest tokens")
+    add("--top-p", type=float, metavar="P", help="sample from the fewest tokens that reach P")
+    add("--seed", type=int, metavar="N", help="sample repeatably")
+    add("--stop", action="append", metavar="TEXT", help="a string, or a token such as '<eod>'")
+    add("--priming", metavar="TEXT", help="a passage to read first, which steadies short prompts")
+    add("--reread", type=int, metavar="N", help="last tokens read at each step (default 2)")
+
+
+_COMMANDS: list[
+    tuple[Callable[[Tasks, argparse.Namespace], None], str, str, Callable[[Parser], None]]
+] = [
+    (task_runs.classify, "Label texts or pairs, or predict a number.", '"A fine film."', _classify),
+    (
+        task_runs.zero_shot,
+        "Choose among any labels with an entailment model.",
+        '"We won 2-0." --labels sport,politics',
+        _zero_shot,
+    ),
+    (task_runs.embed, "Turn texts into vectors.", "--input texts.txt --json", _embed),
+    (
+        task_runs.tag,
+        "Find entities, with character offsets.",
+        '"Ada lived in London."',
+        lambda parser: None,
+    ),
+    (
+        task_runs.answer,
+        "Answer questions with a span of their context.",
+        '"Where did Ada live?" --context "Ada lived in London."',
+        _answer,
+    ),
+    (
+        task_runs.choose,
+        "Answer multiple-choice questions.",
+        '"Ice is" --option cold --option hot',
+        _choose,
+    ),
+    (
+        task_runs.fill,
+        "Fill each <mask> with a token, jointly.",
+        '"<mask> <mask> is a city."',
+        _fill,
+    ),
+    (
+        task_runs.score,
+        "Give each text's log-likelihood, token count and perplexity.",
+        '"New York is a city."',
+        _score,
+    ),
+    (task_runs.generate, "Continue a prompt.", '"New York is" --top-p 0.9 --seed 1', _generate),
+    (task_runs.evaluate, "Measure a model on a file with answers.", "dev.tsv --json", _max_length),
+]

@@ -1,0 +1,47 @@
+"""Multiple choice: each option gets a row and a logit, and they compete in one softmax."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..call.backend import Backend
+from ..errors import XLNetError
+from ..spec.losses import log_softmax
+from ..text import layout
+from . import inputs
+from .batching import in_groups
+from .recurrence import Document, summary_logits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    index: int
+    option: str
+    score: float
+    scores: tuple[float, ...]  # the probability of each option, in their order
+
+
+def choose(
+    backend: Backend, questions: Iterable[Any], *, window: int, max_length: int | None
+) -> Iterator[Choice]:
+    tokenizer = backend.tokenizer
+    inputs.require_head(backend.config, "choose", "choice")
+    inputs.check_lengths(window, max_length)
+
+    def group(value: Any) -> tuple[list[str], list[Document]]:
+        context, question, given = inputs.fields(value, "context", "question", "options")
+        context, question = inputs.text(context, "a context"), inputs.text(question, "a question")
+        options = inputs.strings(given, "options")
+        if len(options) < 2:
+            raise XLNetError(f"The options are {given!r:.60}. Give a list of at least two.")
+        pairs = (layout.choice_pair(tokenizer, context, question, option) for option in options)
+        cut = (layout.truncate(*pair, max_length) for pair in pairs)
+        return options, [list(layout.windows(tokenizer, *pair, window)) for pair in cut]
+
+    groups = map(group, inputs.each(questions, "questions"))
+    for options, logits in in_groups(groups, lambda rows: summary_logits(backend, rows, window)):
+        scores = np.exp(log_softmax(np.ravel(logits))).tolist()
+        best = scores.index(max(scores))
+        yield Choice(index=best, option=options[best], score=scores[best], scores=tuple(scores))
