@@ -1,0 +1,151 @@
+"""Measuring how far a bundle's graphs are from the spec."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from xlnet_ref.call.backend import Backend, plain_segment
+from xlnet_ref.call.numpy_backend import NumpyBackend
+from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
+from xlnet_ref.inspection.compare import measure
+from xlnet_ref.spec.answers import Passage
+from xlnet_ref.spec.arrays import Array, Mask
+from xlnet_ref.spec.backbone import Segment
+from xlnet_ref.spec.heads import last_real
+from xlnet_ref.spec.model import Logits, real_rows
+
+from .backend import OnnxBackend
+from .probes import Text, random_batches, recurrent_segments, text_batches
+
+TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "int8": 1.5e-1}
+LOGIT_ROWS = 32  # of a language model's rows, as each has a logit for the whole vocabulary
+
+
+@dataclass
+class Agreement:
+    """An error is max|bundle - spec| / max(1, max|spec|), over real tokens."""
+
+    errors: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by graph role
+    worst: tuple[str, Segment] | None = None  # where the backbone was furthest off
+    text_rows: int = 0
+    same_labels: int = 0
+    labels: int = 0
+    batch_dependence: float = 0.0
+
+    @property
+    def error(self) -> float:
+        return max(self.errors.values())
+
+    @property
+    def label_agreement(self) -> float | None:
+        return self.same_labels / self.labels if self.labels else None
+
+    def add(self, role: str, expected: Array, found: Array, segment: Segment | None = None) -> None:
+        error = measure(role, expected, found).error
+        if segment and error >= max(self.errors.values(), default=0):
+            self.worst = role, segment
+        self.errors[role] = max(self.errors[role], error)
+
+
+def measure_agreement(
+    spec: NumpyBackend, bundle: OnnxBackend, texts: Iterable[Text] | None
+) -> Agreement:
+    """Check every graph. Only one is open at a time, as each holds a copy of the weights."""
+    found = Agreement()
+    probes = [(segment, spec.encode(segment, None)[0]) for segment in random_batches(spec)]
+    steps = [_check_hidden, _check_recurrent] + [_check_head] * (spec.config.head != "bare")
+    for check in steps:
+        check(found, spec, bundle, probes)
+        bundle.sessions.close()
+    for segment, h_BTD in probes:
+        _check_model(found, spec, bundle, segment, h_BTD, count_labels=texts is None)
+    for segment in () if texts is None else text_batches(spec, texts):
+        found.text_rows += len(segment.token_BT)
+        _check_model(found, spec, bundle, segment, spec.encode(segment, None)[0], count_labels=True)
+    return found
+
+
+Probes = list[tuple[Segment, Array]]
+
+
+def _check_hidden(found: Agreement, _: NumpyBackend, bundle: OnnxBackend, probes: Probes) -> None:
+    for segment, h_BTD in probes:
+        got_BTD = bundle.encode(segment, None)[0]
+        found.add("hidden", h_BTD[segment.real_BT], got_BTD[segment.real_BT], segment)
+        if len(got_BTD) > 1:
+            real_T = segment.real_BT[1]
+            alone = plain_segment(
+                segment.token_BT[1:2, real_T], None, segment.segment_id_BT[1:2, real_T]
+            )
+            alone_TD = bundle.encode(alone, None)[0][0]
+            found.batch_dependence = measure("alone", alone_TD, got_BTD[1, real_T]).error
+
+
+def _check_recurrent(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, _: Probes) -> None:
+    spec_mems = bundle_mems = None
+    for segment in recurrent_segments(spec):
+        can_be_traced = spec_mems is None
+        h_BND, spec_mems = spec.encode(segment, spec_mems)
+        got_BND, bundle_mems = bundle.encode(segment, bundle_mems)
+        real_BN = real_rows(segment)
+        found.add("recurrent", h_BND[real_BN], got_BND[real_BN], segment if can_be_traced else None)
+
+
+def _check_head(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probes: Probes) -> None:
+    for segment, h_BTD in probes:
+        real_BN = segment.real_BT[:, -LOGIT_ROWS:]
+        inputs = h_BTD[:, -LOGIT_ROWS:], real_BN, _passage(spec, real_BN)
+        for expected, got in zip(spec.head(*inputs), bundle.head(*inputs), strict=True):
+            found.add("head", _real(spec, expected, real_BN), _real(spec, got, real_BN))
+
+
+def _check_model(
+    found: Agreement,
+    spec: NumpyBackend,
+    bundle: OnnxBackend,
+    segment: Segment,
+    h_BTD: Array,
+    count_labels: bool,
+) -> None:
+    """`model.onnx`, and the labels that it leads to."""
+    config, real_BN = spec.config, segment.real_BT
+    passage = _passage(spec, real_BN)
+    if config.head in ("bare", "language"):
+        got_BTD = bundle.encode(segment, None)[0]
+        found.add("hidden", h_BTD[real_BN], got_BTD[real_BN], segment)
+        if config.head == "bare":
+            return
+        real_BN = real_BN[:, -LOGIT_ROWS:]
+        role, h_BTD = "head", h_BTD[:, -LOGIT_ROWS:]
+        got: Logits = bundle.head(got_BTD[:, -LOGIT_ROWS:], real_BN, None)
+    else:
+        role, got = "logits", bundle.predict(segment, None, passage)[0]
+    if passage and config.head == "beam":  # ends compare only if they follow the same start
+        passage = replace(passage, start_B=np.where(real_BN, got[0], -np.inf).argmax(axis=1))
+    pairs = [
+        (_real(spec, expected, real_BN), _real(spec, given, real_BN))
+        for expected, given in zip(spec.head(h_BTD, real_BN, passage), got, strict=True)
+    ]
+    for expected, given in pairs:
+        found.add(role, expected, given, segment if role == "logits" else None)
+    regression = config.head == "sequence" and config.problem == REGRESSION
+    if count_labels and config.head in ("sequence", "token", "language") and not regression:
+        expected, given = pairs[0]
+        if config.head == "sequence" and config.problem == MULTI_LABEL:
+            same = ((expected > 0) == (given > 0)).all(axis=-1)
+        else:
+            same = expected.argmax(axis=-1) == given.argmax(axis=-1)
+        found.same_labels += int(np.sum(same))
+        found.labels += np.size(same)
+
+
+def _passage(backend: Backend, real_BT: Mask) -> Passage | None:
+    return Passage(real_BT, last_real(real_BT), None) if backend.config.head == "beam" else None
+
+
+def _real(backend: Backend, logits: Array, real_BT: Mask) -> Array:
+    """Without the padding, if there are logits for each token."""
+    per_text = logits.ndim == 1 or backend.config.head in ("sequence", "choice")
+    return logits if per_text else logits[real_BT]

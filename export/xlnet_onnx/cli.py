@@ -1,0 +1,157 @@
+"""The `xlnet-onnx` program."""
+
+import argparse
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xlnet_ref.cli import tasks
+from xlnet_ref.cli.common import (
+    MISMATCH,
+    Commands,
+    Parser,
+    add_command,
+    at_least,
+    new_program,
+    run_program,
+)
+from xlnet_ref.cli.reading import add_read_options, read_options
+from xlnet_ref.text.readers import read_texts
+
+from .engine import Engine, load
+from .manifest import PRECISIONS, TARGETS
+from .sessions import PROVIDERS
+
+if TYPE_CHECKING:
+    from .verification import Report
+
+PROGRAM = "xlnet-onnx"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser, commands = new_program(
+        PROGRAM, "Export XLNet to ONNX, check it, and run it.", f"{PROGRAM} export run bundle"
+    )
+    _register_export(commands)
+    _register_verify(commands)
+    _register_demo(commands)
+    tasks.register(commands, PROGRAM, _load, _add_engine_options)
+    return run_program(parser, argv)
+
+
+def _add_engine_options(parser: Parser) -> None:
+    parser.add_argument("--device", choices=list(PROVIDERS), default="cpu")
+    parser.add_argument("--threads", type=at_least(1), help="default: every core")
+
+
+def _load(args: argparse.Namespace) -> Engine:
+    return load(args.model, device=args.device, threads=args.threads)
+
+
+def _register_export(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "export",
+        "write a checkpoint as a bundle, and check it against the spec",
+        f"{PROGRAM} export run bundle --precision int8 --input dev.tsv",
+        _export,
+    )
+    parser.add_argument("model", metavar="MODEL", help="a checkpoint folder or a hub id")
+    parser.add_argument("folder", metavar="DIR", help="the bundle to write")
+    parser.add_argument("--precision", choices=PRECISIONS, default="fp32")
+    parser.add_argument("--target", choices=TARGETS, default="cpu")
+    parser.add_argument("--overwrite", action="store_true", help="replace an existing bundle")
+    _add_check_options(parser)
+
+
+def _register_verify(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "verify",
+        "compare a bundle with the spec; exit with 1 on a mismatch",
+        f"{PROGRAM} verify bundle --against run --input dev.tsv",
+        _verify,
+    )
+    parser.add_argument("folder", metavar="DIR", help="the bundle")
+    parser.add_argument("--against", metavar="MODEL", required=True, help="its checkpoint")
+    parser.add_argument("--device", choices=list(PROVIDERS), default="cpu")
+    _add_check_options(parser)
+
+
+def _register_demo(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "demo",
+        "pretrain, fine-tune, export, verify and run a tiny model, with no download",
+        f"{PROGRAM} demo --out demo",
+        _demo,
+    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="keep the files in this new folder")
+    parser.add_argument("--steps", type=at_least(1), metavar="N", help="of pretraining")
+
+
+def _add_check_options(parser: Parser) -> None:
+    parser.add_argument("--input", metavar="FILE", help="your own texts to check on; - is stdin")
+    parser.add_argument("--tolerance", type=at_least(0, float), help="default: by precision")
+    parser.add_argument("--revision", help="a branch, tag or commit, when MODEL is a hub id")
+    parser.add_argument("--json", action="store_true", help="print the measurements as JSON")
+    add_read_options(parser)
+
+
+def _texts(args: argparse.Namespace) -> Iterator[str | tuple[str, str]] | None:
+    return read_texts(args.input, read_options(args)) if args.input else None
+
+
+def _export(args: argparse.Namespace) -> None:
+    from .exporter import export
+
+    report = export(
+        args.model,
+        args.folder,
+        args.precision,
+        args.target,
+        texts=_texts(args),
+        tolerance=args.tolerance,
+        revision=args.revision,
+        overwrite=args.overwrite,
+    )
+    _print(report, args, f"Wrote {args.folder}.")
+
+
+def _verify(args: argparse.Namespace) -> int:
+    from .verification import verify
+
+    report = verify(
+        args.folder,
+        args.against,
+        texts=_texts(args),
+        tolerance=args.tolerance,
+        device=args.device,
+        revision=args.revision,
+    )
+    verdict = f"{args.folder} matches {args.against}."
+    _print(report, args, verdict if report.ok else "\n".join(["MISMATCH", *report.problems]))
+    return 0 if report.ok else MISMATCH
+
+
+def _print(report: "Report", args: argparse.Namespace, verdict: str) -> None:
+    if args.json:
+        print(json.dumps({"ok": report.ok, **asdict(report)}))
+        return
+    print(verdict)
+    if report.error is not None:
+        inputs = f"random tokens and {report.text_rows} rows of text"
+        print(
+            f"Largest error against the spec: {report.error:.1e} (tolerance {report.tolerance:.1e})"
+            f", on {inputs if report.text_rows else 'random tokens'}."
+        )
+    if report.text_rows and report.label_agreement is not None:
+        print(f"Labels that agree: {report.label_agreement:.2%}.")
+
+
+def _demo(args: argparse.Namespace) -> int:
+    from .demo import run_demo
+
+    return run_demo(args.out, args.steps)

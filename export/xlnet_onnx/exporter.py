@@ -1,0 +1,126 @@
+"""From a checkpoint to a bundle that has been checked against the spec."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from itertools import chain, islice
+from pathlib import Path
+
+from xlnet_ref.atomic import check_free, new_folder
+from xlnet_ref.call.numpy_backend import NumpyBackend
+from xlnet_ref.checkpoint.config import config_json
+from xlnet_ref.checkpoint.load import load_checkpoint
+from xlnet_ref.errors import XLNetError, warn
+from xlnet_ref.text.tokenizer_files import save_tokenizer
+from xlnet_ref.version import __version__
+
+from .backend import open_backend
+from .calibrate import find_outliers
+from .graph.builder import Graph, Options
+from .graph.model import graphs_for
+from .graph.weights import WeightsFile
+from .manifest import (
+    MANIFEST,
+    PRECISIONS,
+    TARGETS,
+    WEIGHTS,
+    Manifest,
+    describe_file,
+    write_manifest,
+)
+from .probes import Text, checked_texts, random_batches, text_batches
+from .verification import Report, compare, source_sha256, spec_for, tolerance_for
+
+MOST_TEXTS = 1000  # `verify` reads any number
+CALIBRATION_BATCHES = 16
+POOR_AGREEMENT = 0.99
+
+
+def export(
+    source: str | os.PathLike[str],
+    folder: str | os.PathLike[str],
+    precision: str = "fp32",
+    target: str = "cpu",
+    *,
+    texts: Iterable[Text] | None = None,
+    tolerance: float | None = None,
+    revision: str | None = None,
+    overwrite: bool = False,
+) -> Report:
+    """Write a bundle. It appears only once it is whole and has been measured against the spec.
+
+    `texts` are samples of what it will read; the first 1,000 join the check and int8's calibration.
+    """
+    _check_choice(precision, target)
+    tolerance = tolerance_for(precision, tolerance)
+    destination = Path(folder).expanduser()
+    check_free(destination, overwrite=overwrite, marker=MANIFEST)
+    sample = None if texts is None else list(islice(checked_texts(texts), MOST_TEXTS))
+    checkpoint = load_checkpoint(source, revision=revision)
+    spec = spec_for(checkpoint)
+    options = Options(precision, target)
+    if precision == "int8":
+        own = islice(text_batches(spec, sample or ()), CALIBRATION_BATCHES)
+        options = replace(options, outliers=find_outliers(spec, chain(random_batches(spec), own)))
+
+    with new_folder(destination, overwrite=overwrite, marker=MANIFEST) as partial:
+        graphs = _write_graphs(spec, options, partial)
+        if spec.text:
+            save_tokenizer(spec.text, partial)
+        manifest = Manifest(
+            producer=f"xlnet-ref {__version__}",
+            precision=precision,
+            target=target,
+            graphs=graphs,
+            files={path.name: describe_file(path) for path in sorted(partial.iterdir())},
+            labels=list(spec.config.labels) if spec.config.head in ("sequence", "token") else [],
+            source_sha256=source_sha256(checkpoint),
+            weight_sample=list(spec.identity.sample),
+            has_query_stream=spec.has_query_stream,
+            measured={},
+            config=config_json(spec.config),
+        )
+        report = compare(spec, open_backend(partial, manifest, "cpu", None), sample, tolerance)
+        _judge(report, precision)
+        write_manifest(replace(manifest, measured=asdict(report)), partial)
+    return report
+
+
+def _check_choice(precision: str, target: str) -> None:
+    if precision not in PRECISIONS:
+        raise XLNetError(f"precision is {precision!r}, but must be one of {', '.join(PRECISIONS)}.")
+    if target not in TARGETS:
+        raise XLNetError(f"target is {target!r}, but must be one of {', '.join(TARGETS)}.")
+    if (precision, target) == ("int8", "cuda"):
+        raise XLNetError("int8 has no CUDA kernels in onnxruntime. For target cuda, use fp16.")
+    if (precision, target) == ("fp16", "cpu"):
+        raise XLNetError("fp16 is for GPUs. Add --target cuda, or use int8 on a CPU.")
+
+
+def _write_graphs(spec: NumpyBackend, options: Options, folder: Path) -> dict[str, str]:
+    graphs = graphs_for(spec.config)
+    with (folder / WEIGHTS).open("wb") as file:
+        weights = WeightsFile(file, WEIGHTS)
+        for role, (name, build) in graphs.items():
+            graph = Graph(options, weights)
+            build(graph, spec.parameters, spec.config)
+            (folder / name).write_bytes(graph.finish(role).SerializeToString())
+    return {role: name for role, (name, _) in graphs.items()}
+
+
+def _judge(report: Report, precision: str) -> None:
+    """float32 must match. Lower precisions trade agreement away, so they only warn."""
+    if precision == "fp32" and report.problems:
+        raise XLNetError(
+            f"{report.problems[0]} No bundle was written. If this checkpoint's values are so large "
+            "that float32 rounding explains it, raise --tolerance; otherwise please report it."
+        )
+    poor, agreement = list(report.problems), report.label_agreement
+    # Random tokens sit near the boundary between labels, so only real text says much.
+    if report.text_rows and agreement is not None and agreement < POOR_AGREEMENT:
+        poor.append(f"Only {agreement:.1%} of labels are the same.")
+    if poor:
+        warn(
+            f"The {precision} bundle agrees poorly with float32. {' '.join(poor)} "
+            "Evaluate it on your own data before you rely on it, or use precision fp32."
+        )

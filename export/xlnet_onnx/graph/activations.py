@@ -1,0 +1,24 @@
+"""Activation functions."""
+
+from .builder import Graph, Value
+
+
+def activation(g: Graph, kind: str, x: Value) -> Value:
+    match kind:
+        case "gelu":
+            return g.Gelu(x, name="active")
+        case "gelu_new":
+            return g.Gelu(x, approximate="tanh", name="active")
+        case "relu":
+            return g.Relu(x, name="active")
+        case "tanh":
+            return g.Tanh(x, name="active")
+    return x
+
+
+def bias_and_activation(g: Graph, kind: str, x: Value, bias: Value) -> Value:
+    if g.options.fused and kind == "gelu":
+        return g.BiasGelu(x, bias, name="active")
+    if g.options.fused and kind == "gelu_new":
+        return g.FastGelu(x, bias, name="active")
+    return activation(g, kind, g.Add(x, bias))

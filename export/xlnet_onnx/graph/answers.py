@@ -1,0 +1,44 @@
+"""The authors' head for extractive answers: a start, an end given that start, and answerability."""
+
+from dataclasses import dataclass
+
+from xlnet_ref.spec.answers import Answerability, BeamHead, EndHead
+from xlnet_ref.spec.config import Config
+
+from .builder import Graph, Value
+from .ops import layer_norm, linear, take_rows
+
+
+@dataclass(frozen=True)
+class Passage:
+    allowed_BT: Value
+    cls_B1: Value
+    start_B1: Value | None  # None, or a negative entry, takes the likeliest start
+
+
+def end_logits(g: Graph, p: EndHead, config: Config, h_BTD: Value, start_B1: Value) -> Value:
+    start_BTD = g.Expand(take_rows(g, h_BTD, start_B1), g.Shape(h_BTD))
+    mixed_BTD = linear(g, p.mix, g.Concat(h_BTD, start_BTD, axis=2), "end.mix")
+    normed_BTD = layer_norm(g, p.norm, g.Tanh(mixed_BTD), config.layer_norm_eps)
+    return g.Squeeze(linear(g, p.output, normed_BTD, "end"), [2])
+
+
+def no_answer_logit(
+    g: Graph, p: Answerability, h_BTD: Value, p_start_BT: Value, cls_B1: Value
+) -> Value:
+    start_B1D = g.MatMul(g.Unsqueeze(p_start_BT, [1]), h_BTD)
+    pair = g.Concat(start_B1D, take_rows(g, h_BTD, cls_B1), axis=2)
+    active_B1D = g.Tanh(linear(g, p.mix, pair, "answerability.mix"))
+    return g.Reshape(g.MatMul(active_B1D, g.weight("answerability", p.output_1D.T)), [-1])
+
+
+def beam_head(
+    g: Graph, p: BeamHead, config: Config, h_BTD: Value, passage: Passage
+) -> tuple[Value, Value, Value]:
+    start_BT = g.Squeeze(linear(g, p.start, h_BTD, "start"), [2])
+    p_start_BT = g.Softmax(g.Where(passage.allowed_BT, start_BT, -1e30))
+    start_B1 = g.ArgMax(p_start_BT, axis=1)
+    if passage.start_B1:
+        start_B1 = g.Where(g.Less(passage.start_B1, 0), start_B1, passage.start_B1)
+    end_BT = end_logits(g, p.end, config, h_BTD, start_B1)
+    return start_BT, end_BT, no_answer_logit(g, p.answerability, h_BTD, p_start_BT, passage.cls_B1)

@@ -1,0 +1,54 @@
+"""The classifier, and the tied language-model head."""
+
+import numpy as np
+
+from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.spec.arrays import Array
+from xlnet_ref.spec.config import Config
+from xlnet_ref.spec.heads import Classifier
+
+from .activations import activation
+from .builder import Graph, Value
+from .ops import embedding_table, linear, products, take_rows
+
+
+def last_real(g: Graph, real_BT: Value) -> Value:
+    """As [B, 1]. Ties are avoided, as runtimes break them differently."""
+    place_T = g.cast(g.arange(0, g.size(real_BT, 1)), np.float32)
+    return g.ArgMax(g.Where(real_BT, place_T, -1.0), axis=1)
+
+
+def summary_position(g: Graph, config: Config, real_BT: Value) -> Value | None:
+    """The one row that the summary reads, as [B, 1]; None if it reads them all."""
+    if config.summary_type == "mean":
+        return None
+    if config.summary_type == "first":
+        return g.ArgMax(g.cast(real_BT, np.float32), axis=1)
+    return last_real(g, real_BT)
+
+
+def summarise(g: Graph, config: Config, h_BTD: Value, real_BT: Value) -> Value:
+    """As [B, 1, D]."""
+    if position_B1 := summary_position(g, config, real_BT):
+        return take_rows(g, h_BTD, position_B1)
+    count_B1T = g.Unsqueeze(g.cast(real_BT, np.float32), [1])
+    return g.MatMul(g.Div(count_B1T, g.ReduceSum(count_B1T, [2])), h_BTD)
+
+
+def classifier(g: Graph, p: Classifier, config: Config, pooled_B1D: Value) -> Value:
+    inner_BD = g.Flatten(pooled_B1D, axis=2)
+    if p.summary:
+        inner_BD = linear(g, p.summary, inner_BD, "summary")
+    return linear(g, p.output, activation(g, config.summary_activation, inner_BD), "logits")
+
+
+def language_head(
+    g: Graph, embedding_VD: Array, bias_V: Array, config: ModelConfig, h_BND: Value
+) -> Value:
+    h_ND = g.narrowed(g.Flatten(h_BND, axis=2))
+    if g.options.precision == "int8":
+        product_NV = products(g, h_ND, "input")("vocabulary", embedding_VD.T)
+    else:
+        product_NV = g.widened(g.Gemm(h_ND, embedding_table(g, embedding_VD), transB=1))
+    logits_NV = g.Add(product_NV, g.weight("vocabulary.bias", bias_V))
+    return g.Reshape(logits_NV, g.shape(g.Shape(h_BND, end=2), config.vocab_size))

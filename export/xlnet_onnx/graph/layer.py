@@ -1,0 +1,46 @@
+"""One layer: attention, then a feed-forward block, each followed by a residual and a norm."""
+
+from xlnet_ref.spec.arrays import Array
+from xlnet_ref.spec.config import Config
+from xlnet_ref.spec.layer import FeedForward, Layer
+from xlnet_ref.spec.ops import Norm
+
+from .activations import bias_and_activation
+from .attention import View, attention
+from .builder import Graph, Value
+from .ops import layer_norm, norm_weights, products
+
+
+def feed_forward(g: Graph, p: FeedForward, config: Config, x_ND: Value) -> Value:
+    """W2 activation(W1 x + b1). `add_and_norm` adds b2 in the same pass as the residual."""
+    inner_NF = products(g, g.narrowed(x_ND), "input")("expand", p.expand.weight_OI.T)
+    bias_F = g.weight("expand.bias", p.expand.bias_O.astype(g.options.dtype))
+    active_NF = bias_and_activation(g, config.ff_activation, inner_NF, bias_F)
+    return products(g, active_NF, "active")("contract", p.contract.weight_OI.T)
+
+
+def add_and_norm(
+    g: Graph, p: Norm, config: Config, x_ND: Value, update_ND: Value, bias_D: Array | None
+) -> Value:
+    """y = LayerNorm(x + update + bias), in float32."""
+    update_ND = g.widened(update_ND)
+    bias = [] if bias_D is None else [g.weight("update.bias", bias_D)]
+    eps = float(config.layer_norm_eps)
+    if g.options.fused:
+        weights = norm_weights(g, p)
+        return g.SkipLayerNormalization(
+            update_ND, x_ND, *weights, *bias, epsilon=eps, name="output"
+        )
+    return layer_norm(g, p, g.Sum(x_ND, update_ND, *bias), eps)
+
+
+def layer(
+    g: Graph, p: Layer, config: Config, x_ND: Value, content_ND: Value, view: View, depth: int
+) -> Value:
+    with g.within("attention"):
+        heard_ND = attention(g, p.attention, config, x_ND, content_ND, view, depth)
+        middle_ND = add_and_norm(g, p.attention_norm, config, x_ND, heard_ND, None)
+    with g.within("feed_forward"):
+        update_ND = feed_forward(g, p.feed_forward, config, middle_ND)
+        bias_D = p.feed_forward.contract.bias_O
+        return add_and_norm(g, p.feed_forward_norm, config, middle_ND, update_ND, bias_D)

@@ -1,0 +1,63 @@
+"""Products, norms and look-ups, in each precision."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from xlnet_ref.spec.arrays import Array
+from xlnet_ref.spec.ops import Linear, Norm
+
+from . import int8
+from .builder import Graph, Value
+
+
+def products(g: Graph, x_NI: Value, name: str) -> Callable[[str, Array], Value]:
+    """A function that multiplies `x` by a weight [I, O]. These products are the heavy path."""
+    if g.options.precision == "int8":
+        return int8.products(g, x_NI, name)
+
+    def times(label: str, weight_IO: Array) -> Value:
+        stored = g.weight(f"{label}.weight", lambda: weight_IO.astype(g.options.dtype, copy=False))
+        return g.MatMul(x_NI, stored, name=label)
+
+    return times
+
+
+def linear(g: Graph, p: Linear, x: Value, name: str) -> Value:
+    """y = x W^T + b, in float32 whatever the precision: the heads are small."""
+    product = g.MatMul(x, g.weight(f"{name}.weight", p.weight_OI.T))
+    return g.Add(product, g.weight(f"{name}.bias", p.bias_O), name=name)
+
+
+def norm_weights(g: Graph, p: Norm) -> tuple[Value, Value]:
+    return g.weight("norm.gain", p.gain_D), g.weight("norm.bias", p.bias_D)
+
+
+def layer_norm(g: Graph, p: Norm, x: Value, eps: float) -> Value:
+    return g.LayerNormalization(x, *norm_weights(g, p), epsilon=float(eps), name="output")
+
+
+def embedding_table(g: Graph, table_VD: Array) -> Value:
+    return g.weight("/embedding/table", lambda: table_VD.astype(g.options.dtype, copy=False))
+
+
+def embed(g: Graph, table_VD: Array, token_BT: Value) -> Value:
+    with g.within("embedding"):
+        if g.options.precision == "int8":
+            return int8.embed(g, table_VD, token_BT)
+        return g.widened(g.Gather(embedding_table(g, table_VD), token_BT))
+
+
+def row_numbers(g: Graph, row_BN: Value, rows: Value) -> Value:
+    """Where each text's chosen rows are, once [B, rows] is flattened."""
+    first_B = g.Mul(g.arange(0, g.size(row_BN, 0)), rows)
+    return g.Add(row_BN, g.Unsqueeze(first_B, [1]))
+
+
+def take_rows(g: Graph, x_BQD: Value, row_BN: Value) -> Value:
+    """y[b, n] = x[b, row[b, n]]."""
+    return g.Gather(g.Flatten(x_BQD, axis=2), row_numbers(g, row_BN, g.size(x_BQD, 1)))
+
+
+def is_one(g: Graph, flags: Value) -> Value:
+    return g.cast(flags, np.bool_)

@@ -1,0 +1,95 @@
+"""Relative position and segment scores. Their keys already carry the factor 1 / sqrt E."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from xlnet_ref.spec import relative
+from xlnet_ref.spec.arrays import Array
+from xlnet_ref.spec.attention import ScoreTerms
+from xlnet_ref.spec.config import Config
+
+from .builder import Graph, Value
+
+REACH = 512  # position keys are computed at export up to this offset, and at run time beyond it
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """The offsets of this run, from K - 1 down to -T."""
+
+    offset_R: Value
+    table_row_R: Value
+    in_table: Value
+
+
+def reach(config: Config) -> int:
+    return config.clamp_len if 0 < config.clamp_len < REACH else REACH
+
+
+def offsets(g: Graph, config: Config, length: Value, key_count: Value) -> Offsets:
+    offset_R = g.arange(g.Sub(key_count, 1), g.Sub(-1, length), -1)
+    if config.clamp_len > 0:
+        offset_R = g.Max(g.Min(offset_R, config.clamp_len), -config.clamp_len)
+    in_table = g.LessOrEqual(g.Squeeze(key_count), REACH)
+    return Offsets(offset_R, g.Add(offset_R, reach(config)), in_table)
+
+
+def sinusoids(g: Graph, offset_R: Value, width: int) -> Value:
+    frequency = (10000.0 ** (-np.arange(0, width, 2) / width)).astype(np.float32)
+    angle = g.Mul(g.cast(offset_R, np.float32), g.weight("frequency", frequency[:, None]))
+    return g.Concat(g.Sin(angle), g.Cos(angle), axis=0)
+
+
+def position_keys(g: Graph, config: Config, weight_DHE: Array, wanted: Offsets) -> Value:
+    """r = R(offset) W, as [H, R, E]."""
+    width, _, head_width = weight_DHE.shape
+    weight_HDE = weight_DHE.swapaxes(0, 1) / math.sqrt(head_width)
+    dtype = g.options.dtype
+
+    def table() -> Array:
+        offset_R = np.arange(-reach(config), reach(config) + 1)
+        keys_HRE = relative.sinusoids(offset_R, width, weight_DHE.dtype) @ weight_HDE
+        return keys_HRE if g.options.precision == "fp32" else keys_HRE.astype(np.float16)
+
+    def looked_up() -> Value:
+        keys_HRE = g.Gather(g.weight("position.table", table), wanted.table_row_R, axis=1)
+        return g.cast(keys_HRE, dtype) if g.options.precision == "int8" else keys_HRE
+
+    def computed() -> Value:
+        # With the weight on the left, onnxruntime leaves it on disk until it is needed.
+        weight_HED = g.weight("position.weight", lambda: weight_HDE.mT.astype(dtype))
+        keys_HER = g.MatMul(weight_HED, g.narrowed(sinusoids(g, wanted.offset_R, width)))
+        return g.Transpose(keys_HER, perm=[0, 2, 1])
+
+    if 0 < config.clamp_len <= REACH:
+        return looked_up()
+    arms = {"then_branch": g.branch(looked_up, dtype), "else_branch": g.branch(computed, dtype)}
+    return g.If(wanted.in_table, name="position_keys", **arms)
+
+
+def shift_offsets(
+    g: Graph,
+    by_offset_BHTR: Value,
+    length: Value,
+) -> Value:
+    """The spec's `look_up_offsets`, when row i stands at position i and there is no memory.
+
+    Each row's window starts one column before that of the row above. So, read with rows one
+    entry shorter, the windows line up.
+    """
+    flat = g.Slice(g.Reshape(by_offset_BHTR, [0, 0, -1]), g.Sub(length, 1), [-1], [2])
+    return g.Slice(
+        g.Reshape(flat, g.shape(0, 0, length, -1)), [0], length, [3], name="position_score"
+    )
+
+
+def segment_scores(g: Graph, p: ScoreTerms, q_BHQE: Value, different_B1QK: Value) -> Value:
+    """Softmax ignores a constant in a row, so only the difference of the two keys matters."""
+    key_HE = (p.segment_key_2HE[1] - p.segment_key_2HE[0]) / math.sqrt(p.segment_key_2HE.shape[-1])
+    key_HE1 = key_HE[..., None].astype(g.options.dtype)
+    bias_H11 = np.vecdot(p.segment_bias_HE, key_HE)[:, None, None].astype(g.options.dtype)
+    across_BHQ1 = g.MatMul(q_BHQE, g.weight("segment.key", key_HE1))
+    across_BHQ1 = g.Add(across_BHQ1, g.weight("segment.bias", bias_H11))
+    return g.Mul(across_BHQ1, different_B1QK, name="segment_score")

@@ -1,0 +1,62 @@
+"""Naming the first layer at which a bundle departs from the spec."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import onnx
+
+from xlnet_ref.call.backend import reading_summary
+from xlnet_ref.call.numpy_backend import NumpyBackend
+from xlnet_ref.inspection.compare import first_departure
+from xlnet_ref.spec.arrays import Array
+from xlnet_ref.spec.backbone import Segment
+from xlnet_ref.spec.config import Run
+
+from .backend import OnnxBackend
+from .sessions import Sessions
+
+TRACED = ("embedding", "attention/output", "feed_forward/output")  # named alike in spec and graphs
+
+
+class TracingSessions(Sessions):
+    """Runs each graph with its blocks' outputs exposed, and keeps them."""
+
+    seen: dict[str, Any]
+
+    def _model(self, role: str) -> bytes:
+        model = onnx.load(self.folder / self.graphs[role], load_external_data=False)
+        for name in (node.output[0] for node in model.graph.node):
+            if name.endswith(TRACED):
+                model.graph.output.add(name=name)
+        return bytes(model.SerializeToString())
+
+    def run(self, role: str, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        outputs = super().run(role, feeds)
+        self.seen = {name.removeprefix("/"): value for name, value in outputs.items()}
+        return outputs
+
+
+def locate_fault(
+    spec: NumpyBackend, bundle: OnnxBackend, role: str, segment: Segment, tolerance: float
+) -> str | None:
+    """The first block that departs on this input; None if the backbone agrees throughout."""
+    plain = bundle.sessions
+    plain.close()
+    bundle.sessions = tracing = TracingSessions(plain.folder, plain.graphs, plain.device, None)
+    try:
+        (bundle.predict if role == "logits" else bundle.encode)(segment, None)
+    finally:
+        bundle.sessions = plain
+    reference: dict[str, Array] = {}
+
+    def record(name: str, value: Array) -> None:
+        if name.endswith(TRACED):
+            reference[name] = value
+
+    if role == "logits" and spec.config.head in ("sequence", "choice"):
+        segment = reading_summary(spec.config, segment)
+    replace(spec, run=Run(observer=record)).encode(segment, None)
+    found = {name: tracing.seen[name].reshape(value.shape) for name, value in reference.items()}
+    departure = first_departure(reference, found, tolerance=tolerance)
+    return str(departure) if departure else None

@@ -1,0 +1,119 @@
+"""manifest.json: what a bundle holds, where it came from, and how close to the spec it measured."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, get_origin
+
+from xlnet_ref.checkpoint.config import ModelConfig, parse_config
+from xlnet_ref.errors import XLNetError
+
+MANIFEST = "manifest.json"
+WEIGHTS = "weights.bin"
+FORMAT_VERSION = 1
+PRECISIONS = ("fp32", "int8", "fp16")
+TARGETS = ("cpu", "cuda", "portable")
+MAX_BYTES = 2**26
+EXPORT_AGAIN = "Copy the bundle again, or make a new one with `xlnet-onnx export`."
+
+
+@dataclass(frozen=True)
+class Manifest:
+    producer: str
+    precision: str
+    target: str
+    graphs: dict[str, str]  # role -> file
+    files: dict[str, dict[str, Any]]  # file -> its "bytes" and "sha256"
+    labels: list[str]
+    source_sha256: str
+    weight_sample: list[float]
+    has_query_stream: bool
+    measured: dict[str, Any]
+    config: dict[str, Any]
+
+    def model_config(self) -> ModelConfig:
+        return parse_config(self.config, origin=f"The config in {MANIFEST}").for_tasks()
+
+
+def describe_file(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return {"bytes": path.stat().st_size, "sha256": digest}
+
+
+def write_manifest(manifest: Manifest, folder: Path) -> None:
+    values = {"format_version": FORMAT_VERSION, **asdict(manifest)}
+    (folder / MANIFEST).write_text(json.dumps(values, indent=2) + "\n", encoding="utf-8")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    values = _read_json(path)
+    version = values.get("format_version")
+    if type(version) is int and version > FORMAT_VERSION:
+        raise XLNetError(
+            f"{folder} is a bundle of format version {version}, from a newer xlnet-ref; this one "
+            f"reads up to {FORMAT_VERSION}. Upgrade xlnet-ref, or export the model again."
+        )
+    _require(version == FORMAT_VERSION, path, "format_version")
+    for field in fields(Manifest):
+        kind: Any = get_origin(field.type) or field.type
+        _require(isinstance(values.get(field.name), kind), path, field.name)
+    manifest = Manifest(**{field.name: values[field.name] for field in fields(Manifest)})
+    _require(manifest.precision in PRECISIONS, path, "precision")
+    _require(manifest.target in TARGETS, path, "target")
+    _require(all(type(x) is float for x in manifest.weight_sample), path, "weight_sample")
+    head = manifest.model_config().head
+    roles = {"hidden", "recurrent"} | {"bare": set(), "language": {"head"}}.get(
+        head, {"head", "logits"}
+    )
+    listed = list(manifest.files)
+    _require(roles <= set(manifest.graphs), path, "graphs")
+    _require(all(name in listed for name in [*manifest.graphs.values(), WEIGHTS]), path, "graphs")
+    for name, entry in manifest.files.items():
+        _require(isinstance(entry, dict) and _is_plain_name(name), path, f"files ({name!r:.60})")
+        _check_size(folder / name, entry.get("bytes"))
+    return manifest
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        is_checkpoint = any(
+            path.with_name(n).is_file() for n in ("config.json", "xlnet_config.json")
+        )
+        what = "a checkpoint, not a bundle" if is_checkpoint else f"no bundle: it has no {MANIFEST}"
+        raise XLNetError(f"{path.parent} is {what}. Make one with `xlnet-onnx export MODEL DIR`.")
+    try:
+        values = json.loads(path.read_bytes()) if path.stat().st_size <= MAX_BYTES else None
+    except (ValueError, RecursionError, OSError) as error:
+        raise XLNetError(f"{path} is not valid JSON: {error}. {EXPORT_AGAIN}") from error
+    if not isinstance(values, dict):
+        raise XLNetError(f"{path} is not a bundle's manifest. {EXPORT_AGAIN}")
+    return values
+
+
+def _is_plain_name(name: str) -> bool:
+    """No separator or drive, so that it cannot lead out of the bundle."""
+    plain = all(c.isascii() and (c.isalnum() or c in "._-") for c in name)
+    return plain and 0 < len(name) < 200 and not name.startswith(".")
+
+
+def _require(condition: bool, path: Path, key: str) -> None:
+    if not condition:
+        raise XLNetError(f"{path} has a missing or invalid entry: {key}. {EXPORT_AGAIN}")
+
+
+def _check_size(path: Path, expected: Any) -> None:
+    if not path.is_file():
+        raise XLNetError(f"{path} is missing from the bundle. {EXPORT_AGAIN}")
+    if path.stat().st_size != expected:
+        with path.open("rb") as file:
+            if file.read(23) == b"version https://git-lfs":
+                raise XLNetError(
+                    f"{path} is a Git LFS pointer. Fetch the file with `git lfs pull`."
+                )
+        raise XLNetError(
+            f"{path} has {path.stat().st_size} bytes where the manifest says {expected!r:.30}, "
+            f"so it is truncated or was changed. {EXPORT_AGAIN}"
+        )
