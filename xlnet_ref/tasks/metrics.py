@@ -126,7 +126,7 @@ def _unit(x: _Vector) -> _Vector:
     # Scaling by a power of two is exact, and keeps the squares from overflowing or vanishing.
     x = np.ldexp(x, -np.frexp(np.abs(x).max())[1])
     x = x - x.mean()
-    return x / float(np.linalg.norm(x))
+    return np.asarray(x / np.linalg.norm(x), np.float64)
 
 
 def _ranks(x: _Vector) -> _Vector:

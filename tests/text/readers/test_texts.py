@@ -29,6 +29,8 @@ def test_plain_text_is_kept_as_it_is(read, reader, encoding):
             "\nIt was a good film.\nSo, no.\nYes\n",
             ["", "It was a good film.", "So, no.", "Yes"],
         ),
+        ("a.tsv", "a fine, warm film;1\nso very dull;0\n", ["a fine, warm film", "so very dull"]),
+        ("a.tsv", "A fine, warm film\nOh, so dull\n", ["A fine, warm film", "Oh, so dull"]),
         ("a.txt", "id,text\n1,good\n2,\n", ["good", ""]),
         ("a.txt", "input, text\nis prose\nas well\n", ["input, text", "is prose", "as well"]),
         ("a.txt", "Zoë B-PER\nran O\n\nHi O\n", ["Zoë ran", "Hi"]),

@@ -103,9 +103,11 @@ def _detect_delimiter(source: Source, sample: Sequence[Line], one_column: bool) 
     if not one_column:
         return best if shares[best] else ","
     named = named_header(_parsed(source, sample, ONE_COLUMN), known_names(source)) is not None
-    if named or source.format == "tsv" or shares[best] < 0.6:
-        return ONE_COLUMN  # commas in prose are not columns
     cells = [cell for record in _parsed(source, sample, best) for cell in record.cells[1:]]
+    # A ".tsv" without tabs is prose, unless every row has the delimiter with no space after it.
+    is_prose = source.format == "tsv" and (shares[best] < 1 or any(c[:1] == " " for c in cells))
+    if named or is_prose or shares[best] < 0.6:
+        return ONE_COLUMN
     if all(re.match(r" [^\d\"]", cell) for cell in cells):
         source.warn(sample[0][0], f"{best!r} is read as parting columns. --format text keeps it.")
     return best
