@@ -9,9 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from .arrays import Ints, Mask
-from .backbone import Segment
-from .losses import IGNORED
+from .backbone import Segment, backbone
+from .config import Config, Run
+from .heads import Classifier, classifier, last_real
+from .losses import IGNORED, cross_entropy
 from .masks import visible_in_order
+from .memory import Memory
+from .model import LanguageHead, Model, Step
+from .ops import Linear, linear
 
 
 def slots(chosen_BT: Mask) -> tuple[Ints, Mask]:
@@ -60,3 +65,29 @@ def mlm(
     token_BT = np.where(chosen_BT, corrupt_BT, text.token_BT)
     shown = replace(text, token_BT=token_BT, read_BN=position_BP)
     return shown, labels_at(text, position_BP, used_BP)
+
+
+def with_next_sentence(
+    p: Model,
+    config: Config,
+    shown: Segment,
+    memory: Memory | None,
+    label_BP: Ints,
+    judge: Classifier,
+    is_next_B: Ints,
+    run: Run,
+) -> tuple[Step, Classifier]:
+    """An objective's loss plus BERT's second one: does B follow A? It is only an ablation."""
+    assert isinstance(p.head, LanguageHead)
+    cls_B1, run = last_real(shown.real_BT)[:, None], replace(run, differentiable=True)
+    shown = replace(shown, read_BN=np.concatenate([shown.read_BN, cls_B1], axis=1))
+    h_BND, next_memory, backward = backbone(p.backbone, config, shown, memory, run)
+    logits, lm_backward = linear(Linear(p.backbone.embedding_VD, p.head.bias_V), h_BND[:, :-1])
+    verdict, judge_backward = classifier(judge, config, h_BND[:, -1:], cls_B1 >= 0, run)
+    lm_loss, dlogits = cross_entropy(logits, label_BP)
+    judge_loss, dverdict = cross_entropy(verdict, is_next_B)
+    (dlm, dh_BPD), (djudge, dh_B1D) = lm_backward(dlogits), judge_backward(dverdict)
+    dp, dembedded_BTD = backward(np.concatenate([dh_BPD, dh_B1D], axis=1))
+    dp = replace(dp, embedding_VD=dp.embedding_VD + dlm.weight_OI)
+    gradients = Model(dp, LanguageHead(dlm.bias_O))
+    return Step(lm_loss + judge_loss, gradients, dembedded_BTD, (logits,), next_memory), djudge

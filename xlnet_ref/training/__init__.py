@@ -1,0 +1,1 @@
+"""Pretraining and fine-tuning: batches, the optimizer, and one loop that can be resumed."""

@@ -1,0 +1,177 @@
+"""Fine-tuning: batches of labelled examples, through the model's own array call."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from ..checkpoint.contents import Checkpoint
+from ..errors import XLNetError
+from ..model import Model
+from ..spec.arrays import Array, Ints
+from ..spec.losses import IGNORED
+from ..text import layout
+from ..text.readers import ReadOptions, Scored
+from .examples import Encoder, Example, head_for, read_items, texts_of
+from .loop import Part, Schedule, train
+from .run_folder import Output, Record, open_run
+from .start import (
+    Origin,
+    digest,
+    model_settings,
+    nearest_size,
+    rng_for,
+    starting_point,
+    tokenizer_of,
+    with_head,
+)
+
+POOL = 20  # batches whose examples are sorted by length together
+QUICK_EXAMPLES = 256  # of the held-out ones, for the log
+FEWEST_STEPS = 200  # by default, so that a small file is learned too
+SCORES_AT_ONCE = 2**24  # attention scores, over all layers: a larger batch goes through in parts
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What to learn from, and how to batch it."""
+
+    task: str
+    path: str
+    held_out_path: str | None = None
+    options: ReadOptions | None = None
+    answer_head: str | None = None
+    window: int = 512
+    max_length: int | None = None
+    batch_size: int = 32
+    accumulate: int = 1
+    epochs: int | None = None
+
+
+def finetune(origin: Origin, lesson: Lesson, chosen: dict[str, Any], output: Output) -> Record:
+    """`chosen` holds the fields of a `Schedule` that are not to take their defaults."""
+    items = read_items(lesson.task, lesson.path, lesson.options)
+    held_out_items = []
+    if lesson.held_out_path:
+        held_out_items = read_items(lesson.task, lesson.held_out_path, lesson.options)
+    start = starting_point(origin, lambda: texts_of(items), output)
+    config, keep = head_for(items, start.config, lesson.answer_head)
+    model = with_head(start, config, chosen.get("seed", 0), keep=keep)
+    if not keep and (values := [item.value for item in items if isinstance(item, Scored)]):
+        model.tensors["logits_proj.bias"][:] = np.mean(values)  # Adam would take long to get there
+
+    encode = Encoder(tokenizer_of(model), config, lesson.window, lesson.max_length)
+    examples = [example for item in items for example in encode(item)]
+    held_out = [
+        example for item in filter(encode.knows, held_out_items) for example in encode(item)
+    ]
+    if not examples:
+        raise XLNetError(f"No word in {lesson.path} gives a token. Check the --text-column.")
+    if held_out_items and not held_out:
+        raise XLNetError(
+            f"{lesson.held_out_path} has none of the labels {', '.join(config.labels[:8])}. "
+            "Spell its labels as in the training file."
+        )
+    size, per_epoch = (
+        nearest_size(config),
+        -(-len(examples) // (lesson.batch_size * lesson.accumulate)),
+    )
+    schedule = Schedule(
+        **{
+            "steps": lesson.epochs * per_epoch
+            if lesson.epochs
+            else max(3 * per_epoch, FEWEST_STEPS),
+            "learning_rate": size.tuning_rate if origin.source else size.scratch_rate,
+        }
+        | chosen
+    )
+    settings = {
+        **asdict(schedule),
+        **{name: getattr(lesson, name) for name in ("task", "batch_size", "accumulate")},
+        **model_settings(model),
+        "the examples' hash": digest((list(map(vars, e.rows)), e.targets) for e in examples),
+        "the held-out examples' hash": digest(map(repr, held_out_items)),
+    }
+    output.say(f"{len(items):,} examples make {len(examples):,} windows.")
+    with open_run(output, model, settings) as run:
+        return train(Finetuning(model, examples, held_out, lesson, schedule.seed), schedule, run)
+
+
+def epoch_batches(length_N: Ints, size: int, rng: np.random.Generator) -> list[Ints]:
+    """Every example once, beside others of about its length, so that little goes on padding."""
+    shuffled_N, batches = rng.permutation(len(length_N)), []
+    for pool in np.split(shuffled_N, range(POOL * size, len(length_N), POOL * size)):
+        by_length = pool[np.argsort(length_N[pool], kind="stable")]
+        batches += np.split(by_length, range(size, len(pool), size))
+    return [batches[index] for index in rng.permutation(len(batches))]
+
+
+class Finetuning:
+    def __init__(
+        self,
+        model: Checkpoint,
+        examples: Sequence[Example],
+        held_out: Sequence[Example],
+        lesson: Lesson,
+        seed: int,
+    ) -> None:
+        self.tensors, self._model = model.tensors, Model(model)
+        self.memory: dict[str, Array] = {}
+        self._examples, self._lesson, self._seed = examples, lesson, seed
+        self._length_N = np.array([example.length for example in examples])
+        sample = rng_for(0, "held out").permutation(len(held_out))[:QUICK_EXAMPLES]
+        self._held_out = [held_out[index] for index in sample]
+        self._epoch: tuple[int, list[Ints]] = (-1, [])
+
+    def parts(self, step: int, rng: np.random.Generator) -> Iterator[Part]:
+        size = self._lesson.batch_size * self._lesson.accumulate
+        epoch, index = divmod(step, -(-len(self._examples) // size))
+        if self._epoch[0] != epoch:
+            shuffler = rng_for(self._seed, f"epoch {epoch}")
+            self._epoch = epoch, epoch_batches(self._length_N, size, shuffler)
+        for group in self._groups([self._examples[n] for n in self._epoch[1][index]]):
+            inputs, terms = self._inputs(group)
+            done = self._model.loss_and_gradients(**inputs, dropout_rng=rng)
+            yield Part(done.loss, done.gradients, terms, int(inputs["attention_mask"].sum()))
+
+    def held_out_loss(self) -> float | None:
+        batches = map(self._inputs, self._groups(self._held_out))
+        losses = [(self._model(**inputs).loss or 0.0, terms) for inputs, terms in batches]
+        return sum(a * b for a, b in losses) / sum(b for _, b in losses) if losses else None
+
+    def report(self) -> Record:
+        lesson = self._lesson
+        if not lesson.held_out_path:
+            return {}
+        return dict(self._model.evaluate(lesson.held_out_path))
+
+    def _groups(self, examples: Sequence[Example]) -> Iterator[list[Example]]:
+        """Batches that fit in memory, in each of which all examples have as many options."""
+        config = self._model.config
+        ordered = sorted(examples, key=lambda example: (len(example.rows), example.length))
+        for options, alike in groupby(ordered, lambda example: len(example.rows)):
+            group = list(alike)
+            scores = options * config.n_layer * config.n_head * group[-1].length ** 2
+            size = max(min(self._lesson.batch_size, SCORES_AT_ONCE // scores), 1)
+            yield from (group[start : start + size] for start in range(0, len(group), size))
+
+    def _inputs(self, group: Sequence[Example]) -> tuple[dict[str, Any], int]:
+        """The array call's keywords, and the number of terms in their loss."""
+        head = self._model.config.head
+        rows = layout.batch(self._model.tokenizer, [row for each in group for row in each.rows])
+        length = rows.token_BT.shape[1]
+        shape = (len(group), -1, length) if head == "choice" else (-1, length)
+        inputs: dict[str, Any] = {
+            "input_ids": rows.token_BT.reshape(shape),
+            "attention_mask": rows.real_BT.reshape(shape),
+            "token_type_ids": rows.segment_id_BT.reshape(shape),
+        }
+        for name in group[0].targets:
+            values = [example.targets[name] for example in group]
+            if head == "token" or name == "p_mask":
+                inputs[name] = layout.pad_left(values, IGNORED if head == "token" else 1)
+            else:
+                inputs[name] = np.array(values) + (length if name.endswith("positions") else 0)
+        return inputs, int((inputs["labels"] != IGNORED).sum()) if head == "token" else len(group)

@@ -1,0 +1,112 @@
+"""AdamW with gradient clipping, and how its rate varies over time and depth."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from ..spec.arrays import Array
+
+BLOCK = 2**15  # numbers at a time: a block of each of the five arrays stays in the cache
+FLUSH_EVERY = 64  # steps
+
+
+class AdamW:
+    """Updates `tensors` in place. Norms and dense biases are not decayed.
+
+    `first` and `second` are Adam's moments without their factors of (1 - beta). Those move into
+    the step size, with the bias correction, which saves two passes over every tensor.
+    """
+
+    def __init__(
+        self,
+        tensors: Mapping[str, Array],
+        *,
+        weight_decay: float = 0.01,
+        clip: float = 1.0,
+        layer_decay: float = 1.0,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+    ) -> None:
+        self.tensors = tensors
+        self.first = {name: np.zeros(t.shape, t.dtype) for name, t in tensors.items()}
+        self.second = {name: np.zeros(t.shape, t.dtype) for name, t in tensors.items()}
+        self.steps = 0
+        self._weight_decay, self._clip, self._betas, self._eps = weight_decay, clip, betas, eps
+        self._shares = layer_shares(tensors, layer_decay)
+
+    def step(self, gradients: Mapping[str, Array], rate: float) -> float:
+        """Return the gradient's norm before clipping. If it is not finite, nothing changes."""
+        norm = math.sqrt(sum(_sum_of_squares(gradients[name]) for name in self.tensors))
+        if math.isfinite(norm):
+            self.steps += 1
+            scale = self._clip / norm if 0 < self._clip < norm else 1.0
+            for name in self.tensors:
+                self._update(name, gradients[name], scale, rate * self._shares[name])
+        return norm
+
+    def _update(self, name: str, gradient: Array, scale: float, rate: float) -> None:
+        beta1, beta2 = self._betas
+        first_factor = (1 - beta1) / (1 - beta1**self.steps)
+        root_factor = math.sqrt((1 - beta2) / (1 - beta2**self.steps))
+        kept = 1 - rate * self._weight_decay if is_decayed(name) else 1.0
+        for block in _blocks(gradient):
+            weight, first = self.tensors[name][block], self.first[name][block]
+            second = self.second[name][block]
+            work = np.multiply(gradient[block], scale, order="C")
+            first *= beta1
+            first += work
+            np.square(work, out=work)
+            second *= beta2
+            second += work
+            np.sqrt(second, out=work)
+            work += self._eps / root_factor
+            np.divide(first, work, out=work)
+            work *= rate * first_factor / root_factor
+            if kept != 1:
+                weight *= kept
+            weight -= work
+            if self.steps % FLUSH_EVERY == 0:
+                # A rare token's moments would decay into subnormal numbers, which are very slow.
+                first[np.abs(first) < 1e-30] = 0
+                second[second < 1e-30] = 0
+
+
+def _blocks(tensor: Array) -> Iterator[slice]:
+    rows = max(1, BLOCK * len(tensor) // tensor.size)
+    return (slice(start, start + rows) for start in range(0, len(tensor), rows))
+
+
+def _sum_of_squares(tensor: Array) -> float:
+    flat = tensor.ravel(order="K")
+    return sum(float(flat[block] @ flat[block]) for block in _blocks(flat))
+
+
+def is_decayed(name: str) -> bool:
+    return not name.lower().endswith((".bias", "norm.weight"))
+
+
+def layer_shares(names: Iterable[str], decay: float) -> dict[str, float]:
+    """Each tensor's share of the rate: 1 for the head and top layer, times `decay` per layer down.
+
+    The embeddings count as one layer below the first.
+    """
+    found = {name: re.search(r"\blayer\.(\d+)\.", name) for name in names}
+    top = max((int(match[1]) for match in found.values() if match), default=0)
+
+    def depth(name: str) -> int:
+        if match := found[name]:
+            return int(match[1])
+        return -1 if name.endswith(("word_embedding.weight", "mask_emb")) else top
+
+    return {name: decay ** (top - depth(name)) for name in found}
+
+
+def rate_share(step: int, steps: int, warmup: float, decay: str) -> float:
+    """Of the peak rate, at a step counted from 0: up in a line, then down towards 0."""
+    rising = math.ceil(warmup * steps)
+    if step < rising:
+        return (step + 1) / rising
+    done = (step - rising) / (steps - rising)
+    return (1 + math.cos(math.pi * done)) / 2 if decay == "cosine" else 1 - done
