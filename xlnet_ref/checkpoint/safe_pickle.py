@@ -17,6 +17,7 @@ _LITERALS = {
 }
 # fmt: on
 _TUPLE_LENGTHS = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+_MAX_ARGUMENTS = 8
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 
 
@@ -24,13 +25,17 @@ class ForbiddenGlobalError(Exception):
     """The pickle names a class or function that is not on the list."""
 
 
+def is_name(value: Any) -> bool:
+    return type(value) is str and len(value) <= 1000
+
+
 def dictionary(pairs: Any = ()) -> dict[str, Any]:
     """Only text is a key, because hashing a deeply nested tuple crashes the interpreter."""
     result = {}
     for key, value in pairs:
-        if type(key) not in (str, int):
-            raise TypeError("a dictionary key is neither text nor a number")
-        result[str(key)] = value
+        if not is_name(key):
+            raise TypeError("a dictionary key is not a tensor's name")
+        result[key] = value
     return result
 
 
@@ -89,7 +94,7 @@ def read_pickle(
                 stack.append(look_up(*take(2)))
             case "REDUCE":
                 function, arguments = take(2)  # nothing is callable unless it came from `allowed`
-                stack.append(function(*arguments))
+                stack.append(function(*arguments[:_MAX_ARGUMENTS]))
             case "BINPERSID":
                 stack.append(persistent(stack.pop()))
             case "BUILD":

@@ -19,9 +19,7 @@ class Stored:
 
 def number_type(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        import ml_dtypes  # noqa: F401 (importing it teaches NumPy the name)
     return np.dtype(name)
 
 

@@ -10,7 +10,7 @@ from .stored import Stored
 
 _TRAINING_STATE = re.compile(r"global_step|beta[12]_power|.*/(Adam|Adam_1|adam_m|adam_v)")
 _PER_LAYER = re.compile(r"model/transformer/(r_[wrs]_bias|seg_embed)")
-_CHOICE_SCOPE = "logits/dense"
+_CHOICE_SCOPE = r"^(model/)?logits/dense/"
 _RENAMED = (
     (r"^model/transformer/word_embedding/lookup_table$", "word_embedding/weight"),
     (r"^model/transformer/mask_emb/mask_emb$", "mask_emb"),
@@ -20,7 +20,7 @@ _RENAMED = (
     (r"^model/lm_loss/", "lm_loss/"),
     (r"^model/sequnece_summary/", "sequence_summary/"),  # the authors' spelling
     (r"^model/(classification|regression)_[^/]*/logit/", "logits_proj/"),
-    (rf"^(model/)?{_CHOICE_SCOPE}/", "logits_proj/"),
+    (_CHOICE_SCOPE, "logits_proj/"),
     (r"^model/(start_logits|end_logits|answer_class)/", r"\1/"),
     (r"/(kernel|gamma)$", "/weight"),
     (r"/beta$", "/bias"),
@@ -44,7 +44,7 @@ def translate(variables: dict[str, Stored], layers: int) -> dict[str, Stored]:
 def implied_settings(variables: dict[str, Stored]) -> dict[str, Any]:
     """What the authors give as command-line flags, and so is not in xlnet_config.json."""
     settings: dict[str, Any] = {}
-    if any(f"{_CHOICE_SCOPE}/" in name for name in variables):
+    if any(re.match(_CHOICE_SCOPE, name) for name in variables):
         settings["architectures"] = [ARCHITECTURES["choice"]]
     if any(name.endswith("/logit/kernel") for name in variables):
         settings["summary_use_proj"] = any("/sequnece_summary/" in name for name in variables)

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import XLNetError
-from ..text.model_files import damaged, opened
-from .safe_pickle import MALFORMED, ForbiddenGlobalError, dictionary, read_pickle
+from ..text.model_files import opened
+from .safe_pickle import MALFORMED, ForbiddenGlobalError, dictionary, is_name, read_pickle
 from .stored import Stored, number_type, read_numbers
 
 MAX_PICKLE = 2 << 20  # the list of tensors, not their numbers: about 150 bytes each
@@ -78,7 +78,10 @@ def open_torch(path: Path) -> dict[str, Stored]:
                 "If you trust it, load it with transformers and save it as safetensors."
             ) from None
         except (*MALFORMED, zipfile.BadZipFile, struct.error, EOFError, RuntimeError) as error:
-            raise damaged(path, error) from error
+            raise XLNetError(
+                f"{path} is damaged, or is not a model's `state_dict()` ({str(error)[:200]}). "
+                "Copy or download it again, or save it with `save_pretrained`."
+            ) from error
 
 
 def _read(path: Path, start: int, view: _View) -> NDArray[Any]:
@@ -127,17 +130,13 @@ def _state(stream: io.BytesIO) -> tuple[dict[str, _View], dict[str, _Storage]]:
         if type_name not in _STORAGE_TYPES.values() or any(view_of_another):
             raise ValueError("unknown kind of storage")
         found = _Storage(key, type_name, count)
-        if (
-            type(key) is not str
-            or not _are_sizes(count)
-            or storages.setdefault(key, found) != found
-        ):
+        if not is_name(key) or not _are_sizes(count) or storages.setdefault(key, found) != found:
             raise ValueError("a storage is described wrongly")
         return found
 
     state = read_pickle(stream, _ALLOWED, storage)
     if not isinstance(state, dict) or not all(isinstance(view, _View) for view in state.values()):
-        raise ValueError("it is not a plain dictionary of tensors, as `state_dict()` gives")
+        raise ValueError("it holds something other than tensors")
     return state, storages
 
 

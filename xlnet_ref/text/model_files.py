@@ -55,7 +55,9 @@ def read_json(path: Path) -> dict[str, Any]:
         except UnicodeDecodeError:
             value = json.loads(content.decode("cp1252"))
     except (ValueError, RecursionError) as error:
-        raise damaged(path, f"not JSON: {error}") from error
+        raise XLNetError(
+            f"{path} is damaged: it is not valid JSON ({error}). Mend it, or copy it again."
+        ) from error
     if not isinstance(value, dict):
         raise damaged(path, "not a JSON object")
     return value

@@ -98,6 +98,8 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of these tokens, leaving out the special ones."""
+        if not np.iterable(ids):
+            raise XLNetError(f"Give the token ids as a list, not as {ids!r}.")
         parts: list[str] = []
         run: list[int] = []
         for id_ in map(self._checked_id, ids):
@@ -122,8 +124,8 @@ class Tokenizer:
 
     def with_tokens(self, tokens: Iterable[str]) -> "Tokenizer":
         """A tokenizer that never splits these tokens. Those that are new get the next ids."""
-        if isinstance(tokens, str):
-            raise XLNetError(f"Give the tokens to add as a list: [{tokens!r}].")
+        if isinstance(tokens, str) or not np.iterable(tokens):
+            raise XLNetError(f"Give the tokens to add as a list of strings, not as {tokens!r}.")
         added, size = dict(self._added), len(self)
         for token in tokens:
             if not _is_text(token) or token in SPECIAL_PIECES or not self._normalize(token).strip():
