@@ -36,9 +36,9 @@ class View:
     """How the rows stand to the keys. It is the same in every layer."""
 
     visible_BQK: Mask
-    position_BQ: Ints
+    position_BQ: Ints  # counted from the start of memory, as the keys are
     different_segment_BQK: Mask
-    encoding_GRD: Array
+    encoding_GRD: Array  # the sinusoids of every offset that can occur
 
     def of_rows(self, row_BN: Ints) -> "View":
         index = np.arange(len(row_BN))[:, None], row_BN
@@ -79,7 +79,11 @@ def merge_heads(weight_DHE: Array, x_BHQE: Array) -> tuple[Array, Backward[tuple
 def scores(
     p: ScoreTerms, q_BHQE: Array, k_BHKE: Array, r_GHRE: Array, view: View, run: Run
 ) -> tuple[Array, Backward[tuple[ScoreTerms, Array, Array, Array]]]:
-    """score[i, j] = ((q[i] + u) . k[j] + (q[i] + v) . r[i - j] + (q[i] + w) . s[i, j]) / sqrt E."""
+    """score[i, j] = ((q[i] + u) . k[j] + (q[i] + v) . r[i - j] + (q[i] + w) . s[i, j]) / sqrt E.
+
+    The terms ask what key j holds, how far away it is, and whether it is in row i's segment.
+    u, v and w are their biases: transformers' r_w_bias, r_r_bias and r_s_bias.
+    """
     scale = 1 / math.sqrt(q_BHQE.shape[-1])
     content_q = (q_BHQE + p.content_bias_HE[:, None]) * scale
     position_q = (q_BHQE + p.position_bias_HE[:, None]) * scale

@@ -24,6 +24,7 @@ def cross_entropy(logits: Array, label: Ints) -> tuple[float, Array]:
     at_label = (*np.nonzero(counted), label[counted])
     shifted = logits - logits.max(axis=-1, keepdims=True)
     shifted_label = shifted[at_label]
+    # Logits over a vocabulary are large, so one array becomes exp and then the gradient.
     exp = np.exp(shifted, out=shifted)
     total = exp.sum(axis=-1)
     loss = (np.log(total[counted]) - shifted_label).sum() / count

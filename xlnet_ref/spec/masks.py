@@ -26,7 +26,7 @@ def visible_in_order(rank_BT: Ints, is_target_BT: Mask) -> Mask:
 
 
 def within_reach(config: Config, length: int, memory_length: int) -> Mask:
-    """Causal attention hides later keys; `same_length` also those further back than memory is."""
+    """[T, K]: causal attention hides later keys, and `same_length` those more than M back."""
     key_K = np.arange(memory_length + length)
     offset_TK = key_K[memory_length:, None] - key_K
     if config.attn_type == "bi":
@@ -41,7 +41,8 @@ def stream_masks(
 ) -> tuple[Mask, Mask]:
     """The masks of the content stream, [B, T, K], and of the query stream, [B, P, K].
 
-    The streams differ in one thing: a content row always sees its own token.
+    The streams differ in one thing: a content row always sees its own token. A query row gets
+    the order as it is given, so it is `visible_in_order` that hides a target from itself.
     """
     batch, length, _ = order_BTT.shape
     memory_length = real_BK.shape[1] - length

@@ -32,6 +32,8 @@ def position_scores(
     query_BHQE: Array, key_GHRE: Array, position_BQ: Ints, key_count: int
 ) -> tuple[Array, Backward[tuple[Array, Array]]]:
     """score[i, j] = query[i] . key[offset i - j], where positions count from memory's start."""
+    # Score each row against every offset, then pick each key's. With `bi_data`, G splits the batch
+    # into its forward and its reversed half.
     query_GBHQE = query_BHQE.reshape(len(key_GHRE), -1, *query_BHQE.shape[1:])
     by_offset_GBHQR = query_GBHQE @ key_GHRE[:, None].mT
     by_offset_BHQR = by_offset_GBHQR.reshape(*query_BHQE.shape[:-1], -1)
