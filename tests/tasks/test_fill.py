@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from tests.tasks.helpers import model, softmax
+from xlnet_ref import permutation_masks
+from xlnet_ref.tasks import fill, language
+
+TEXT = "The <mask> is <mask> object"
+
+
+def with_blanks(tokenizer, first, second):
+    """The ids of TEXT with these tokens in its blanks, and where the blanks are."""
+    a, b, c = (tokenizer.ids(part) for part in TEXT.split("<mask>"))
+    return [*a, first, *b, second, *c], [len(a), len(a) + len(b) + 1]
+
+
+def test_one_blank_gives_the_likeliest_words():
+    lm = model("language")
+    ids = [*lm.tokenizer.ids("The"), 0, lm.tokenizer.ids("a.")[-1]]  # no "▁" before the stop
+    masks = permutation_masks(range(len(ids)), [len(ids) - 2])
+    p = softmax(lm([ids], perm_mask=masks.perm_mask, target_mapping=masks.target_mapping).logits)[
+        0, 0
+    ]
+    words = [n for n in np.argsort(-p).tolist() if n not in lm.tokenizer.special_ids]
+    (found,) = lm.fill("The <mask>.", top_k=1000)
+    assert [f.token_ids for f in found] == [(n,) for n in words]
+    assert [f.score for f in found] == pytest.approx(p[words])
+
+
+def test_blanks_are_scored_jointly(monkeypatch):
+    lm = model("language")
+    (found,) = lm.fill([TEXT], top_k=7)
+    assert len({f.token_ids for f in found}) == 7
+    assert [f.score for f in found] == sorted((f.score for f in found), reverse=True)
+    for filling in found:
+        ids, blanks = with_blanks(lm.tokenizer, *filling.token_ids)
+        masks = permutation_masks(range(len(ids)), blanks)
+        out = lm([ids], perm_mask=masks.perm_mask, target_mapping=masks.target_mapping)
+        assert filling.score == pytest.approx(
+            softmax(out.logits[0])[[0, 1], filling.token_ids].prod()
+        )
+    monkeypatch.setattr(language, "MAX_LOGITS", 1000)
+    monkeypatch.setattr(fill, "BATCH_TOKENS", 20)
+    assert [f.token_ids for f in lm.fill([TEXT], top_k=7)[0]] == [f.token_ids for f in found]
+
+
+def test_a_masked_model_reads_mask_tokens():
+    lm = model("language", objective="mlm")
+    ((best,),) = lm.fill([TEXT], top_k=1)
+    expected, mask = 1, lm.tokenizer.mask_id
+    for n, shown in enumerate([mask, best.token_ids[0]]):
+        ids, blanks = with_blanks(lm.tokenizer, shown, mask)
+        out = lm([[*ids, 4, 3]], token_type_ids=[[0] * (len(ids) + 1) + [2]])
+        expected *= softmax(out.logits[0, blanks[n]])[best.token_ids[n]]
+    assert best.score == pytest.approx(expected)
+
+
+def test_the_filled_text_reads_as_its_tokens_decode():
+    lm = model("language", vocab_size=450)  # more rows than the tokenizer has tokens
+    found, blank = lm.fill(["The <mask> object", ""], top_k=1000)
+    assert blank == [] and len(found) == len(lm.tokenizer) - len(lm.tokenizer.special_ids)
+    for filling in found:
+        ids = [*lm.tokenizer.ids("The"), *filling.token_ids, *lm.tokenizer.ids("object")]
+        assert filling.text == lm.tokenizer.decode(ids)

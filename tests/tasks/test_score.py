@@ -1,0 +1,52 @@
+import math
+
+import numpy as np
+import pytest
+
+from tests.tasks.helpers import LONG, TEXTS, model, softmax
+from xlnet_ref import XLNetWarning
+from xlnet_ref.tasks import language
+from xlnet_ref.tasks.score import _one_pass
+
+
+@pytest.mark.parametrize("order", ["left-to-right", "random"])
+def test_one_pass_equals_predicting_each_token_with_the_later_ones_erased(order):
+    lm = model("language")
+    (got,) = lm.score([TEXTS[0]], order=order, seed=3)
+    assert list(got.token_ids) == lm.tokenizer.ids(TEXTS[0])
+    assert (list(got.order) == sorted(got.order)) == (order != "random")
+    rank, length = np.argsort(got.order), len(got.order)
+    for position, token in enumerate(got.token_ids):
+        out = lm(
+            [np.where(rank < rank[position], got.token_ids, 0)],
+            perm_mask=[rank[:, None] <= rank],
+            target_mapping=[[np.arange(length) == position]],
+        )
+        expected = math.log(softmax(out.logits[0, 0])[token])
+        assert got.log_probabilities[position] == pytest.approx(expected, abs=1e-10)
+    assert got.log_likelihood == pytest.approx(sum(got.log_probabilities))
+    assert got.perplexity == pytest.approx(math.exp(-got.log_likelihood / length))
+    assert lm.score([TEXTS[0]], order=got.order) == [got]
+
+
+@pytest.mark.parametrize("rank", [[0, 1], [1, 0]])
+def test_the_probabilities_of_all_texts_of_one_length_sum_to_one(rank):
+    lm = model("language", vocab_size=12)
+    texts = [[a, b] for a in range(12) for b in range(12)]
+    found, _ = _one_pass(lm._backend, texts, [rank] * len(texts), None, 0)
+    assert np.exp(np.sum(found, axis=1)).sum() == pytest.approx(1, abs=1e-12)
+
+
+def test_a_random_order_does_not_depend_on_the_other_texts():
+    lm = model("language")
+    assert lm.score(TEXTS, order="random")[-1].order == lm.score(TEXTS[-1], order="random")[0].order
+
+
+def test_windows_with_full_memory_equal_one_pass_and_say_so(monkeypatch):
+    lm = model("language", mem_len=1000)
+    (whole,) = lm.score([LONG])
+    monkeypatch.setattr(language, "MAX_LOGITS", 2000)
+    with pytest.warns(XLNetWarning, match="left to right in windows"):
+        (cut,) = lm.score([LONG], window=32)
+    assert whole.windows == 1 < cut.windows
+    assert cut.log_probabilities == pytest.approx(whole.log_probabilities, abs=1e-10)
