@@ -30,6 +30,8 @@ LEGEND = {
     "its own token": ITSELF,
     "hidden": HIDDEN,
 }
+MAX_CELLS = 2**15  # of one term, over all heads: any one head fits
+MAX_PIXELS = 40e6  # a larger PNG is drawn at a lower resolution
 STYLE: dict[Any, Any] = {
     "font.size": 11,
     "text.color": INK,
@@ -135,6 +137,8 @@ def draw_offsets(path: Path, scene: Scene, offset_TK: Ints) -> None:
 
 def draw_attention(path: Path, heads: Sequence[HeadTerms]) -> None:
     rows, keys = heads[0].rows, heads[0].keys
+    if len(heads) * len(rows) * len(keys) > MAX_CELLS:
+        raise XLNetError("That is too much for one picture. Pick one --head, or a shorter text.")
     cell = 0.17
     width, height = max(len(keys) * cell, 1.4), len(rows) * cell
     above = _label_height(keys, cell)
@@ -201,13 +205,13 @@ def _picture(path: Path) -> Iterator[Figure]:
         warnings.simplefilter("always")
         figure = Figure(figsize=(1, 1))
         yield figure
+        box = figure.get_tightbbox().padded(0.2)
         with new_file(path) as temporary:
             figure.savefig(
                 temporary,
                 format=path.suffix[1:],
-                dpi=150,
-                bbox_inches="tight",
-                pad_inches=0.2,
+                dpi=min(150, (MAX_PIXELS / (box.width * box.height)) ** 0.5),
+                bbox_inches=box,
                 metadata={"Date": None} if path.suffix == ".svg" else {"Software": None},
             )
     if any("missing from" in str(warning.message) for warning in noticed):
