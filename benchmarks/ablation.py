@@ -120,7 +120,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--steps", type=int, default=1000, help="of each pretraining")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--results", type=Path, default=Path("ablation.jsonl"))
     parser.add_argument("--plot", type=Path, help="a picture to write")
     args = parser.parse_args()
@@ -129,7 +129,7 @@ def main():
     lines = args.results.read_text().splitlines() if args.results.exists() else []
     runs = [run for run in map(json.loads, lines) if run["steps"] == args.steps]
     done = {(run["variant"], run["seed"]) for run in runs}
-    todo = [(v, seed) for seed in range(args.seeds) for v in VARIANTS if (v, seed) not in done]
+    todo = [(v, seed) for seed in args.seeds for v in VARIANTS if (v, seed) not in done]
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         if todo:  # every row has the same vocabulary, which has to suit both kinds of text

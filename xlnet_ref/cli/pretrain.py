@@ -1,6 +1,7 @@
 """`xlnet-ref pretrain`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from ..call.limits import check_size
@@ -13,6 +14,7 @@ from ..training.rows import MARKERS, Recipe
 from ..training.start import Size, language_model, nearest_size, starting_point
 from . import training
 from .common import Commands, add_command, at_least
+from .reading import add_read_options, read_options
 
 
 def register(commands: Commands) -> None:
@@ -24,7 +26,7 @@ def register(commands: Commands) -> None:
         _run,
     )
     add = parser.add_argument
-    add("corpus", type=Path, nargs="+", metavar="CORPUS", help="UTF-8 files, or folders of them")
+    add("corpus", type=Path, nargs="+", metavar="CORPUS", help="text files, or folders of them")
     add("--eval", type=Path, metavar="FILE", help="held-out text (default: the corpus's last 2%%)")
     training.add_training_options(parser)
     add = parser.add_argument_group("the objective").add_argument
@@ -40,6 +42,7 @@ def register(commands: Commands) -> None:
     add("--spans", action=either, help="targets are spans of whole words (default: for plm)")
     add("--bi-data", action=either, help="half of each batch is reversed (default: not for ar)")
     add("--next-sentence", action="store_true", help="add next-sentence prediction")
+    add_read_options(parser)
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -50,18 +53,16 @@ def _run(args: argparse.Namespace) -> None:
         path for path in args.corpus if args.out.resolve().is_relative_to(path.resolve())
     ]:
         raise XLNetError(f"--out is inside the corpus {inside[0]}. Choose another folder.")
-    origin = training.origin_of(args)
-    start = starting_point(origin, lambda: corpus_lines(files), output)
+    origin, options = training.origin_of(args), read_options(args)
+    start = starting_point(origin, lambda: corpus_lines(files, options), output)
     size = nearest_size(start.config)
     recipe = _recipe(args, args.objective or start.config.objective, size)
     rate = size.tuning_rate if args.source else size.rate
-    schedule = Schedule(
-        **{"steps": size.steps, "learning_rate": rate} | training.chosen_schedule(args)
-    )
+    schedule = replace(Schedule(size.steps, rate), **training.chosen_schedule(args))
     model = language_model(start, origin, recipe.objective, recipe.mem_len, schedule.seed)
     targets = round(recipe.target_share * recipe.length)
     check_size(model.config, recipe.batch_size, recipe.length, targets, recipe.mem_len)
-    training.print_result(pretrain(model, files, held_out, recipe, schedule, output), args)
+    training.print_result(pretrain(model, files, held_out, options, recipe, schedule, output), args)
 
 
 def _recipe(args: argparse.Namespace, objective: str, size: Size) -> Recipe:

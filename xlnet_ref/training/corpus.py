@@ -11,9 +11,9 @@ import numpy as np
 
 from ..errors import XLNetError
 from ..spec.arrays import Ints, Mask
+from ..text.readers import ReadOptions, read_lines
 from ..text.tokenizer import Tokenizer
 
-LONGEST_LINE = 100_000  # characters; a longer line is read in parts
 CHUNK = 2**18  # tokens
 SENTENCE_ENDS = (".", "!", "?", "。")
 
@@ -25,7 +25,7 @@ def corpus_files(paths: Iterable[Path]) -> list[Path]:
         found = [path] if path.is_file() else sorted(_visible_files(path))
         if not found:
             problem = "holds no files" if path.is_dir() else "is not a file or folder"
-            raise XLNetError(f"{path} {problem}. Name UTF-8 text files, or folders of them.")
+            raise XLNetError(f"{path} {problem}. Name text files, or folders of them.")
         files += found
     return files
 
@@ -36,30 +36,18 @@ def _visible_files(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def corpus_lines(files: Iterable[Path]) -> Iterator[str]:
+def corpus_lines(files: Iterable[Path], options: ReadOptions | None = None) -> Iterator[str]:
     """Stripped lines. An empty one ends a document, and so follows each file."""
     for path in files:
-        try:
-            with path.open(encoding="utf-8-sig") as file:
-                rest = ""
-                while part := file.readline(LONGEST_LINE):
-                    if "\0" in part:
-                        raise UnicodeError
-                    line, rest = rest + part, ""
-                    if len(part) == LONGEST_LINE and part[-1] != "\n" and " " in part:
-                        line, rest = line.rsplit(" ", 1)
-                    yield line.strip()
-                yield rest
-        except UnicodeError:
-            raise XLNetError(f"{path} is not UTF-8 text. Convert it, or leave it out.") from None
+        yield from (line.strip() for line in read_lines(path, options))
         yield ""
 
 
-def write_tokens(files: Iterable[Path], tokenizer: Tokenizer, path: Path) -> None:
+def write_tokens(lines: Iterable[str], tokenizer: Tokenizer, path: Path) -> None:
     ends_V = np.array([tokenizer.piece(i).endswith(SENTENCE_ENDS) for i in range(len(tokenizer))])
     in_document = False
     with path.open("wb") as file:
-        for line in corpus_lines(files):
+        for line in lines:
             ids = tokenizer.ids(line) if line else [tokenizer.eod_id] * in_document
             if ids:
                 in_document = bool(line)

@@ -114,12 +114,19 @@ class Encoder:
         self._window, self._max_length = max_length or window, max_length
         self._ids = {label: index for index, label in enumerate(config.labels)}
 
-    def knows(self, item: Item) -> bool:
-        """Whether the head has an output for each of the item's labels."""
-        if isinstance(item, Labelled):
-            fits = self._config.problem == MULTI_LABEL or len(item.labels) == 1
-            return fits and self._ids.keys() >= set(item.labels)
-        return not isinstance(item, Tagged) or self._ids.keys() >= set(item.tags)
+    def check_labels(self, item: Item, path: str) -> None:
+        """Refuse a held-out item whose answer the head cannot give."""
+        if not isinstance(item, Labelled | Tagged):
+            return
+        labels = item.labels if isinstance(item, Labelled) else item.tags
+        place = f"{path}, line {item.line}"
+        if unknown := [label for label in labels if label not in self._ids]:
+            raise XLNetError(
+                f"{place}: the label {unknown[0]!r:.60} is not among those that are trained: "
+                f"{', '.join(self._ids):.200}. Spell it as the training file does, or drop it."
+            )
+        if isinstance(item, Labelled) and len(labels) != 1 and self._config.problem != MULTI_LABEL:
+            raise XLNetError(f"{place}: {len(labels)} labels, but the model gives one. Keep one.")
 
     def __call__(self, item: Item) -> Iterator[Example]:
         match item:

@@ -1,7 +1,8 @@
 """Fine-tuning: batches of labelled examples, through the model's own array call."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -64,29 +65,17 @@ def finetune(origin: Origin, lesson: Lesson, chosen: dict[str, Any], output: Out
 
     encode = Encoder(tokenizer_of(model), config, lesson.window, lesson.max_length)
     examples = [example for item in items for example in encode(item)]
-    held_out = [
-        example for item in filter(encode.knows, held_out_items) for example in encode(item)
-    ]
     if not examples:
         raise XLNetError(f"No word in {lesson.path} gives a token. Check the --text-column.")
-    if held_out_items and not held_out:
-        raise XLNetError(
-            f"{lesson.held_out_path} has none of the labels {', '.join(config.labels[:8])}. "
-            "Spell its labels as in the training file."
-        )
-    size, per_epoch = (
-        nearest_size(config),
-        -(-len(examples) // (lesson.batch_size * lesson.accumulate)),
-    )
-    schedule = Schedule(
-        **{
-            "steps": lesson.epochs * per_epoch
-            if lesson.epochs
-            else max(3 * per_epoch, FEWEST_STEPS),
-            "learning_rate": size.tuning_rate if origin.source else size.scratch_rate,
-        }
-        | chosen
-    )
+    for item in held_out_items:  # found now, rather than when the training is over
+        encode.check_labels(item, str(lesson.held_out_path))
+    held_out = [example for item in held_out_items for example in encode(item)]
+
+    size = nearest_size(config)
+    per_epoch = math.ceil(len(examples) / (lesson.batch_size * lesson.accumulate))
+    steps = lesson.epochs * per_epoch if lesson.epochs else max(3 * per_epoch, FEWEST_STEPS)
+    rate = size.tuning_rate if origin.source else size.scratch_rate
+    schedule = replace(Schedule(steps, rate), **chosen)
     settings = {
         **asdict(schedule),
         **{name: getattr(lesson, name) for name in ("task", "batch_size", "accumulate")},
@@ -94,7 +83,8 @@ def finetune(origin: Origin, lesson: Lesson, chosen: dict[str, Any], output: Out
         "the examples' hash": digest((list(map(vars, e.rows)), e.targets) for e in examples),
         "the held-out examples' hash": digest(map(repr, held_out_items)),
     }
-    output.say(f"{len(items):,} examples make {len(examples):,} windows.")
+    split = f", in {len(examples):,} windows" if len(examples) > len(items) else ""
+    output.say(f"Training on {len(items):,} examples{split}.")
     with open_run(output, model, settings) as run:
         return train(Finetuning(model, examples, held_out, lesson, schedule.seed), schedule, run)
 
@@ -127,7 +117,7 @@ class Finetuning:
 
     def parts(self, step: int, rng: np.random.Generator) -> Iterator[Part]:
         size = self._lesson.batch_size * self._lesson.accumulate
-        epoch, index = divmod(step, -(-len(self._examples) // size))
+        epoch, index = divmod(step, math.ceil(len(self._examples) / size))
         if self._epoch[0] != epoch:
             shuffler = rng_for(self._seed, f"epoch {epoch}")
             self._epoch = epoch, epoch_batches(self._length_N, size, shuffler)
@@ -145,7 +135,13 @@ class Finetuning:
         lesson = self._lesson
         if not lesson.held_out_path:
             return {}
-        return dict(self._model.evaluate(lesson.held_out_path))
+        can_cut = self._model.config.head in ("sequence", "choice")
+        return self._model.evaluate(
+            lesson.held_out_path,
+            options=lesson.options,
+            window=lesson.max_length or lesson.window,
+            max_length=lesson.max_length if can_cut else None,
+        )
 
     def _groups(self, examples: Sequence[Example]) -> Iterator[list[Example]]:
         """Batches that fit in memory, in each of which all examples have as many options."""

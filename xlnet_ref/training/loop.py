@@ -6,6 +6,7 @@ moments and memory are all that a checkpoint needs for a resumed run to be the v
 
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -108,9 +109,9 @@ def _take_steps(
     progress, every, steps = run.progress, run.output.checkpoint_every, schedule.steps
     saved, due = progress.step, time.monotonic() + CHECKPOINT_SECONDS
     shown: dict[str, str] = {}
-    with tqdm(
-        total=steps, initial=saved, unit="step", mininterval=1, disable=run.output.quiet
-    ) as bar:
+    pause = 0.5 if sys.stderr.isatty() else 10  # seconds; a log file keeps every redrawing
+    bar = tqdm(total=steps, initial=saved, unit="step", mininterval=pause, disable=run.output.quiet)
+    with bar:
         for step in range(progress.step, steps):
             entry = _one_step(job, schedule, optimizer, step)
             if not math.isfinite(entry["loss"] + entry["gradient_norm"]):

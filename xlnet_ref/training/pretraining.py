@@ -20,7 +20,8 @@ from ..spec.losses import IGNORED, cross_entropy
 from ..spec.memory import Memory, kept_keys
 from ..spec.objectives import with_next_sentence
 from ..spec.ops import Linear
-from .corpus import Corpus, write_tokens
+from ..text.readers import ReadOptions
+from .corpus import Corpus, corpus_lines, write_tokens
 from .loop import Part, Schedule, train
 from .rows import Recipe, Rows
 from .run_folder import Output, Record, file_digest, open_run
@@ -40,6 +41,7 @@ def pretrain(
     model: Checkpoint,
     files: Sequence[Path],
     held_out_files: Sequence[Path],
+    options: ReadOptions,
     recipe: Recipe,
     schedule: Schedule,
     output: Output,
@@ -47,6 +49,7 @@ def pretrain(
     settings = {
         "the corpus's hash": file_digest(files),
         "the held-out text's hash": file_digest(held_out_files),
+        **asdict(options),
         **asdict(recipe),
         **asdict(schedule),
         **model_settings(model),
@@ -56,7 +59,7 @@ def pretrain(
         for name, sources in ((TOKENS, files), (HELD_OUT_TOKENS, held_out_files)):
             if sources:
                 output.say(f"Tokenizing {_named(sources)}.")
-                write_tokens(sources, tokenizer_of(model), folder / name)
+                write_tokens(corpus_lines(sources, options), tokenizer_of(model), folder / name)
                 if (count := (folder / name).stat().st_size // 4) < recipe.length:
                     raise XLNetError(
                         f"{_named(sources)} has {count} tokens, but one row takes "

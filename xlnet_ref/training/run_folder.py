@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import json
+import os
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -133,7 +134,9 @@ def file_digest(paths: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for path in paths:
         with opened(path) as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())  # type: ignore[arg-type]
+            while block := file.read(2**20):
+                digest.update(block)
+        digest.update(b"\0")
     return digest.hexdigest()[:16]
 
 
@@ -181,7 +184,6 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
         return
     import fcntl
-    import os
 
     descriptor = os.open(folder, os.O_RDONLY)
     try:
