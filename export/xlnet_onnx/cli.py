@@ -154,4 +154,4 @@ def _print(report: "Report", args: argparse.Namespace, verdict: str) -> None:
 def _demo(args: argparse.Namespace) -> int:
     from .demo import run_demo
 
-    return run_demo(args.out, args.steps)
+    return run_demo(main, args.out, args.steps)

@@ -72,7 +72,9 @@ class Sessions:
         except Exception as error:  # onnxruntime's errors have no base class of their own
             advice = INSTALL_CUDA if self.device == "cuda" else EXPORT_AGAIN
             path = self.folder / self.graphs[role]
-            raise XLNetError(f"onnxruntime cannot open {path}: {error}. {advice}") from error
+            raise XLNetError(
+                f"onnxruntime cannot open {path}: {_reason(error)}. {advice}"
+            ) from error
         if provider not in session.get_providers():
             raise XLNetError(f"onnxruntime could not start CUDA. {INSTALL_CUDA}")
         return session
@@ -94,11 +96,17 @@ class Sessions:
             session.run_with_iobinding(binding)
         except Exception as error:
             raise XLNetError(
-                f"onnxruntime failed in {self.graphs[role]}: {error}. If memory ran out, use a "
-                "smaller batch or window; otherwise check the bundle with `xlnet-onnx verify`."
+                f"onnxruntime failed in {self.graphs[role]}: {_reason(error)}. If memory ran out, "
+                "use a smaller batch or window; otherwise check the bundle with `xlnet-onnx verify`."
             ) from error
         outputs = zip(names, binding.get_outputs(), strict=True)
         return {name: x if is_memory(name) else x.numpy().copy() for name, x in outputs}
+
+
+def _reason(error: Exception) -> str:
+    """onnxruntime's messages begin with C++ signatures and end with the cause."""
+    line = " ".join(str(error).split())
+    return line if len(line) < 300 else f"...{line[-300:]}"
 
 
 def is_memory(output: str) -> bool:

@@ -1,0 +1,45 @@
+# Each target sets up what it needs, in its own environment. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers/bin
+# Test workers each take a core, so BLAS must not take more.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
+
+.PHONY: demo test test-long lint wheel-check golden audit benchmark
+
+$(BIN)/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e '.[plot]'
+	@touch $@
+
+$(BIN)/.dev: $(BIN)/.installed
+	$(BIN)/pip install --quiet -e '.[dev]'
+	@touch $@
+
+$(PEERS)/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-peers
+	$(PEERS)/pip install --quiet -e '.[peers,plot]'
+	$(PEERS)/pip install --quiet --no-deps openvino  # its other dependency is telemetry
+	@touch $@
+
+demo: $(BIN)/.installed
+	$(BIN)/xlnet-onnx demo
+
+test: $(BIN)/.dev
+	$(PYTEST)
+
+test-long: $(BIN)/.dev
+	HYPOTHESIS_PROFILE=long $(PYTEST) -m hypothesis
+
+lint: $(BIN)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+wheel-check: $(BIN)/.dev
+	bash .ci/wheel-check $(BIN)/python
+
+benchmark: $(PEERS)/.installed
+	$(PEERS)/python -m benchmarks.speed $(TOKENIZER) $(SENTENCES) --chart docs/images/speed.png

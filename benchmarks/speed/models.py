@@ -1,0 +1,58 @@
+"""Seeded random checkpoints at the released shapes, and their bundles. Speed ignores the values."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import xlnet_onnx
+from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.checkpoint.contents import Checkpoint
+from xlnet_ref.checkpoint.initial import initial_tensors
+from xlnet_ref.checkpoint.save import save_checkpoint
+from xlnet_ref.text.tokenizer_files import load_tokenizer
+
+THREADS = 2
+BASE = {"d_model": 768, "n_layer": 12, "n_head": 12, "d_head": 64, "d_inner": 3072}
+SMALL = {"d_model": 128, "n_layer": 4, "n_head": 4, "d_head": 32, "d_inner": 512}
+CONFIGS = {
+    "base": ModelConfig(**BASE, mem_len=None, head="sequence"),
+    "base-lm": ModelConfig(**BASE, mem_len=None, head="language"),
+    "large": ModelConfig(mem_len=None, head="sequence"),
+    "small-lm": ModelConfig(**SMALL, mem_len=None, head="language"),
+}
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: Path
+    tokenizer: Path
+    sentences: Path
+
+    def checkpoint(self, name: str) -> Path:
+        path = self.folder / name
+        if not path.exists():
+            tensors = initial_tensors(CONFIGS[name], np.random.default_rng(0))
+            tokenizer = load_tokenizer(self.tokenizer)
+            save_checkpoint(Checkpoint(CONFIGS[name], tensors, tokenizer), path)
+        return path
+
+    def bundle(self, name: str, precision: str = "fp32") -> Path:
+        path = self.folder / f"{name}-{precision}"
+        if not path.exists():
+            xlnet_onnx.export(self.checkpoint(name), path, precision)
+        return path
+
+    def engine(self, name: str, precision: str = "fp32") -> xlnet_onnx.Engine:
+        return xlnet_onnx.load(self.bundle(name, precision), threads=THREADS)
+
+
+def random_text(batch: int, length: int) -> dict[str, np.ndarray]:
+    token_ids = np.random.default_rng(length).integers(9, 32000, (batch, length))
+    segment_ids = np.zeros_like(token_ids)
+    token_ids[:, -2:], segment_ids[:, -1] = (4, 3), 2
+    return {
+        "input_ids": token_ids,
+        "attention_mask": np.ones_like(token_ids),
+        "token_type_ids": segment_ids,
+    }

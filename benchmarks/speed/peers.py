@@ -1,0 +1,73 @@
+"""The other ways to run XLNet. Each is a function from named arrays to logits."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import openvino
+import torch
+import transformers
+from onnxruntime.quantization import QuantType, quantize_dynamic
+
+from .models import THREADS, Workspace, random_text
+
+Peer = Callable[[dict[str, np.ndarray]], np.ndarray]
+
+torch.set_num_threads(THREADS)
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+def tensors(arrays: dict[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+class Logits(torch.nn.Module):
+    """transformers' classifier without its memory outputs, which would only slow it."""
+
+    def __init__(self, checkpoint: Path) -> None:
+        super().__init__()
+        self.model = transformers.XLNetForSequenceClassification.from_pretrained(checkpoint)
+        self.eval()
+
+    def forward(self, input_ids, attention_mask, token_type_ids):
+        masks = {"attention_mask": attention_mask, "token_type_ids": token_type_ids}
+        return self.model(input_ids, **masks, use_mems=False).logits
+
+
+def on_torch(checkpoint: Path) -> Peer:
+    model = Logits(checkpoint)
+    return torch.inference_mode()(lambda arrays: model(**tensors(arrays)).numpy())
+
+
+def torch_export(workspace: Workspace, *, quantized: bool = False) -> Path:
+    plain, int8 = workspace.folder / "torch.onnx", workspace.folder / "torch-int8.onnx"
+    if not plain.exists():
+        example = tensors(random_text(2, 16))
+        torch.onnx.export(
+            Logits(workspace.checkpoint("base")),
+            tuple(example.values()),
+            plain,
+            input_names=list(example),
+            output_names=["logits"],
+            dynamic_axes={name: {0: "batch", 1: "length"} for name in example},
+            opset_version=20,
+            dynamo=False,
+        )
+    if quantized and not int8.exists():
+        quantize_dynamic(plain, int8, weight_type=QuantType.QInt8)
+    return int8 if quantized else plain
+
+
+def on_onnxruntime(path: Path) -> Peer:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda arrays: session.run(None, arrays)[0]
+
+
+def on_openvino(path: Path) -> Peer:
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
+    model = openvino.Core().compile_model(path, "CPU", {**settings, "PERFORMANCE_HINT": "LATENCY"})
+    return lambda arrays: model(arrays)[0]

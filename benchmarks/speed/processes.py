@@ -1,0 +1,62 @@
+"""What only a fresh process can show: the time to a first answer, and peak memory. Linux only."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+from .models import THREADS, Workspace
+from .timing import Row, Timing, agree, interleave
+
+OURS = f"""
+import sys, xlnet_onnx
+engine = xlnet_onnx.load(sys.argv[1], threads={THREADS})
+print(engine.classify(["A stirring, funny and finally transporting film."])[0].score)
+"""
+THEIRS = f"""
+import sys, torch
+from transformers import AutoTokenizer, XLNetForSequenceClassification as Model
+torch.set_num_threads({THREADS})
+tokenizer, model = AutoTokenizer.from_pretrained(sys.argv[1]), Model.from_pretrained(sys.argv[1])
+text = "A stirring, funny and finally transporting film."
+with torch.inference_mode():
+    inputs = tokenizer(text, return_tensors="pt", return_token_type_ids=True)
+    print(model(**inputs).logits.softmax(-1).max().item())
+"""
+EXPORT = "import sys, xlnet_onnx; xlnet_onnx.export(*sys.argv[1:], overwrite=True)"
+PEAK = """
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+
+
+def last_number(program: str, *arguments: object) -> float:
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    return float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
+
+
+def first_answer(workspace: Workspace, rounds: int) -> Iterator[Row]:
+    works = {
+        "ours": partial(last_number, OURS, workspace.bundle("base")),
+        "theirs": partial(last_number, THEIRS, workspace.checkpoint("base")),
+    }
+    work = "process start to first answer"
+    difference = agree(work, *(run() for run in works.values()), 1e-4)
+    times = interleave(works, max(3, rounds // 2))
+    yield Row(work, "transformers", *map(Timing.of, times.values()), difference)
+
+
+def memory_table(workspace: Workspace) -> Iterator[str]:
+    yield "| Shape | Precision | Checkpoint | Bundle's weights | Export's peak | Engine's peak |"
+    yield "|---|---|--:|--:|--:|--:|"
+    for name in ("base", "large"):
+        checkpoint = workspace.checkpoint(name)
+        source = (checkpoint / "model.safetensors").stat().st_size
+        for precision in ("fp32", "int8"):
+            bundle = workspace.folder / f"{name}-{precision}"
+            export = 1024 * last_number(EXPORT + PEAK, checkpoint, bundle, precision)
+            engine = 1024 * last_number(OURS + PEAK, bundle)
+            weights = (bundle / "weights.bin").stat().st_size
+            yield (
+                f"| {name} | {precision} | {source / 1e6:.0f} MB | {weights / 1e6:.0f} MB "
+                f"| {export / source:.2f} x checkpoint | {engine / weights:.2f} x its weights |"
+            )

@@ -1,0 +1,176 @@
+"""onnxruntime equals NumPy, at shapes that export never saw."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import xlnet_ref
+from tests.models import HEADS, generators, random_inputs
+from xlnet_ref import XLNetError
+
+FIELDS = ("logits", "start_logits", "end_logits", "cls_logits", "last_hidden_state")
+SETTINGS = [
+    {},
+    {"ff_activation": "gelu_new", "clamp_len": 3, "mem_len": 5},
+    {"ff_activation": "relu", "attn_type": "uni"},
+    {"attn_type": "uni", "same_length": True, "mem_len": 4},
+    {"n_layer": 1, "n_head": 3, "d_head": 5},
+]
+batches, lengths = st.integers(1, 5), st.integers(1, 40)
+
+
+def assert_same(found, expected, tolerance=2e-5):
+    compared = [name for name in FIELDS if getattr(found, name) is not None]
+    assert compared
+    for name in compared:
+        assert_allclose(getattr(found, name), getattr(expected, name), atol=tolerance, err_msg=name)
+
+
+def random_masks(rng, batch, length):
+    is_target = rng.random((batch, length)) < rng.choice([0.3, 1])
+    is_target[0, rng.integers(length)] = True
+    order = rng.permuted(np.tile(np.arange(length), (batch, 1)), axis=1)
+    masks = xlnet_ref.permutation_masks(order, is_target)
+    return {"perm_mask": masks.perm_mask, "target_mapping": masks.target_mapping}
+
+
+@pytest.mark.parametrize("head", HEADS)
+@given(rng=generators, batch=batches, length=lengths)
+def test_engine_equals_numpy_at_any_shape(exported, head, rng, batch, length):
+    pair, inputs = exported(head), random_inputs(rng, batch, length)
+    assert_same(pair.engine(**inputs), pair.model(**inputs))
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+@pytest.mark.parametrize("target", ["cpu", "portable"])
+@given(rng=generators, batch=batches, lengths=st.lists(st.integers(1, 12), min_size=1, max_size=3))
+def test_two_streams_and_memory_equal_numpy(exported, settings, target, rng, batch, lengths):
+    pair = exported("language", target=target, **settings)
+    plain = random_inputs(rng, batch, lengths[0])
+    assert_same(pair.engine(**plain), pair.model(**plain))
+    found = expected = None
+    for length in lengths:
+        inputs = random_inputs(rng, batch, length)
+        if rng.random() < 0.7:
+            inputs |= random_masks(rng, batch, length)
+        found = pair.engine(**inputs, mems=found and found.mems, use_mems=True)
+        expected = pair.model(**inputs, mems=expected and expected.mems, use_mems=True)
+        assert_same(found, expected)
+
+
+@pytest.mark.parametrize("summary_type", ["last", "first", "mean"])
+@given(rng=generators, batch=batches, length=lengths)
+def test_every_summary_equals_numpy_with_and_without_memory(
+    exported, summary_type, rng, batch, length
+):
+    pair = exported(summary_type=summary_type, summary_use_proj=summary_type != "first")
+    first, second = random_inputs(rng, batch, length), random_inputs(rng, batch, 4)
+    assert_same(pair.engine(**first), pair.model(**first))
+    found, expected = (
+        run(**second, mems=run(**first, use_mems=True).mems) for run in (pair.engine, pair.model)
+    )
+    assert_same(found, expected)
+
+
+@pytest.mark.parametrize("settings", [{}, {"clamp_len": 3}, {"clamp_len": 600}])
+@pytest.mark.parametrize("length", [512, 513, 700])
+def test_inputs_longer_than_the_position_table(exported, settings, length):
+    pair, inputs = exported("bare", **settings), random_inputs(np.random.default_rng(0), 1, length)
+    assert_same(pair.engine(**inputs), pair.model(**inputs), 1e-4)
+
+
+@given(rng=generators, batch=batches, length=lengths)
+def test_beam_head_follows_the_given_start_and_p_mask(exported, rng, batch, length):
+    pair, start = exported("beam"), rng.integers(0, length, batch)
+    p_mask = rng.integers(0, 2, (batch, length))
+    p_mask[np.arange(batch), start] = 0
+    inputs = {
+        "input_ids": rng.integers(0, 40, (batch, length)),
+        "p_mask": p_mask,
+        "start_positions": start,
+        "end_positions": start,
+        "cls_index": rng.integers(0, length, batch),
+    }
+    found, expected = pair.engine(**inputs), pair.model(**inputs)
+    assert_same(found, expected)
+    assert found.loss == pytest.approx(expected.loss, abs=1e-5)
+
+
+def test_choices_come_back_as_a_row_for_each_question(exported):
+    pair, token_ids = exported("choice"), np.random.default_rng(0).integers(0, 40, (2, 3, 7))
+    assert pair.engine(token_ids).logits.shape == (2, 3)
+    assert_same(pair.engine(token_ids), pair.model(token_ids))
+
+
+@pytest.mark.parametrize("build", [("fp32", "cpu"), ("int8", "cpu"), ("fp16", "cuda")])
+@given(rng=generators, length=st.integers(1, 12), place=st.integers(0, 11))
+def test_exported_graphs_do_not_leak(exported, build, rng, length, place):
+    engine, order = exported("language", *build).engine, rng.permutation(length)
+    masks = xlnet_ref.permutation_masks(order)
+    keywords = {"perm_mask": masks.perm_mask, "target_mapping": masks.target_mapping}
+    token_ids = rng.integers(0, 40, (1, length))
+    for first_changed in (0, place % length):
+        changed = token_ids.copy()
+        changed[0, order[first_changed:]] += 1
+        before, after = (engine(ids, **keywords).logits[0] for ids in (token_ids, changed))
+        unaffected, affected = order[: first_changed + 1], order[first_changed + 1 :]
+        assert_array_equal(before[unaffected], after[unaffected])
+        assert (before[affected] != after[affected]).any(axis=1).all()
+
+
+def test_a_classifier_returns_logits_alone(exported):
+    output = exported().engine([[5, 4, 3]])
+    assert [name for name, value in vars(output).items() if value is not None] == ["logits"]
+
+
+GOOD = [[9, 10, 11]]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"input_ids": [[9, 100000]]}, "holds 100000, which is out of range"),
+        ({"input_ids": [[-1, 3]]}, "holds -1"),
+        ({"input_ids": [9, 10]}, r"must be \[batch, length\]"),
+        ({"input_ids": [[9.5]]}, "must hold integers"),
+        ({"input_ids": "some text"}, "must hold numbers"),
+        ({"input_ids": [[1, 2], [3]]}, "rectangular"),
+        ({"input_ids": np.zeros((0, 4), int)}, "is empty"),
+        ({"input_ids": np.zeros((1, 4097), int)}, "4,096 that fit in one window"),
+        ({"input_ids": np.zeros((64, 4096), int)}, "the limit is"),
+        ({"input_ids": GOOD, "attention_mask": [[1, 1]]}, r"must be \[1, 3\]"),
+        ({"input_ids": GOOD, "attention_mask": [[0, -1e9, 0]]}, "only 0 and 1"),
+        ({"input_ids": GOOD, "target_mapping": [[[1, 1, 0]]]}, "must hold one 1"),
+        ({"input_ids": GOOD, "mems": [np.zeros((1, 2, 16))]}, "of an earlier call"),
+        ({"input_ids": GOOD, "p_mask": [[0, 0, 0]]}, "no use for p_mask"),
+        ({"input_ids": GOOD, "labels": [[1, 2]]}, "labels has shape"),
+        ({"input_ids": GOOD, "input_mask": [[0, 0, 0]]}, "no keyword 'input_mask'"),
+    ],
+)
+def test_both_backends_give_the_same_error(exported, keywords, message):
+    pair, messages = exported("language"), set()
+    for run in (pair.model, pair.engine):
+        with pytest.raises(XLNetError, match=message) as caught:
+            run(**keywords)
+        messages.add(str(caught.value))
+    assert len(messages) == 1
+
+
+@pytest.mark.parametrize("side", ["model", "engine"])
+def test_memory_from_another_batch_or_model_is_refused(exported, side):
+    pair = exported("language")
+    run = getattr(pair, side)
+    with pytest.raises(XLNetError, match="batch size 1, but the input has 2"):
+        run(GOOD * 2, mems=run(GOOD, use_mems=True).mems)
+    other_backend = pair.engine if side == "model" else pair.model
+    for other in (getattr(exported("language", seed=1), side), other_backend):
+        with pytest.raises(XLNetError, match="another model"):
+            run(GOOD, mems=other(GOOD, use_mems=True).mems)
+
+
+@pytest.mark.parametrize("order", [[0, 0, 1], [1, 2, 3], [0, -1, 1]])
+def test_an_order_must_be_a_permutation(order):
+    with pytest.raises(XLNetError, match="not a permutation"):
+        xlnet_ref.permutation_masks(order)

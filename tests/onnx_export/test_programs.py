@@ -1,0 +1,72 @@
+"""Both programs, as processes."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import xlnet_onnx.cli
+import xlnet_ref.cli.main
+from xlnet_ref import __version__
+
+PROGRAMS = {"xlnet-ref": xlnet_ref.cli.main.main, "xlnet-onnx": xlnet_onnx.cli.main}
+
+
+def printed(main, capsys, *arguments):
+    with pytest.raises(SystemExit) as stopped:
+        main(list(arguments))
+    assert stopped.value.code == 0
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_every_command_has_an_example_and_a_version(program, capsys):
+    main = PROGRAMS[program]
+    commands = re.findall(r"^    (\w+)", printed(main, capsys, "--help"), re.MULTILINE)
+    assert len(commands) >= 13
+    for command in commands:
+        assert f"example:\n  {program} {command}" in printed(main, capsys, command, "--help")
+        assert printed(main, capsys, command, "--version") == f"{program} {__version__}\n"
+
+
+def test_both_programs_evaluate_alike(exported, tmp_path, capsys):
+    pair, path = exported(), tmp_path / "dev.tsv"
+    path.write_text("".join(f"text number {n * n}\t{n % 2}\n" for n in range(30)))
+    results = []
+    for main, model in zip(PROGRAMS.values(), (pair.source, pair.bundle), strict=True):
+        assert main(["evaluate", str(model), str(path), "--json"]) == 0
+        results.append(json.loads(capsys.readouterr().out))
+    assert results[0] == results[1]
+    assert results[0]["count"] == 30
+
+
+@pytest.mark.parametrize("ending", ["closed pipe", "Ctrl-C"])
+def test_a_run_that_is_cut_short_ends_quietly(exported, tmp_path, ending):
+    path = tmp_path / "texts.txt"
+    path.write_text("some text\n" * 200_000)
+    command = [sys.executable, "-m", "xlnet_onnx", "classify", exported().bundle, "--input", path]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A background job inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.readline()
+        if ending == "Ctrl-C":
+            process.send_signal(signal.SIGINT)
+            process.stdout.read()
+        process.stdout.close()
+        assert process.stderr.read() == b""
+        assert process.wait() == {"closed pipe": 141, "Ctrl-C": 130}[ending]
+
+
+def test_serving_imports_neither_onnx_nor_a_framework(exported):
+    program = (
+        "import sys, xlnet_onnx; xlnet_onnx.load(sys.argv[1]).classify(['a']);"
+        "print(*{'onnx', 'torch', 'matplotlib'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, exported().bundle]) == b"\n"

@@ -1,0 +1,155 @@
+"""int8, the CUDA target and the portable target."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from hypothesis import given
+from numpy.testing import assert_allclose
+from onnx.reference import ReferenceEvaluator
+
+import xlnet_onnx
+from tests.models import HEADS, generators, random_checkpoint, random_inputs
+from xlnet_onnx import exporter
+from xlnet_ref import Model, XLNetError, XLNetWarning
+
+WIDE = {"d_model": 128, "n_head": 4, "d_head": 32, "d_inner": 256}
+HAS_CUDA = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+CUDA_KERNELS = json.loads((Path(__file__).parent / "cuda_kernels.json").read_text())["kernels"]
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("head", ["sequence", "language"])
+def test_int8_is_at_most_half_the_size(exported, head):
+    int8, fp32 = (exported(head, precision, **WIDE).bundle for precision in ("int8", "fp32"))
+    assert (int8 / "weights.bin").stat().st_size <= (fp32 / "weights.bin").stat().st_size / 2
+
+
+def test_int8_weights_cannot_saturate_without_vnni(exported):
+    model = onnx.load(exported("sequence", "int8", **WIDE).bundle / "model.onnx")
+    used = {node.input[1] for node in model.graph.node if node.op_type == "MatMulIntegerToFloat"}
+    weights = [onnx.numpy_helper.to_array(t) for t in model.graph.initializer if t.name in used]
+    assert len(weights) == 12
+    assert all(2 * 255 * int(np.abs(weight).max()) < 2**15 for weight in weights)
+
+
+@given(rng=generators)
+def test_an_int8_row_does_not_depend_on_its_batch(exported, rng):
+    engine, inputs = exported("sequence", "int8", **WIDE).engine, random_inputs(rng, 4, 9)
+    alone = engine(**{name: value[:1] for name, value in inputs.items()}).logits
+    assert_allclose(engine(**inputs).logits[:1], alone, atol=1e-5)
+
+
+def with_outliers(kind):
+    """A few channels carry values 50 times larger."""
+    checkpoint, channels = random_checkpoint("bare", dtype="float32", **WIDE), [3, 70, 101]
+    for depth in range(2):
+        t = {k.removeprefix(f"layer.{depth}."): v for k, v in checkpoint.tensors.items()}
+        if kind == "values":
+            t["rel_attn.v"].reshape(128, -1)[:, channels] *= 50
+            t["rel_attn.o"].reshape(128, -1)[:, channels] /= 50
+        else:  # the residual stream itself has the outliers
+            t["rel_attn.layer_norm.weight"][channels] *= 50
+            t["ff.layer_1.weight"][:, channels] /= 50
+            t["ff.layer_norm.weight"] *= 5
+            t["ff.layer_norm.weight"][channels] /= 25
+    return Model(checkpoint)
+
+
+@pytest.mark.filterwarnings("ignore::xlnet_ref.XLNetWarning")
+@pytest.mark.parametrize("kind", ["values", "norms"])
+def test_int8_holds_up_under_outlier_channels(tmp_path, monkeypatch, kind):
+    model, inputs = with_outliers(kind), random_inputs(np.random.default_rng(5), 4, 30)
+    model.save(tmp_path / "model")
+
+    def error(name):
+        xlnet_onnx.export(tmp_path / "model", tmp_path / name, "int8")
+        found = xlnet_onnx.load(tmp_path / name)(**inputs).last_hidden_state
+        return relative_error(found, model(**inputs).last_hidden_state)
+
+    assert error("protected") < 0.06
+    monkeypatch.setattr(exporter, "find_outliers", lambda *_: {})
+    assert error("unprotected") > 0.12
+
+
+def test_export_records_agreement_and_warns_when_it_is_poor(exported, tmp_path):
+    with pytest.warns(XLNetWarning, match="agrees poorly"):
+        xlnet_onnx.export(exported().source, tmp_path, "int8", texts=["a", "b"], tolerance=1e-4)
+    measured = json.loads((tmp_path / "manifest.json").read_text())["measured"]
+    assert measured["text_rows"] == 2
+    assert 1e-4 < measured["error"] < 0.15
+    assert measured["label_agreement"] in (0, 0.5, 1)
+
+
+@pytest.mark.parametrize(
+    "build", [("int8", "cuda"), ("fp16", "cpu"), ("int4", "cpu"), ("fp32", "")]
+)
+def test_a_build_that_makes_no_sense_is_refused(exported, tmp_path, build):
+    with pytest.raises(XLNetError, match=r"precision|target"):
+        xlnet_onnx.export(exported().source, tmp_path, *build)
+
+
+def all_nodes(path):
+    """Those inside branches too."""
+    model = onnx.load(path)
+    graphs = [model.graph, *(a.g for n in model.graph.node for a in n.attribute if a.g.node)]
+    return [node for graph in graphs for node in graph.node]
+
+
+@pytest.mark.parametrize("head", ["sequence", "language", "beam"])
+@pytest.mark.parametrize(("precision", "kind"), [("fp32", "float"), ("fp16", "float16")])
+def test_the_cuda_target_uses_only_operators_with_cuda_kernels(exported, head, precision, kind):
+    heavy = {"MatMul", "Gemm", "MultiHeadAttention", "Softmax", "BiasGelu", "GatherElements"}
+    for path in exported(head, precision, "cuda").bundle.glob("*.onnx"):
+        operators = {node.op_type for node in all_nodes(path)}
+        assert operators <= set(CUDA_KERNELS)
+        assert all(kind in CUDA_KERNELS[operator] for operator in operators & heavy)
+
+
+def test_fp16_keeps_its_norms_in_float32_and_its_masks_finite(exported):
+    model = onnx.load(exported("language", "fp16", "cuda").bundle / "recurrent.onnx")
+    tensors = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
+    norms = [node for node in model.graph.node if "LayerNormalization" in node.op_type]
+    assert [tensors[node.input[2]].dtype for node in norms] == [np.float32] * 4
+    masks = [tensors[node.input[2]] for node in model.graph.node if "hiding_bias" in node.name]
+    assert masks
+    assert all(np.finfo(np.float16).min / 2 < mask < -1e4 for mask in masks)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 2e-2)])
+def test_the_cuda_target_equals_numpy(exported, device, precision, tolerance):
+    if device == "cuda" and not HAS_CUDA:
+        pytest.skip("no CUDA")
+    for head in ("sequence", "language"):
+        pair = exported(head, precision, "cuda")
+        report = xlnet_onnx.verify(pair.bundle, pair.source, texts=["some text"], device=device)
+        assert report.error < tolerance
+        mems = xlnet_onnx.load(pair.bundle, device=device)([[9, 10]], use_mems=True).mems
+        assert {state.device_name() for state in mems.states} == {device}
+
+
+@pytest.mark.skipif(HAS_CUDA, reason="CUDA is there")
+def test_cuda_without_cuda_says_what_to_install(exported):
+    with pytest.raises(XLNetError, match="onnxruntime-gpu"):
+        xlnet_onnx.load(exported().bundle, device="cuda")
+
+
+@pytest.mark.parametrize(("head", "precision"), [*((h, "fp32") for h in HEADS), ("token", "int8")])
+def test_the_portable_target_is_standard_and_runs_in_a_second_runtime(exported, head, precision):
+    pair = exported(head, precision, "portable")
+    for path in pair.bundle.glob("*.onnx"):
+        onnx.checker.check_model(path, full_check=True)
+        assert {node.domain for node in all_nodes(path)} == {""}
+    inputs = random_inputs(np.random.default_rng(1), 3, 6)
+    runtime = ReferenceEvaluator(onnx.load(pair.bundle / "model.onnx"))
+    expected = (pair.model if precision == "fp32" else pair.engine)(**inputs)
+    for name, found in zip(runtime.output_names, runtime.run(None, inputs), strict=True):
+        counted = getattr(expected, name) > -1e29
+        assert_allclose(found[counted], getattr(expected, name)[counted], atol=2e-5)
