@@ -37,8 +37,9 @@ def test_softmax_backward(r):
     assert_backward(lambda x: ops.softmax(x, visible), r.normal(*visible.shape))
 
 
-@given(randoms(), st.sampled_from([0, 0.3]))
-def test_dropout_backward(r, rate):
+@pytest.mark.parametrize("rate", [0, 0.3])
+@given(randoms())
+def test_dropout_backward(rate, r):
     assert_backward(lambda x: ops.dropout(x, rate, training().rng), r.states())
 
 

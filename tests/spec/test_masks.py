@@ -8,6 +8,7 @@ CLS, SEP = 3, 4
 
 
 def drawn(mask):
+    assert mask.dtype == bool
     return " ".join("".join(str(int(cell)) for cell in row) for row in mask)
 
 
@@ -23,6 +24,11 @@ def test_context_sees_only_context_and_separators_see_themselves():
     ranked, is_target = np.array([[[0, 1, 1, 0, 1]], [[0, 1, 0, 0, 1]]], bool)
     rank = ranks(np.array([[4, 0, 2, 3, 1]]), ranked)
     assert drawn(visible_in_order(rank, is_target)[0]) == "10010 10111 10111 10010 10010"
+
+
+def test_context_comes_before_even_the_first_rank():
+    rank = ranks(np.array([[1, 0]]), np.array([[False, True]]))
+    assert drawn(visible_in_order(rank, np.zeros((1, 2), bool))[0]) == "10 11"
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given
 
+from tests.spec.differences import assert_is_gradient, training
 from tests.spec.examples import assert_close, configs, final_states, fixed, randoms, text_of
-from xlnet_ref.spec.losses import IGNORED
-from xlnet_ref.spec.model import real_rows
-from xlnet_ref.spec.objectives import ar, mlm, plm
+from xlnet_ref.spec.config import Run
+from xlnet_ref.spec.losses import IGNORED, cross_entropy
+from xlnet_ref.spec.model import LanguageHead, Model, loss_and_gradients, real_rows
+from xlnet_ref.spec.objectives import ar, mlm, plm, with_next_sentence
 
 TEXT = text_of(np.array([[10, 11, 12, 13], [20, 21, 22, 23]]))
 CHOSEN = np.array([[0, 1, 0, 1], [0, 0, 1, 0]], bool)
@@ -56,3 +60,32 @@ def test_mlm_masks_80_replaces_10_and_keeps_10_percent():
     assert_close(shares, [0.8, 0.1, 0.1], 0.006)  # over three standard deviations
     assert (shown.token_BT[~chosen] == original).all()
     assert (labels == original).sum() == chosen.sum()
+
+
+@given(randoms(), configs(summary_type="last"))
+def test_next_sentence_prediction_adds_a_classifiers_loss(r, config):
+    p, judge = Model(r.backbone(), LanguageHead(r.normal(r.vocabulary))), r.classifier(2)
+    (shown, labels), memory, is_next = r.two_streams(), r.memory(), r.positions() % 2
+
+    def alone(p, segment, label):
+        return loss_and_gradients(
+            p, config, segment, memory, None, lambda x: cross_entropy(x, label), Run()
+        )
+
+    def together(trained, run):
+        return with_next_sentence(
+            trained[0], config, shown, memory, labels, trained[1], is_next, run
+        )
+
+    language = alone(p, shown, labels)
+    verdict = alone(replace(p, head=judge), replace(shown, read_BN=r.text().read_BN), is_next)
+    step, _ = together((p, judge), Run())
+    assert_close(step.loss, language.loss + verdict.loss)
+    assert_close(step.logits, language.logits)
+    step, djudge = together((p, judge), training())
+    assert_is_gradient(
+        lambda moved: together(moved, training())[0].loss,
+        (p, judge),
+        (step.gradients, djudge),
+        r.rng,
+    )
