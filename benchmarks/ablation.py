@@ -29,6 +29,8 @@ from xlnet_ref.training.corpus import corpus_lines
 VOCABULARY = 4000
 VARIANTS = {
     "no pretraining": None,
+    # `pretrain` draws larger first weights than `finetune`. This row has those, and no training.
+    "no pretraining, same first weights": ["--steps", 1, "--learning-rate", 1e-12],
     "XLNet (plm)": [],
     "masked LM (mlm)": ["--objective", "mlm"],
     "left to right (ar)": ["--objective", "ar"],
@@ -65,7 +67,7 @@ def one_run(variant, seed, steps, corpus, sst2, work):
     start = ["--size", "tiny", "--tokenizer", work / "vocabulary", "--seed", seed]
     if (options := VARIANTS[variant]) is not None:
         budget = ["--steps", steps, "--dropout", 0, "--learning-rate", 5e-3]
-        pretraining = command("pretrain", *corpus, *start, *options, *budget, "--out", work / "lm")
+        pretraining = command("pretrain", *corpus, *start, *budget, *options, "--out", work / "lm")
         start = ["--from", work / "lm", "--seed", seed]
     tuning = ["--epochs", 3, "--dropout", 0.1, "--learning-rate", 1e-3, "--out", work / "sst2"]
     command("finetune", "classify", sst2 / "train.tsv", *start, *tuning)

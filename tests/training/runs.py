@@ -1,0 +1,57 @@
+"""Small files to train on, and the commands that do so."""
+
+import json
+from pydoc_data.topics import topics
+
+from tests.models import SIZES, small_tokenizer
+from xlnet_ref.cli import finetune, pretrain
+from xlnet_ref.cli.common import new_program, run_program
+from xlnet_ref.text.tokenizer_files import save_tokenizer
+
+THINGS = ["class", "name", "value", "object", "function", "list", "type", "code"]
+REVIEWS = [(f"the {thing} is {word}", word) for thing in THINGS for word in ("true", "false")]
+
+
+def small_model(folder):
+    """The options for a very small model, whose files are written to `folder`."""
+    (folder / "shape.json").write_text(json.dumps(SIZES | {"initializer_range": 0.2}))
+    (folder / "vocabulary").mkdir(exist_ok=True)
+    save_tokenizer(small_tokenizer(), folder / "vocabulary")
+    return ["--config", folder / "shape.json", "--tokenizer", folder / "vocabulary"]
+
+
+def write_corpus(folder):
+    (folder / "corpus.txt").write_text("\n".join(topics.values())[:30_000], "utf-8")
+    return folder / "corpus.txt"
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def write_reviews(folder):
+    return write_rows(folder / "reviews.jsonl", [{"text": a, "label": b} for a, b in REVIEWS])
+
+
+def main(*words):
+    parser, commands = new_program("xlnet-ref", "", "")
+    pretrain.register(commands)
+    finetune.register(commands)
+    try:
+        return run_program(parser, [*map(str, words), "--quiet", "--json"])
+    except SystemExit as exit:
+        return exit.code
+
+
+def result_of(capsys, *words):
+    """What a command that succeeds prints, and its warnings."""
+    status, printed = main(*words), capsys.readouterr()
+    assert status == 0, printed.err
+    return json.loads(printed.out), printed.err
+
+
+def refusal(capsys, *words):
+    status, printed = main(*words), capsys.readouterr()
+    assert (status, printed.out) == (2, "")
+    return printed.err

@@ -1,0 +1,217 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import xlnet_ref
+from tests.models import generators, random_checkpoint, random_model, small_tokenizer
+from tests.training.runs import (
+    REVIEWS,
+    THINGS,
+    refusal,
+    result_of,
+    small_model,
+    write_reviews,
+    write_rows,
+)
+from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.spec.losses import IGNORED
+from xlnet_ref.text.readers import Choices, Labelled, Question, Span, Tagged
+from xlnet_ref.training.examples import Encoder
+from xlnet_ref.training.finetuning import Finetuning, Lesson, epoch_batches
+from xlnet_ref.training.loop import combined
+
+LONG = " ".join(THINGS * 6)
+QUESTIONS = [
+    {
+        "question": "what is it",
+        "context": text,
+        "answers": [{"text": word, "answer_start": text.index(word)}] * (word == "true"),
+    }
+    for text, word in REVIEWS
+]
+CHOICES = [
+    {"question": f"the {thing}", "options": options, "answer": options.index("true")}
+    for thing in THINGS
+    for options in (["true", "false"], ["false", "none", "true"])
+]
+LESSONS = {
+    "classes": ("classify", [{"text": a, "label": b} for a, b in REVIEWS], "accuracy", 1),
+    "pairs": (
+        "classify",
+        [{"text": "it", "text_pair": a, "label": b} for a, b in REVIEWS],
+        "accuracy",
+        1,
+    ),
+    "several": ("classify", [{"text": a, "labels": [b, "any"]} for a, b in REVIEWS], "accuracy", 1),
+    "numbers": (
+        "regress",
+        [{"text": a, "score": 100 + len(b)} for a, b in REVIEWS],
+        "pearson",
+        0.9,
+    ),
+    "tags": (
+        "tag",
+        [{"tokens": a.split(), "tags": ["O", "B-THING", "O", "O"]} for a, _ in REVIEWS],
+        "f1",
+        1,
+    ),
+    "span": ("answer", QUESTIONS, "exact_match", 1),
+    "beam": ("answer", QUESTIONS, "exact_match", 1),
+    "choices": ("choose", CHOICES, "accuracy", 1),
+}
+
+
+@pytest.mark.parametrize("name", LESSONS)
+def test_each_head_learns_what_its_task_then_asks(tmp_path, capsys, name):
+    task, rows, measure, least = LESSONS[name]
+    file, out = write_rows(tmp_path / "rows.jsonl", rows), tmp_path / "out"
+    options = ["--steps", 60, "--learning-rate", 0.01, "--dropout", 0, "--eval", file, "--out", out]
+    options += ["--head", name] * (task == "answer")
+    result, _ = result_of(capsys, "finetune", task, file, *small_model(tmp_path), *options)
+    assert result[measure] >= least
+    assert xlnet_ref.load(out).evaluate(file)[measure] == result[measure]
+
+
+def test_it_learns_a_vocabulary_when_given_none(tmp_path, capsys):
+    result_of(
+        capsys,
+        "finetune",
+        "classify",
+        write_reviews(tmp_path),
+        "--steps",
+        1,
+        "--out",
+        tmp_path / "out",
+    )
+    tokenizer = xlnet_ref.load(tmp_path / "out").tokenizer
+    assert tokenizer.decode(tokenizer.encode("the list is true")) == "the list is true"
+
+
+@pytest.mark.parametrize(
+    ("head", "labels", "kept", "saved"),
+    [
+        ("sequence", ("true", "other", "false"), True, ("true", "other", "false")),
+        ("sequence", ("LABEL_0", "LABEL_1"), True, ("false", "true")),
+        ("sequence", ("spam", "ham"), False, ("false", "true")),
+        ("language", ("false", "true"), False, ("false", "true")),
+        ("bare", ("false", "true"), False, ("false", "true")),
+    ],
+)
+def test_a_head_is_kept_if_it_fits_and_otherwise_it_says_so(
+    tmp_path, capsys, head, labels, kept, saved
+):
+    start = random_model(head, text=True, dtype="float32", labels=labels, bi_data=True)
+    start.save(tmp_path / "start")
+    options = [
+        "--from",
+        tmp_path / "start",
+        "--steps",
+        1,
+        "--learning-rate",
+        1e-7,
+        "--out",
+        tmp_path / "out",
+    ]
+    _, said = result_of(capsys, "finetune", "classify", write_reviews(tmp_path), *options)
+    assert ("random weights" in said and "logits_proj.weight" in said) != kept
+    tuned = xlnet_ref.load(tmp_path / "out")
+    assert (tuned.config.labels, tuned.config.bi_data) == (saved, False)
+    for name, tensor in tuned.tensors.items():
+        if kept or name.startswith("transformer."):
+            before = start.tensors[name.removeprefix("transformer." * (head == "bare"))]
+            np.testing.assert_allclose(tensor, before, atol=1e-6)
+
+
+@pytest.mark.parametrize("head", ["sequence", "token"])
+def test_accumulating_equals_one_large_batch(head):
+    model = random_checkpoint(
+        head, text=True, labels=("a", "b"), dropout=0, dropatt=0, summary_last_dropout=0
+    )
+    words = [THINGS[: 1 + n] for n in range(7)]
+    items = [
+        Tagged(each, ["ab"[len(word) % 2] for word in each], 1)
+        if head == "token"
+        else Labelled(" ".join(each), ("ab"[len(each) % 2],), False, 1)
+        for each in words
+    ]
+    examples = [e for item in items for e in Encoder(model.tokenizer, model.config, 64, None)(item)]
+    jobs = (
+        Finetuning(model, examples, [], Lesson("", "", batch_size=8 // n, accumulate=n), 0)
+        for n in (1, 4)
+    )
+    whole, parts = (list(job.parts(0, np.random.default_rng(0))) for job in jobs)
+    assert (len(whole), len(parts)) == (1, 4)
+    total = combined(parts)
+    assert total.loss == pytest.approx(whole[0].loss)
+    for name, gradient in whole[0].gradients.items():
+        np.testing.assert_allclose(total.gradients[name], gradient, rtol=0, atol=1e-12)
+
+
+@given(generators, st.integers(1, 200), st.integers(1, 9))
+def test_an_epoch_holds_every_example_once(rng, count, size):
+    batches = epoch_batches(rng.integers(1, 50, count), size, rng)
+    assert sorted(np.concatenate(batches)) == list(range(count))
+    assert len(batches) == -(-count // size)
+
+
+def test_batches_need_little_padding():
+    rng = np.random.default_rng(0)
+    length_N = rng.integers(1, 100, 2000)
+    padded = sum(len(batch) * length_N[batch].max() for batch in epoch_batches(length_N, 16, rng))
+    assert padded < 1.1 * length_N.sum()
+
+
+def encoded(item, max_length=None):
+    examples = list(
+        Encoder(small_tokenizer(), ModelConfig(labels=("a", "b")), 24, max_length)(item)
+    )
+    assert max(example.length for example in examples) <= 24
+    return examples
+
+
+def test_a_long_text_is_cut_off_only_when_asked():
+    item, ids = Labelled(LONG, ("b",), False, 1), small_tokenizer().ids(LONG)
+    assert [token for example in encoded(item) for token in example.rows[0].ids[:-2]] == ids
+    assert [example.rows[0].ids[:-2] for example in encoded(item, 10)] == [ids[:8]]
+
+
+def test_every_word_of_a_long_sentence_keeps_its_tag():
+    examples = encoded(Tagged(LONG.split(), ["a", "b", "b"] * 16, 1))
+    labels = [label for example in examples for label in example.targets["labels"]]
+    assert [label for label in labels if label != IGNORED] == [0, 1, 1] * 16
+
+
+def test_only_windows_that_hold_the_answer_point_at_it():
+    context, answers = f"{LONG} is true {LONG}", set()
+    for example in encoded(Question("1", "what", context, (Span("is true", len(LONG) + 1),))):
+        ids, targets = example.rows[0].ids, example.targets
+        span = ids[targets["start_positions"] : len(ids) + targets["end_positions"] + 1]
+        answers.add((small_tokenizer().decode(span), targets["is_impossible"]))
+    assert answers == {("is true", False), ("", True)}
+
+
+def test_all_options_share_each_part_of_a_long_context():
+    examples = encoded(Choices(LONG, "it", ("true", "is not true"), 1, 1))
+    parts = [[row.ids[: row.segments.count(0) - 1] for row in e.rows] for e in examples]
+    assert all(first == second for first, second in parts)
+    assert [token for first, _ in parts for token in first] == small_tokenizer().ids(LONG)
+
+
+def test_mistakes_are_named_before_any_training(tmp_path, capsys):
+    reviews, out = write_reviews(tmp_path), ["--out", tmp_path / "out"]
+    other = write_rows(tmp_path / "other.jsonl", [{"text": "a name", "label": "maybe"}])
+    unanswered = write_rows(tmp_path / "open.jsonl", [{"question": "what", "context": "a name"}])
+    random_model().save(tmp_path / "mute")
+    model = small_model(tmp_path)
+    for words, message in [
+        (["classify", other, *model], "nothing to learn"),
+        (["classify", reviews, *model, "--eval", other], "line 1: the label 'maybe'"),
+        (["classify", reviews, "--head", "span"], "--head is for"),
+        (["classify", reviews, "--steps", 1, "--epochs", 1], "not both"),
+        (["classify", reviews, "--from", tmp_path / "mute"], "has no tokenizer"),
+        (["classify", reviews, "--from", tmp_path / "mute", *model[2:]], "is not the vocabulary"),
+        (["answer", unanswered], "no answers"),
+    ]:
+        assert message in refusal(capsys, "finetune", *words, *out)
+        assert not out[1].exists()

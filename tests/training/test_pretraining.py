@@ -1,0 +1,156 @@
+import json
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import xlnet_ref
+from benchmarks import new_york
+from tests.models import random_checkpoint, random_model, small_tokenizer
+from tests.training.runs import refusal, result_of, small_model, write_corpus, write_reviews
+from xlnet_ref.training import loop, plot
+from xlnet_ref.training.corpus import Corpus, corpus_lines, write_tokens
+from xlnet_ref.training.pretraining import Pretraining
+from xlnet_ref.training.rows import Recipe
+
+RECIPE = Recipe("plm", 2, 1, 16, 8, 12, 8, 1 / 3, True, True, False)
+SHORT = ["--length", 16, "--batch-size", 4, "--steps", 2]
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpus")
+    write_tokens(corpus_lines([write_corpus(folder)]), small_tokenizer(), folder / "tokens")
+    return Corpus.open(folder / "tokens")
+
+
+@pytest.fixture
+def pretrain(tmp_path):
+    return ["pretrain", write_corpus(tmp_path), *small_model(tmp_path), "--out", tmp_path / "lm"]
+
+
+@pytest.mark.parametrize("objective", ["plm", "mlm", "ar"])
+@pytest.mark.parametrize("next_sentence", [False, True])
+def test_accumulated_gradients_match_finite_differences(corpus, objective, next_sentence):
+    recipe = replace(RECIPE, objective=objective, next_sentence=next_sentence, accumulate=2)
+    job = Pretraining(random_checkpoint(text=True), corpus, None, recipe, 0)
+    job.tensors |= {name: t.astype(float, copy=False) for name, t in job.tensors.items()}
+    rng = np.random.default_rng(0)
+    loop.combined(job.parts(0, rng))
+    memory, start = dict(job.memory), {name: t.copy() for name, t in job.tensors.items()}
+    direction = {name: rng.normal(size=t.shape) for name, t in start.items()}
+
+    def at(distance):
+        job.memory = dict(memory)
+        for name, tensor in job.tensors.items():
+            tensor[...] = start[name] + distance * direction[name]
+        return loop.combined(job.parts(1, np.random.default_rng(1)))
+
+    gradients = at(0).gradients
+    slope = sum(np.vdot(gradients[name], direction[name]) for name in start)
+    assert slope == pytest.approx((at(1e-6).loss - at(-1e-6).loss) / 2e-6, rel=1e-6)
+
+
+def test_memory_is_the_text_before_the_row(corpus):
+    model = random_checkpoint(text=True, dropout=0)
+    job = Pretraining(model, corpus, None, RECIPE, 0)
+    for step in range(3):
+        list(job.parts(step, np.random.default_rng(step)))
+    before = [corpus.read(12 * way, 12, way)[0] for way in (1, -1)]
+    embedded = model.tensors["transformer.word_embedding.weight"][np.array(before)]
+    np.testing.assert_array_equal(job.memory["0.0"], embedded)
+    forgetful = Pretraining(model, corpus, None, replace(RECIPE, mem_len=0), 0)
+    list(forgetful.parts(0, np.random.default_rng(0)))
+    assert forgetful.memory["0.0"].size == 0
+
+
+def test_a_model_that_knows_only_frequencies_has_the_unigram_loss(corpus):
+    model = random_checkpoint(text=True)
+    model.tensors["transformer.word_embedding.weight"][:] = 0
+    model.tensors["lm_loss.bias"][:] = np.log(corpus.counts(len(model.tokenizer)) + 1)
+    report = Pretraining(model, corpus, Corpus.open(corpus.path, 0, 500), RECIPE, 0).report()
+    assert report["held_out_loss"] == pytest.approx(report["unigram_loss"])
+
+
+def test_it_beats_the_unigram_model_and_leaves_a_model(pretrain, tmp_path, capsys, monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.setattr(loop, "plot_loss", plot.plot_loss)
+    (tmp_path / "corpus.txt").write_text("the name of the class is a list of code\n" * 400)
+    budget = ["--length", 16, "--steps", 80, "--learning-rate", 0.02, "--dropout", 0]
+    result, _ = result_of(capsys, *pretrain, *budget)
+    assert result["held_out_loss"] < result["unigram_loss"] - 0.3
+    log = [json.loads(line) for line in (tmp_path / "lm/log.jsonl").read_text().splitlines()]
+    assert [entry["step"] for entry in log] == list(range(1, 81))
+    assert log[-1]["held_out_loss"] < log[19]["held_out_loss"] < log[0]["loss"]
+    assert (tmp_path / "lm/loss.png").read_bytes().startswith(b"\x89PNG")
+    assert not list((tmp_path / "lm").glob("*.tokens"))
+    tuning = [write_reviews(tmp_path), "--from", tmp_path / "lm", "--out", tmp_path / "tuned"]
+    result_of(capsys, "finetune", "classify", *tuning, "--steps", 1)
+
+
+@pytest.mark.parametrize("objective", ["plm", "mlm", "ar"])
+def test_the_config_records_the_objective(pretrain, tmp_path, capsys, objective):
+    result_of(capsys, *pretrain, *SHORT, "--objective", objective, "--next-sentence")
+    further = ["--from", tmp_path / "lm", "--out", tmp_path / "more"]
+    result_of(capsys, *pretrain[:2], *SHORT, *further)
+    config = xlnet_ref.load(tmp_path / "more").config
+    assert (config.objective, config.bi_data, config.reuse_len) == (objective, False, None)
+
+
+def test_each_ablation_changes_the_result(pretrain, capsys):
+    ablations = ["--seed=0", "--no-memory", "--no-spans", "--no-bi-data", "--next-sentence"]
+    ablations += ["--target-share=0.5", "--perm-size=2", "--reuse-len=4", "--accumulate=2"]
+    runs = [result_of(capsys, *pretrain, *SHORT, "--overwrite", flag)[0] for flag in ablations]
+    assert len({run["train_loss"] for run in runs}) == len(ablations)
+
+
+def test_without_matplotlib_there_is_a_warning(pretrain, capsys, monkeypatch):
+    monkeypatch.setattr(loop, "plot_loss", plot.plot_loss)
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    assert "needs matplotlib" in result_of(capsys, *pretrain, *SHORT)[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--batch-size", 3], "even --batch-size"),
+        (["--reuse-len", 14], "at most 11"),
+        (["--perm-size", 9], "at most 8"),
+        (["--objective", "ar", "--spans"], "every token is a target"),
+        (["--target-share", 0], "must be in (0, 1]"),
+        (["--learning-rate", "nan"], "must be in"),
+        (["--vocab-size", 100], "--vocab-size is for a new vocabulary"),
+        (["--eval", "absent.txt"], "absent.txt is not a file"),
+        (["--length", 100_000], "fit in one window"),
+        (["--resume", "--overwrite"], "only one"),
+    ],
+)
+def test_mistakes_are_named(pretrain, tmp_path, capsys, options, message):
+    assert message in refusal(capsys, *pretrain, *SHORT, *options)
+    assert not (tmp_path / "lm").exists()
+
+
+def test_too_little_text_does_not_cost_the_old_model(pretrain, tmp_path, capsys):
+    result_of(capsys, *pretrain, *SHORT)
+    (tmp_path / "corpus.txt").write_text("a name")
+    assert "one row takes 16" in refusal(capsys, *pretrain, *SHORT, "--overwrite")
+    xlnet_ref.load(tmp_path / "lm")
+
+
+@pytest.mark.parametrize(
+    ("head", "missing"), [("sequence", "lm_loss.bias"), ("language", "mask_emb")]
+)
+def test_it_starts_no_tensor_from_random_weights(pretrain, tmp_path, capsys, head, missing):
+    model = random_model(head, text=True)
+    model.tensors.pop("transformer.mask_emb" if head == "language" else "", None)
+    model.save(tmp_path / "start")
+    further = ["--from", tmp_path / "start", "--out", tmp_path / "lm"]
+    assert missing in refusal(capsys, *pretrain[:2], *further)
+
+
+def test_only_the_permutation_model_learns_that_york_follows_new():
+    joint, independent = np.log(4), 3.5 * np.log(2)
+    assert new_york.best_possible() == pytest.approx({"plm": joint, "mlm": independent})
+    assert joint <= new_york.learning_curve("plm")[-1][1] < joint + 0.03
+    assert independent <= new_york.learning_curve("mlm")[-1][1] < independent + 0.03
