@@ -97,7 +97,7 @@ class Sessions:
         except Exception as error:
             raise XLNetError(
                 f"onnxruntime failed in {self.graphs[role]}: {_reason(error)}. If memory ran out, "
-                "use a smaller batch or window; otherwise check the bundle with `xlnet-onnx verify`."
+                "use a smaller batch or window; otherwise run `xlnet-onnx verify`."
             ) from error
         outputs = zip(names, binding.get_outputs(), strict=True)
         return {name: x if is_memory(name) else x.numpy().copy() for name, x in outputs}

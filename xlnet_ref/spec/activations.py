@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from .arrays import Array, Backward
+from .arrays import Array, Backward, entrywise
 
 
 def identity(x: Array) -> tuple[Array, Backward[Array]]:
@@ -25,26 +25,26 @@ def relu(x: Array) -> tuple[Array, Backward[Array]]:
 
 def gelu_erf(x: Array) -> tuple[Array, Backward[Array]]:
     """y = x Phi(x), where Phi is the standard normal distribution. transformers' `gelu`."""
-    cdf = normal_cdf(x)
+    cdf = entrywise(normal_cdf, x)
 
-    def backward(dy: Array) -> Array:
+    def dx(x: Array, cdf: Array, dy: Array) -> Array:
         density: Array = np.exp(x * x * -0.5) / math.sqrt(2 * math.pi)
         return (density * x + cdf) * dy
 
-    return x * cdf, backward
+    return x * cdf, lambda dy: entrywise(dx, x, cdf, dy)
 
 
 def gelu_tanh(x: Array) -> tuple[Array, Backward[Array]]:
     """y = x (1 + tanh(a x + b x^3)) / 2, within 1e-3 of `gelu_erf`. The authors' `gelu`."""
     a = math.sqrt(2 / math.pi)
     b = 0.044715 * a
-    gate = np.tanh((x * x * b + a) * x) * 0.5 + 0.5
+    gate = entrywise(lambda x: np.tanh((x * x * b + a) * x) * 0.5 + 0.5, x)
 
-    def backward(dy: Array) -> Array:
+    def dx(x: Array, gate: Array, dy: Array) -> Array:
         slope = (1 - gate) * gate * (x * x * (6 * b) + 2 * a)
         return (slope * x + gate) * dy
 
-    return x * gate, backward
+    return x * gate, lambda dy: entrywise(dx, x, gate, dy)
 
 
 ACTIVATIONS: dict[str, Callable[[Array], tuple[Array, Backward[Array]]]] = {

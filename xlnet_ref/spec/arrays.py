@@ -14,6 +14,17 @@ Mask = NDArray[np.bool_]
 Gradients = TypeVar("Gradients")
 Backward = Callable[[Array], Gradients]
 
+BLOCK = 30_000
+
+
+def entrywise(formula: Callable[..., Array], *arrays: Array) -> Array:
+    """formula(*arrays), a block of entries at a time, so that its steps stay in the cache."""
+    flat = [array.reshape(-1) for array in arrays]
+    y = np.empty_like(flat[0])
+    for start in range(0, y.size, BLOCK):
+        y[start : start + BLOCK] = formula(*(x[start : start + BLOCK] for x in flat))
+    return y.reshape(arrays[0].shape)
+
 
 def leaves(tree: Any) -> list[Any]:
     """Every array in a tree of dataclasses and tuples, in a fixed order."""

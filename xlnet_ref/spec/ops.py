@@ -93,8 +93,13 @@ def dropout(
     if rng is None or rate == 0:
         return x, lambda dy: dy
     kept = rng.random(x.shape, dtype=np.float32) >= rate
-    factor = kept * x.dtype.type(1 / (1 - rate))
-    return x * factor, lambda dy: dy * factor
+
+    def thin(values: Array) -> Array:
+        thinned = values * (1 / (1 - rate))
+        thinned *= kept
+        return thinned
+
+    return thin(x), thin
 
 
 def embed(table_VD: Array, token_BT: Ints) -> tuple[Array, Backward[Array]]:

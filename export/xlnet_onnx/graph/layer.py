@@ -12,7 +12,7 @@ from .ops import layer_norm, norm_weights, products
 
 
 def feed_forward(g: Graph, p: FeedForward, config: Config, x_ND: Value) -> Value:
-    """W2 activation(W1 x + b1). `add_and_norm` adds b2 in the same pass as the residual."""
+    """W2 activation(W1 x + b1). `add_and_norm` adds b2, along with the residual."""
     inner_NF = products(g, g.narrowed(x_ND), "input")("expand", p.expand.weight_OI.T)
     bias_F = g.weight("expand.bias", p.expand.bias_O.astype(g.options.dtype))
     active_NF = bias_and_activation(g, config.ff_activation, inner_NF, bias_F)
@@ -26,12 +26,13 @@ def add_and_norm(
     update_ND = g.widened(update_ND)
     bias = [] if bias_D is None else [g.weight("update.bias", bias_D)]
     eps = float(config.layer_norm_eps)
-    if g.options.fused:
+    # On the CPU, the fused operator is five times slower than the separate ones.
+    if g.options.target == "cuda":
         weights = norm_weights(g, p)
         return g.SkipLayerNormalization(
             update_ND, x_ND, *weights, *bias, epsilon=eps, name="output"
         )
-    return layer_norm(g, p, g.Sum(x_ND, update_ND, *bias), eps)
+    return layer_norm(g, p, g.Add(g.Add(update_ND, *bias) if bias else update_ND, x_ND), eps)
 
 
 def layer(
