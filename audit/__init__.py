@@ -1,0 +1,1 @@
+"""Do the tests notice when the spec is wrong? `python -m audit` finds out."""

@@ -1,0 +1,97 @@
+"""The mistakes that ports of XLNet make, each as one edit of the spec."""
+
+from .mutant import SPEC, Mutant
+
+# name: (module, right, wrong)
+MISTAKES = {
+    "the query stream sees itself": (
+        "masks",
+        "visible_BTK[np.arange(batch)",
+        "(visible_BTK | itself_TK)[np.arange(batch)",
+    ),
+    "the order shows a target its own token": ("masks", " & ~is_target_BT[:, None, :]", ""),
+    "the content stream cannot see itself": ("masks", "visible_BTK | itself_TK,", "visible_BTK,"),
+    "the order is taken for the ranks": ("masks", "np.argsort(order_BT)", "order_BT"),
+    "context sees the targets": (
+        "masks",
+        "(key_B1T < row_BT1) |",
+        "(key_B1T < row_BT1) | ((row_BT1 < 0) & (key_B1T >= 0)) |",
+    ),
+    "a row with no visible key attends to all": ("ops", "0, -np.inf)", "0, -1e30)"),
+    "offsets are off by one": (
+        "relative",
+        "memory_length + length - 1, -length, -1)",
+        "memory_length + length, 1 - length, -1)",
+    ),
+    "offsets are reversed": ("relative", "offset[..., None] *", "-offset[..., None] *"),
+    "offsets forget the memory": ("backbone", "memory_length + token_BQ", "token_BQ"),
+    "bi_data keeps the offsets' sign": (
+        "relative",
+        "[offset_R, -offset_R]",
+        "[offset_R, offset_R]",
+    ),
+    "sines and cosines are interleaved": (
+        "relative",
+        "np.concatenate([np.sin(angle), np.cos(angle)], axis=-1)",
+        "np.stack([np.sin(angle), np.cos(angle)], axis=-1).reshape(*offset.shape, -1)",
+    ),
+    "same and different segments are swapped": ("backbone", "!= key_id_BK", "== key_id_BK"),
+    "memory takes the first token's segment id": (
+        "backbone",
+        "(memory_length, 0)))",
+        '(memory_length, 0)), "edge")',
+    ),
+    "gradient flows into memory": (
+        # Memory has no graph to flow back along, so its gradient is spread over the tokens.
+        "memory",
+        "dcontext_BKD[:, memory_BMD.shape[1] :]",
+        "dcontext_BKD[:, memory_BMD.shape[1] :]"
+        " + dcontext_BKD[:, : memory_BMD.shape[1]].sum(axis=1, keepdims=True)"
+        " / content_BTD.shape[1]",
+    ),
+    "memory is taken from a layer's output": (
+        "backbone",
+        "return y_BND, context_BKD, backward",
+        "full_BQD = layer(p, config, x_BQD, context_BKD, view, Run())[0]\n"
+        "    return y_BND, prepend_memory(memory_BMD, full_BQD[:, :length])[0], backward",
+    ),
+    "padding in memory is visible": (
+        "backbone",
+        "[memory.real_BM,",
+        "[np.ones_like(memory.real_BM),",
+    ),
+    "reuse_len is ignored": ("memory", "min(reuse_len or length, length)", "length"),
+    "content and position biases are swapped": (
+        # Swapping the fields swaps them in forward and backward alike, as a loader's slip would.
+        "attention",
+        "content_bias_HE: Array\n    position_bias_HE: Array",
+        "position_bias_HE: Array\n    content_bias_HE: Array",
+    ),
+    "scores are scaled by the model's width": (
+        "attention",
+        "math.sqrt(q_BHQE.shape[-1])",
+        "math.sqrt(q_BHQE.shape[1] * q_BHQE.shape[-1])",
+    ),
+    "tanh GELU stands in for erf": ("activations", '"gelu": gelu_erf', '"gelu": gelu_tanh'),
+    "erf GELU stands in for tanh": ("activations", '"gelu_new": gelu_tanh', '"gelu_new": gelu_erf'),
+    "the summary reads a pad": (
+        "heads",
+        " - real_BT[:, ::-1].argmax(axis=1)",
+        " + 0 * real_BT[:, 0]",
+    ),
+    "the tied embedding loses the head's gradient": ("model", " + dhead.weight_OI", ""),
+}
+
+
+def named_mistakes() -> list[Mutant]:
+    mutants = []
+    for name, (module, right, wrong) in MISTAKES.items():
+        source = (SPEC / f"{module}.py").read_text()
+        if source.count(right) != 1:
+            raise SystemExit(
+                f"{right!r} is no longer in {module}.py exactly once. "
+                f"Update {name!r} in audit/mistakes.py."
+            )
+        start = source.index(right)
+        mutants.append(Mutant(f"mistake: {name}", module, start, start + len(right), wrong))
+    return mutants

@@ -1,0 +1,24 @@
+"""One planted fault."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+SPEC = Path("xlnet_ref/spec")  # relative: the audit's processes run inside the copy
+
+
+@dataclass(frozen=True)
+class Mutant:
+    name: str
+    module: str
+    start: int  # `text` replaces the characters from `start` to `stop`
+    stop: int
+    text: str
+    function: str = ""  # the qualified name of the function whose body changes, if any
+
+    @property
+    def file(self) -> Path:
+        return SPEC / f"{self.module}.py"
+
+    def source(self) -> str:
+        original = self.file.read_text()
+        return original[: self.start] + self.text + original[self.stop :]
