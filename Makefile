@@ -41,5 +41,11 @@ lint: $(BIN)/.dev
 wheel-check: $(BIN)/.dev
 	bash .ci/wheel-check $(BIN)/python
 
+golden: $(BIN)/.installed
+	$(BIN)/python -m golden
+
+audit: $(BIN)/.dev
+	$(BIN)/python -m audit
+
 benchmark: $(PEERS)/.installed
 	$(PEERS)/python -m benchmarks.speed $(TOKENIZER) $(SENTENCES) --chart docs/images/speed.png

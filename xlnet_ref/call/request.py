@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..checkpoint.config import ARCHITECTURES
 from ..errors import XLNetError
 from ..spec.answers import Passage
-from ..spec.arrays import Array
+from ..spec.arrays import Array, Ints
 from ..spec.backbone import Segment
 from ..spec.heads import last_real
 from ..spec.memory import kept_keys
@@ -53,6 +53,7 @@ def parse_request(
 ) -> Request:
     config = backend.config
     given = _given(backend, keywords)
+    token_ids: Ints
     if embedded is not None and input_ids is None:
         token_ids = np.zeros(embedded.shape[:-1], np.int64)
     elif input_ids is not None and embedded is None:

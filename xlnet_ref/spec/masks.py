@@ -22,7 +22,8 @@ def visible_in_order(rank_BT: Ints, is_target_BT: Mask) -> Mask:
     So context sees all context and nothing else, and a target never sees itself.
     """
     row_BT1, key_B1T = rank_BT[:, :, None], rank_BT[:, None, :]
-    return (key_B1T < row_BT1) | ((key_B1T == row_BT1) & ~is_target_BT[:, None, :])
+    visible_BTT: Mask = (key_B1T < row_BT1) | ((key_B1T == row_BT1) & ~is_target_BT[:, None, :])
+    return visible_BTT
 
 
 def within_reach(config: Config, length: int, memory_length: int) -> Mask:

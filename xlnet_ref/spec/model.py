@@ -50,7 +50,7 @@ def real_rows(segment: Segment) -> Mask:
 def head(
     p: Model, config: Config, h_BND: Array, real_BN: Mask, passage: Passage | None, run: Run
 ) -> tuple[Logits, Callable[..., tuple[Head, Array]]]:
-    """The logits of whichever head the model has."""
+    """The logits of whichever head the model has. It must have one."""
     backward: Callable[..., tuple[Head, Array]]
     match p.head:
         case LanguageHead(bias_V):
@@ -80,8 +80,13 @@ def loss_and_gradients(
     value, *dlogits = loss(*logits)
     dhead, dh_BND = head_backward(*dlogits)
     dbackbone, dembedded_BTD = backbone_backward(dh_BND)
+    gradients = Model(dbackbone, dhead)
     if isinstance(p.head, LanguageHead) and isinstance(dhead, Linear):
-        # The embedding served at both ends of the model, so its gradient has two parts.
-        dbackbone = replace(dbackbone, embedding_VD=dbackbone.embedding_VD + dhead.weight_OI)
-        dhead = LanguageHead(dhead.bias_O)
-    return Step(value, Model(dbackbone, dhead), dembedded_BTD, logits, next_memory)
+        gradients = tied_gradients(dbackbone, dhead)
+    return Step(value, gradients, dembedded_BTD, logits, next_memory)
+
+
+def tied_gradients(dbackbone: Backbone, dhead: Linear) -> Model:
+    """The embedding serves at both ends of a language model, so its gradient has two parts."""
+    dembedding_VD = dbackbone.embedding_VD + dhead.weight_OI
+    return Model(replace(dbackbone, embedding_VD=dembedding_VD), LanguageHead(dhead.bias_O))

@@ -15,7 +15,7 @@ from .heads import Classifier, classifier, last_real
 from .losses import IGNORED, cross_entropy
 from .masks import visible_in_order
 from .memory import Memory
-from .model import LanguageHead, Model, Step
+from .model import LanguageHead, Model, Step, tied_gradients
 from .ops import Linear, linear
 
 
@@ -79,15 +79,20 @@ def with_next_sentence(
 ) -> tuple[Step, Classifier]:
     """An objective's loss plus BERT's second one: does B follow A? It is only an ablation."""
     assert isinstance(p.head, LanguageHead)
-    cls_B1, run = last_real(shown.real_BT)[:, None], replace(run, differentiable=True)
+    run = replace(run, differentiable=True)
+    cls_B1 = last_real(shown.real_BT)[:, None]
     shown = replace(shown, read_BN=np.concatenate([shown.read_BN, cls_B1], axis=1))
-    h_BND, next_memory, backward = backbone(p.backbone, config, shown, memory, run)
-    logits, lm_backward = linear(Linear(p.backbone.embedding_VD, p.head.bias_V), h_BND[:, :-1])
-    verdict, judge_backward = classifier(judge, config, h_BND[:, -1:], cls_B1 >= 0, run)
+    h_BND, next_memory, backbone_backward = backbone(p.backbone, config, shown, memory, run)
+    targets_BPD, cls_B1D = h_BND[:, :-1], h_BND[:, -1:]
+
+    logits, lm_backward = linear(Linear(p.backbone.embedding_VD, p.head.bias_V), targets_BPD)
     lm_loss, dlogits = cross_entropy(logits, label_BP)
+    dlm, dtargets_BPD = lm_backward(dlogits)
+
+    verdict, judge_backward = classifier(judge, config, cls_B1D, np.ones(cls_B1.shape, bool), run)
     judge_loss, dverdict = cross_entropy(verdict, is_next_B)
-    (dlm, dh_BPD), (djudge, dh_B1D) = lm_backward(dlogits), judge_backward(dverdict)
-    dp, dembedded_BTD = backward(np.concatenate([dh_BPD, dh_B1D], axis=1))
-    dp = replace(dp, embedding_VD=dp.embedding_VD + dlm.weight_OI)
-    gradients = Model(dp, LanguageHead(dlm.bias_O))
+    djudge, dcls_B1D = judge_backward(dverdict)
+
+    dbackbone, dembedded_BTD = backbone_backward(np.concatenate([dtargets_BPD, dcls_B1D], axis=1))
+    gradients = tied_gradients(dbackbone, dlm)
     return Step(lm_loss + judge_loss, gradients, dembedded_BTD, (logits,), next_memory), djudge
