@@ -46,36 +46,40 @@ def test_an_int8_row_does_not_depend_on_its_batch(exported, rng):
     assert_allclose(engine(**inputs).logits[:1], alone, atol=1e-5)
 
 
-def with_outliers(kind):
-    """A few channels carry values 50 times larger."""
-    checkpoint, channels = random_checkpoint("bare", dtype="float32", **WIDE), [3, 70, 101]
-    for depth in range(2):
-        t = {k.removeprefix(f"layer.{depth}."): v for k, v in checkpoint.tensors.items()}
-        if kind == "values":
-            t["rel_attn.v"].reshape(128, -1)[:, channels] *= 50
-            t["rel_attn.o"].reshape(128, -1)[:, channels] /= 50
-        else:  # the residual stream itself has the outliers
-            t["rel_attn.layer_norm.weight"][channels] *= 50
-            t["ff.layer_1.weight"][:, channels] /= 50
-            t["ff.layer_norm.weight"] *= 5
-            t["ff.layer_norm.weight"][channels] /= 25
+OUTLIERS = [3, 70, 101]
+
+
+def with_outliers(source):
+    """A few channels are 50 times larger, and the weights that read them are as much smaller."""
+    checkpoint = random_checkpoint("bare", dtype="float32", **WIDE)
+    for name, tensor in checkpoint.tensors.items():
+        if source and name.endswith(source):
+            tensor[..., OUTLIERS] *= 50
+        if source and name.endswith((".q", ".k", ".v")):
+            tensor[OUTLIERS] /= 50
+        if source and name.endswith("layer_1.weight"):
+            tensor[:, OUTLIERS] /= 50
     return Model(checkpoint)
 
 
 @pytest.mark.filterwarnings("ignore::xlnet_ref.XLNetWarning")
-@pytest.mark.parametrize("kind", ["values", "norms"])
-def test_int8_holds_up_under_outlier_channels(tmp_path, monkeypatch, kind):
-    model, inputs = with_outliers(kind), random_inputs(np.random.default_rng(5), 4, 30)
-    model.save(tmp_path / "model")
+@pytest.mark.parametrize("source", ["norm.weight", "word_embedding.weight"])
+def test_outlier_channels_cost_int8_no_accuracy(tmp_path, monkeypatch, source):
+    inputs = random_inputs(np.random.default_rng(5), 4, 30)
 
-    def error(name):
-        xlnet_onnx.export(tmp_path / "model", tmp_path / name, "int8")
-        found = xlnet_onnx.load(tmp_path / name)(**inputs).last_hidden_state
-        return relative_error(found, model(**inputs).last_hidden_state)
+    def error(model):
+        """In the ordinary channels, which the outliers would drown."""
+        model.save(tmp_path / "model", overwrite=True)
+        xlnet_onnx.export(tmp_path / "model", tmp_path / "bundle", "int8", overwrite=True)
+        states = (
+            run(**inputs).last_hidden_state for run in (xlnet_onnx.load(tmp_path / "bundle"), model)
+        )
+        return relative_error(*(np.delete(state, OUTLIERS, axis=2) for state in states))
 
-    assert error("protected") < 0.06
+    without_outliers = error(with_outliers(None))
+    assert error(with_outliers(source)) < without_outliers < 0.05
     monkeypatch.setattr(exporter, "find_outliers", lambda *_: {})
-    assert error("unprotected") > 0.12
+    assert error(with_outliers(source)) > 2 * without_outliers
 
 
 def test_export_records_agreement_and_warns_when_it_is_poor(exported, tmp_path):

@@ -1,11 +1,19 @@
 """Every task gives the same answer on both backends, in one window and across several."""
 
 from dataclasses import asdict, is_dataclass
+from itertools import islice
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+import xlnet_onnx
+import xlnet_ref
+from tests.models import small_tokenizer
+from tests.tasks.test_generate import CASES, GREEDY
+from xlnet_ref.tasks.generate import _tokens
+from xlnet_ref.tasks.sampling import sampler
 
 WORDS = ["the", "object", "is", "returned", "1,000", "café", "東京", "<sep>", "class", ".", "😀"]
 texts = st.lists(st.sampled_from(WORDS), max_size=30).map(" ".join)
@@ -79,6 +87,7 @@ def test_fill(exported, objective, parts):
     assert_backends_agree(pair, "fill", [" <mask> ".join(parts)], top_k=2)
 
 
+@pytest.mark.filterwarnings("ignore:A text of more than")
 @given(inputs=batches, options=st.sampled_from([{}, {"window": 16}, {"order": "random"}]))
 def test_score(exported, inputs, options):
     assert_backends_agree(exported("language"), "score", inputs, **options)
@@ -89,3 +98,13 @@ def test_score(exported, inputs, options):
 def test_generate(exported, settings, prompt, reread, seed, window):
     options = {"max_new_tokens": 6, "reread": reread, "seed": seed, "window": window}
     assert_backends_agree(exported("language", **settings), "generate", prompt, **options)
+
+
+@pytest.mark.parametrize("case", CASES[::2])
+def test_the_exported_decoder_gives_the_greedy_tokens_of_transformers(case, tmp_path):
+    xlnet_ref.load(GREEDY, overrides=case["settings"]).save(tmp_path / "model")
+    xlnet_onnx.export(tmp_path / "model", tmp_path / "bundle")
+    backend = xlnet_onnx.load(tmp_path / "bundle")._backend
+    backend.text = small_tokenizer()
+    tokens = _tokens(backend, case["prompt"], sampler(0, None, None, None), 2, 512)
+    assert list(islice(tokens, len(case["tokens"]))) == case["tokens"]

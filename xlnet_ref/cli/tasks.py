@@ -7,7 +7,7 @@ from ..errors import XLNetError
 from ..tasks.answer import MAX_ANSWER_LENGTH
 from ..tasks.classify import TEMPLATE
 from ..tasks.embed import POOLINGS
-from ..tasks.generate import MAX_NEW_TOKENS
+from ..tasks.generate import GENERATION_WINDOW, MAX_NEW_TOKENS
 from ..tasks.inputs import WINDOW
 from ..tasks.methods import Tasks
 from ..tasks.score import LEFT_TO_RIGHT, RANDOM
@@ -41,7 +41,8 @@ def register(
             add("texts", nargs="*", default=[], metavar="TEXT")
             add("--input", metavar="FILE", help="read the inputs from a file; - is standard input")
         add("--json", action="store_true", help="print one JSON object a line")
-        add("--window", type=int, metavar="N", help=f"tokens read at once (default {WINDOW})")
+        window = GENERATION_WINDOW if task is task_runs.generate else WINDOW
+        add("--window", type=int, metavar="N", help=f"tokens read at once (default {window})")
         add_own_options(parser)
         add_options(parser)
         add_read_options(parser)

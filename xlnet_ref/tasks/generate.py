@@ -16,6 +16,7 @@ from .language import asking_for, is_causal, require_factorization
 from .recurrence import checked, keeping, memory_bound, remembered
 
 MAX_NEW_TOKENS = 32
+GENERATION_WINDOW = 2048  # wide, as past it the tokens may differ from those of transformers
 _END_OF_TEXT = 2  # </s>, where transformers stops unless the config names another token
 
 

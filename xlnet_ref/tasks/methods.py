@@ -14,7 +14,7 @@ from .choose import Choice, choose
 from .classify import TEMPLATE, Classification, classify, zero_shot
 from .embed import embed
 from .fill import Filling, fill
-from .generate import MAX_NEW_TOKENS, Generation, generate
+from .generate import GENERATION_WINDOW, MAX_NEW_TOKENS, Generation, generate
 from .inputs import WINDOW, Text
 from .sampling import sampler
 from .score import LEFT_TO_RIGHT, Likelihood, Order, score
@@ -178,7 +178,7 @@ class Tasks:
         stop: Iterable[str | int] | None = None,
         priming: str = "",
         reread: int = 2,
-        window: int = WINDOW,
+        window: int = GENERATION_WINDOW,
         stream: Callable[[str], object] | None = None,
     ) -> Generation:
         """Continue one prompt: greedily, unless a sampling option is given.
