@@ -26,8 +26,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m audit", description=__doc__)
     parser.add_argument(
         "only",
-        nargs="?",
-        default="",
+        nargs="*",
         help="only the faults whose names start so: `mistake`, `masks`, `ops.softmax`",
     )
     parser.add_argument(
@@ -49,7 +48,7 @@ def main() -> int:
             sys.exit(f"cosmic-ray made no mutants: {error}")
         # Forking is safe only without BLAS threads.
         env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-        command = [sys.executable, "-m", "audit.judge", mutants, arguments.only]
+        command = [sys.executable, "-m", "audit.judge", mutants, *arguments.only]
         return subprocess.run(command, cwd=tree, env=env).returncode
 
 

@@ -51,7 +51,7 @@ def judge_mistakes(outcomes: Outcomes) -> bool:
     return caught == len(outcomes)
 
 
-def judge_mutants(outcomes: Outcomes, only: str) -> bool:
+def judge_mutants(outcomes: Outcomes, only: tuple[str, ...]) -> bool:
     groups = tomllib.loads(Path("audit/survivors.toml").read_text())
     explained = {name: kind for kind, group in groups.items() for name in group["mutants"]}
     survivors = [mutant.name for mutant, kill in outcomes if not kill]
@@ -59,7 +59,7 @@ def judge_mutants(outcomes: Outcomes, only: str) -> bool:
         if name not in explained:
             print(f"UNEXPLAINED {name}")
     for name in sorted(explained.keys() - set(survivors)):
-        if name.startswith(only):
+        if name.startswith(only or ""):
             print(f"No longer a survivor: {name}")
     kills = [kill for _, kill in outcomes if kill]
     share, asserted = len(kills) / len(outcomes), sum(kill.by_assertion for kill in kills)
@@ -70,12 +70,13 @@ def judge_mutants(outcomes: Outcomes, only: str) -> bool:
     return (bool(only) or share >= REQUIRED_SHARE) and set(survivors) <= explained.keys()
 
 
-def main(listing: str, only: str) -> int:
+def main(listing: str, *only: str) -> int:
     mistakes = named_mistakes()
     mutants = [Mutant(**fields) for fields in json.loads(Path(listing).read_text())]
-    chosen = [mutant for mutant in mistakes + mutants if mutant.name.startswith(only)]
-    if not chosen:
-        sys.exit(f"No fault's name starts with {only!r}. Try `mistake`, or a module of the spec.")
+    for prefix in only:
+        if not any(mutant.name.startswith(prefix) for mutant in mistakes + mutants):
+            sys.exit(f"No fault's name starts with {prefix!r}. Try `mistake`, or a spec module.")
+    chosen = [mutant for mutant in mistakes + mutants if mutant.name.startswith(only or "")]
     outcomes = try_all(chosen)
     named = [outcome for outcome in outcomes if outcome[0] in mistakes]
     generated = [outcome for outcome in outcomes if outcome[0] not in mistakes]

@@ -24,7 +24,7 @@ MISTAKES = {
         "memory_length + length, 1 - length, -1)",
     ),
     "offsets are reversed": ("relative", "offset[..., None] *", "-offset[..., None] *"),
-    "offsets forget the memory": ("backbone", "memory_length + token_BQ", "token_BQ"),
+    "offsets forget the memory": ("relative", "-length, -1)", "-length, -1) - memory_length"),
     "bi_data keeps the offsets' sign": (
         "relative",
         "[offset_R, -offset_R]",
@@ -62,10 +62,10 @@ MISTAKES = {
     ),
     "reuse_len is ignored": ("memory", "min(reuse_len or length, length)", "length"),
     "content and position biases are swapped": (
-        # Swapping the fields swaps them in forward and backward alike, as a loader's slip would.
         "attention",
-        "content_bias_HE: Array\n    position_bias_HE: Array",
-        "position_bias_HE: Array\n    content_bias_HE: Array",
+        "    content_q = (q_BHQE",
+        "    p = replace(p, content_bias_HE=p.position_bias_HE, position_bias_HE=p.content_bias_HE)"
+        "\n    content_q = (q_BHQE",
     ),
     "scores are scaled by the model's width": (
         "attention",

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from hypothesis import given
 
 from tests.spec.differences import assert_is_gradient, training
@@ -62,8 +63,9 @@ def test_mlm_masks_80_replaces_10_and_keeps_10_percent():
     assert (labels == original).sum() == chosen.sum()
 
 
+@pytest.mark.parametrize("summary_type", ["last", "mean"])  # either way, it reads `<cls>` alone
 @given(randoms(), configs(summary_type="last"))
-def test_next_sentence_prediction_adds_a_classifiers_loss(r, config):
+def test_next_sentence_prediction_adds_a_classifiers_loss(summary_type, r, config):
     p, judge = Model(r.backbone(), LanguageHead(r.normal(r.vocabulary))), r.classifier(2)
     (shown, labels), memory, is_next = r.two_streams(), r.memory(), r.positions() % 2
 
@@ -73,8 +75,9 @@ def test_next_sentence_prediction_adds_a_classifiers_loss(r, config):
         )
 
     def together(trained, run):
+        chosen = replace(config, summary_type=summary_type)
         return with_next_sentence(
-            trained[0], config, shown, memory, labels, trained[1], is_next, run
+            trained[0], chosen, shown, memory, labels, trained[1], is_next, run
         )
 
     language = alone(p, shown, labels)

@@ -8,7 +8,7 @@ import pytest
 from tests.spec.examples import assert_close, fixed
 from xlnet_ref.spec import losses
 from xlnet_ref.spec.activations import ACTIVATIONS, normal_cdf
-from xlnet_ref.spec.arrays import leaves
+from xlnet_ref.spec.arrays import BLOCK, entrywise, leaves
 from xlnet_ref.spec.ops import Linear, Norm, dropout, layer_norm, softmax
 
 both_types = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -86,3 +86,9 @@ def test_dropout_keeps_the_expected_value():
 
 def test_leaves_lists_arrays_in_order_and_skips_none():
     assert leaves((Linear(1, 2), None, (3, Norm(4, None)))) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("rows", [0, 1, BLOCK // 3, BLOCK - 1])
+def test_entrywise_equals_the_formula_on_whole_arrays(rows):
+    x, y = fixed().normal(rows, 3), fixed().normal(3, rows).T
+    assert_close(entrywise(np.subtract, x, y), x - y, 0)
