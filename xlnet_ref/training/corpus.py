@@ -3,6 +3,8 @@
 Each token is one little-endian int32: twice its id, plus 1 if it starts a sentence.
 """
 
+import mmap
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,15 +66,20 @@ class Corpus:
     start: int
     size: int
     _coded: Ints
+    _mapping: mmap.mmap
 
     @classmethod
     def open(cls, path: Path, start: int = 0, stop: int | None = None) -> "Corpus":
-        coded = np.asarray(np.memmap(path, "<i4", "r"))[start:stop]
-        return cls(path, start, len(coded), coded)
+        with path.open("rb") as file:
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        coded = np.frombuffer(mapping, "<i4")[start:stop]
+        return cls(path, start, len(coded), coded, mapping)
 
     def read(self, start: int, count: int, direction: int) -> tuple[Ints, Mask]:
         """Tokens, forwards (1) or backwards (-1), and which of them come first in a sentence."""
         coded = self._coded[(start + direction * np.arange(-1, count)) % self.size]
+        if sys.platform != "win32":  # or else every page that was read would count as our memory
+            self._mapping.madvise(mmap.MADV_DONTNEED)
         starts = coded % 2 == 1
         return (coded[1:] // 2).astype(np.int64), starts[1:] if direction == 1 else starts[:-1]
 

@@ -67,7 +67,9 @@ def pretrain(
                     )
 
     with open_run(output, model, settings, tokenize) as run:
-        if (result := run.progress.result) is None:
+        if (result := run.progress.result) is not None:
+            output.say(f"The run in {output.folder} has already finished.")
+        else:
             corpus, held_out = _open_corpora(output.folder, bool(held_out_files), recipe)
             output.say(f"Training on {corpus.size:,} tokens.")
             result = train(
