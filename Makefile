@@ -41,8 +41,8 @@ lint: $(BIN)/.dev
 wheel-check: $(BIN)/.dev
 	bash .ci/wheel-check $(BIN)/python
 
-golden: $(BIN)/.installed
-	$(BIN)/python -m golden
+golden:
+	$(PYTHON) -m golden
 
 audit: $(BIN)/.dev
 	$(BIN)/python -m audit

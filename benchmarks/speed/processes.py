@@ -1,9 +1,13 @@
 """What only a fresh process can show: the time to a first answer, and peak memory. Linux only."""
 
+import compileall
 import subprocess
 import sys
 from collections.abc import Iterator
 from functools import partial
+
+import xlnet_onnx
+import xlnet_ref
 
 from .models import THREADS, Workspace
 from .timing import Row, Timing, agree, interleave
@@ -35,6 +39,9 @@ def last_number(program: str, *arguments: object) -> float:
 
 
 def first_answer(workspace: Workspace, rounds: int) -> Iterator[Row]:
+    # pip compiles the peers when it installs them, but not an editable checkout.
+    for package in (xlnet_ref, xlnet_onnx):
+        compileall.compile_dir(package.__path__[0], quiet=1)
     works = {
         "ours": partial(last_number, OURS, workspace.bundle("base")),
         "theirs": partial(last_number, THEIRS, workspace.checkpoint("base")),
