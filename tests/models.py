@@ -5,10 +5,10 @@ from pydoc_data.topics import topics
 
 import numpy as np
 from hypothesis import strategies as st
-from xlnet_ref.checkpoint.contents import Checkpoint
 
 from xlnet_ref import Model
 from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.names import shapes
 from xlnet_ref.text.vocabulary import train_tokenizer
 

@@ -1,13 +1,8 @@
 """Any content either loads or raises our own error, within a cap on memory and processor time."""
 
-import faulthandler
 import json
 import pickletools
-import sys
-import tracemalloc
-import warnings
 import zipfile
-from contextlib import suppress
 from unittest import mock
 
 import pytest
@@ -15,11 +10,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.checkpoint.files import FIXTURES, copied
+from tests.fuzzing import works_or_raises_our_error
 from xlnet_ref.checkpoint.load import load_checkpoint
-from xlnet_ref.errors import XLNetError, XLNetWarning
 from xlnet_ref.text.tokenizer_files import load_tokenizer, save_tokenizer
-
-MAX_BYTES, MAX_SECONDS = 64 << 20, 60
 
 edits = st.lists(
     st.tuples(
@@ -73,16 +66,8 @@ def use(folder):
 
 
 def survives(folder):
-    faulthandler.dump_traceback_later(MAX_SECONDS, exit=True, file=sys.__stderr__)  # on a hang
-    tracemalloc.start()
-    try:
-        with suppress(XLNetError), warnings.catch_warnings():
-            warnings.simplefilter("ignore", XLNetWarning)
-            use(folder)
-        assert tracemalloc.get_traced_memory()[1] < MAX_BYTES
-    finally:
-        tracemalloc.stop()
-        faulthandler.cancel_dump_traceback_later()
+    with works_or_raises_our_error():
+        use(folder)
 
 
 @pytest.mark.parametrize(

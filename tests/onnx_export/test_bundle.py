@@ -1,6 +1,5 @@
 """Bundles as files: their fixed interface, damage, verification, and sharing an engine."""
 
-import contextlib
 import json
 import pickle
 import shutil
@@ -17,6 +16,7 @@ from numpy.testing import assert_allclose
 
 import xlnet_onnx
 import xlnet_ref
+from tests.fuzzing import works_or_raises_our_error
 from tests.models import random_checkpoint, random_inputs, random_model
 from xlnet_onnx import exporter
 from xlnet_onnx.cli import main
@@ -187,7 +187,7 @@ def test_any_manifest_runs_or_raises_our_error(exported, bundle, data):
     parent[data.draw(st.sampled_from(sorted(parent)))] = data.draw(json_values)
     text = json.dumps(manifest)
     (bundle / "manifest.json").write_text(text[: data.draw(st.sampled_from([None, None, 99]))])
-    with contextlib.suppress(XLNetError):
+    with works_or_raises_our_error():
         engine = xlnet_onnx.load(bundle, threads=1)
         assert engine([[9, 4, 3]]).logits.shape == (1, 2)
         assert engine([[9, 4, 3]], use_mems=True).mems

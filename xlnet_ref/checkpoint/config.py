@@ -222,6 +222,8 @@ def config_json(config: ModelConfig) -> dict[str, Any]:
         "untie_r": True,
         "xlnet_ref_format": FORMAT_VERSION,
     }
+    if config.dropatt == config.dropout:
+        del values["dropatt"]  # so that it goes on following `dropout`
     if config.summary_activation == "linear":
         values["summary_activation"] = ""  # transformers' way to say none
     if config.head in ("sequence", "token"):

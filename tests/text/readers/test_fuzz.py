@@ -1,16 +1,13 @@
 """Whatever the bytes, a reader gives rows or our own error."""
 
 import json
-from contextlib import suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xlnet_ref.errors import XLNetError
+from tests.fuzzing import works_or_raises_our_error
 from xlnet_ref.text import readers
-
-pytestmark = pytest.mark.filterwarnings("ignore::xlnet_ref.errors.XLNetWarning")
 
 READERS = [getattr(readers, name) for name in readers.__all__ if name.startswith("read_")]
 KEYS = st.sampled_from(
@@ -54,7 +51,7 @@ NAMES = st.sampled_from(["a.txt", "a.csv", "a.tsv", "a.conll", "a.json", "a.json
 
 def read_with_each(read, name, content, options):
     for reader in READERS:
-        with suppress(XLNetError):
+        with works_or_raises_our_error():
             read(reader, name, content, **options)
 
 

@@ -135,3 +135,10 @@ def test_memory_does_not_grow_with_the_rows(tmp_path):
             tracemalloc.stop()
 
     assert peak(10_000) < 1.5 * peak(1_000)
+
+
+def test_a_title_above_one_column_must_be_settled(read):
+    content = "My reviews\ntext\nIt was a good film.\n"
+    with pytest.raises(XLNetError, match="line 2: cannot tell .* --skip-lines 1"):
+        read(read_texts, "a.csv", content)
+    assert read(read_texts, "a.csv", content, skip_lines=1) == ["It was a good film."]

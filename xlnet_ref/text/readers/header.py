@@ -46,9 +46,22 @@ def find_header(source: Source, records: Sequence[Record]) -> int | None:
         return index
     wide = (i for i, record in enumerate(records[:_MAX_TITLE_ROWS]) if record.filled > 1)
     index = next(wide, 0)
+    if all(record.filled == 1 for record in records):
+        _refuse_possible_title(source, records)
     if source.options.header or _is_header(source, records[index], records[index + 1 :], known):
         return index
     return None
+
+
+def _refuse_possible_title(source: Source, records: Sequence[Record]) -> None:
+    """In one column, a title looks like any text, and "text" below it may be a header or data."""
+    for record in records[1:_MAX_TITLE_ROWS]:
+        if names.plain(record.cells[0]) in _SURE_NAMES:
+            raise source.problem(
+                record.line,
+                f"cannot tell if {shown(record.cells[0])} is a header under a title, or data. "
+                f"Pass --skip-lines {record.line - 1} or --no-header.",
+            )
 
 
 def _is_header(
