@@ -69,7 +69,7 @@ def read_manifest(folder: Path) -> Manifest:
         head, {"head", "logits"}
     )
     listed = list(manifest.files)
-    _require(roles <= set(manifest.graphs), path, "graphs")
+    _require(roles == set(manifest.graphs), path, "graphs")
     _require(all(name in listed for name in [*manifest.graphs.values(), WEIGHTS]), path, "graphs")
     for name, entry in manifest.files.items():
         _require(isinstance(entry, dict) and _is_plain_name(name), path, f"files ({name!r:.60})")

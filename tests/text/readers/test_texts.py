@@ -139,6 +139,6 @@ def test_memory_does_not_grow_with_the_rows(tmp_path):
 
 def test_a_title_above_one_column_must_be_settled(read):
     content = "My reviews\ntext\nIt was a good film.\n"
-    with pytest.raises(XLNetError, match="line 2: cannot tell .* --skip-lines 1"):
+    with pytest.raises(XLNetError, match=r"line 2: cannot tell .* --skip-lines 1"):
         read(read_texts, "a.csv", content)
     assert read(read_texts, "a.csv", content, skip_lines=1) == ["It was a good film."]
