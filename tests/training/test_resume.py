@@ -114,7 +114,7 @@ def test_only_the_same_run_is_resumed(command, tmp_path, capsys):
     before = snapshot(tmp_path / "out")
     assert "--overwrite" in refusal(capsys, *command)
     assert "steps was 11 and is now 12" in refusal(capsys, *command, "--resume", "--steps", 12)
-    assert "dropatt was 0.1" in refusal(capsys, *command, "--resume", "--dropout", 0)
+    assert "dropout was 0.1" in refusal(capsys, *command, "--resume", "--dropout", 0)
     for data in [*tmp_path.glob("corpus.txt"), tmp_path / "reviews.jsonl"]:
         data.write_text(data.read_text("utf-8").replace("the", "a", 1), "utf-8")
     assert "hash was" in refusal(capsys, *command, "--resume")
