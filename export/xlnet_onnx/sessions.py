@@ -59,8 +59,6 @@ class Sessions:
         options.log_severity_level = FATAL_ONLY
         # Otherwise one graph's idle threads would spin while the next graph runs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # Packing the weights is most of the time to a first answer.
-        options.add_session_config_entry("session.prepack.enable_parallel", "1")
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(self.folder)
         )
