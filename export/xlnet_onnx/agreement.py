@@ -20,7 +20,8 @@ from .backend import OnnxBackend
 from .probes import Text, random_batches, recurrent_segments, text_batches
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "int8": 1.5e-1}
-LOGIT_ROWS = 32  # of a language model's rows, as each has a logit for the whole vocabulary
+HEAD_ROWS = slice(-32, None)
+LANGUAGE_ROWS = slice(-4, None)  # few, as each has a logit for the whole vocabulary
 
 
 @dataclass
@@ -59,7 +60,8 @@ def measure_agreement(
     for check in steps:
         check(found, spec, bundle, probes)
         bundle.sessions.close()
-    for segment, h_BTD in probes:
+    # A model without a task head has no further graph.
+    for segment, h_BTD in probes if "logits" in bundle.sessions.graphs else ():
         _check_model(found, spec, bundle, segment, h_BTD, count_labels=texts is None)
     for segment in () if texts is None else text_batches(spec, texts):
         found.text_rows += len(segment.token_BT)
@@ -94,9 +96,10 @@ def _check_recurrent(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, 
 
 
 def _check_head(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probes: Probes) -> None:
+    rows = LANGUAGE_ROWS if spec.config.head == "language" else HEAD_ROWS
     for segment, h_BTD in probes:
-        real_BN = segment.real_BT[:, -LOGIT_ROWS:]
-        inputs = h_BTD[:, -LOGIT_ROWS:], real_BN, _passage(spec, real_BN)
+        real_BN = segment.real_BT[:, rows]
+        inputs = h_BTD[:, rows], real_BN, _passage(spec, real_BN)
         for expected, got in zip(spec.head(*inputs), bundle.head(*inputs), strict=True):
             found.add("head", _real(spec, expected, real_BN), _real(spec, got, real_BN))
 
@@ -117,9 +120,9 @@ def _check_model(
         found.add("hidden", h_BTD[real_BN], got_BTD[real_BN], segment)
         if config.head == "bare":
             return
-        real_BN = real_BN[:, -LOGIT_ROWS:]
-        role, h_BTD = "head", h_BTD[:, -LOGIT_ROWS:]
-        got: Logits = bundle.head(got_BTD[:, -LOGIT_ROWS:], real_BN, None)
+        real_BN = real_BN[:, LANGUAGE_ROWS]
+        role, h_BTD = "head", h_BTD[:, LANGUAGE_ROWS]
+        got: Logits = bundle.head(got_BTD[:, LANGUAGE_ROWS], real_BN, None)
     else:
         role, got = "logits", bundle.predict(segment, None, passage)[0]
     if passage and config.head == "beam":  # ends compare only if they follow the same start

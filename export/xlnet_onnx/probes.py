@@ -16,12 +16,14 @@ from .graph.relative import REACH
 Text = str | tuple[str, str]
 WINDOW = 256
 BATCH = 8
+NEAR_END = 1000
 
 
 def random_segment(spec: Backend, rng: np.random.Generator, batch: int, length: int) -> Segment:
     """Random tokens and segment ids. Row 1 is padded on the left, row 2 on the right."""
     vocabulary = len(spec.text) if spec.text else spec.config.vocab_size
-    token_BT = rng.integers(0, vocabulary, (batch, length))
+    # From both ends of the vocabulary: tokens from all over would page in the whole embedding.
+    token_BT = rng.integers(-NEAR_END, NEAR_END, (batch, length)) % vocabulary
     if spec.text and length > 2:
         token_BT[:, -2:] = spec.text.sep_id, spec.text.cls_id
     real_BT = np.ones((batch, length), bool)

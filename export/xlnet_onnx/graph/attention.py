@@ -49,6 +49,37 @@ def score_bias(g: Graph, p: Attention, config: Config, q_BHQE: Value, view: View
     return g.Add(g.Add(position, segment), view.hiding_B1QK, name="score_bias")
 
 
+def mix(
+    g: Graph, content_bias_HE: Array, qkv: tuple[Value, ...], bias_BHQK: Value, view: View
+) -> Value:
+    """softmax((q + u) . k / sqrt E + bias) v, as [B, Q, H, E]."""
+    q_BHQE, k_BHKE, v_BHKE = qkv
+    scale = g.options.dtype.type(1 / math.sqrt(content_bias_HE.shape[1]))
+    content_q = g.Mul(with_bias(g, q_BHQE, "content.bias", content_bias_HE), scale)
+    content = g.MatMul(content_q, g.Transpose(k_BHKE, perm=[0, 1, 3, 2]), name="content_score")
+    probability = g.Softmax(g.Add(content, bias_BHQK), name="probability")
+    mixed_BHQE = g.MatMul(probability, v_BHKE)
+    if view.sees_anything_B1Q1:
+        mixed_BHQE = g.Mul(mixed_BHQE, view.sees_anything_B1Q1)
+    return g.Transpose(mixed_BHQE, perm=[0, 2, 1, 3])
+
+
+def mix_fused(
+    g: Graph, content_bias_HE: Array, qkv: tuple[Value, ...], bias_BHQK: Value, view: View
+) -> Value:
+    """`mix` as one operator. It splits the heads itself, and takes biases for q, k and v."""
+    width = content_bias_HE.size
+    by_text = g.shape(view.batch, -1, width)
+    only_on_q = np.pad(content_bias_HE.ravel(), (0, 2 * width)).astype(g.options.dtype)
+    return g.MultiHeadAttention(
+        *(g.Reshape(x_NO, by_text) for x_NO in qkv),
+        g.weight("content.qkv_bias", only_on_q),
+        "",  # no padding mask: it is in the bias
+        bias_BHQK,
+        num_heads=len(content_bias_HE),
+    )
+
+
 def attention(
     g: Graph, p: Attention, config: Config, x_ND: Value, content_ND: Value, view: View, depth: int
 ) -> Value:
@@ -66,20 +97,10 @@ def attention(
         v_BHKE = prepend_memory(g, f"value{depth}", v_BHKE, head_shape, view.kept)
     bias_BHQK = score_bias(g, p, config, q_BHQE, view)
 
+    # A graph keeps only the nodes that it needs, so the fused form never splits k and v.
     if g.options.fused and not view.kept:
-        by_text = g.shape(view.batch, -1, heads * head_width)
-        qkv = [g.Reshape(x, by_text) for x in (q_NO, k_NO, v_NO)]
-        query_bias = np.pad(p.terms.content_bias_HE.ravel(), (0, 2 * heads * head_width))
-        stored_bias = g.weight("content.qkv_bias", query_bias.astype(g.options.dtype))
-        mixed = g.MultiHeadAttention(*qkv, stored_bias, "", bias_BHQK, num_heads=heads)
+        mixed = mix_fused(g, p.terms.content_bias_HE, (q_NO, k_NO, v_NO), bias_BHQK, view)
     else:
-        content_q = with_bias(g, q_BHQE, "content.bias", p.terms.content_bias_HE)
-        scaled_q = g.Mul(content_q, g.options.dtype.type(1 / math.sqrt(head_width)))
-        content = g.MatMul(scaled_q, g.Transpose(k_BHKE, perm=[0, 1, 3, 2]), name="content_score")
-        probability = g.Softmax(g.Add(content, bias_BHQK), name="probability")
-        mixed_BHQE = g.MatMul(probability, v_BHKE)
-        if view.sees_anything_B1Q1:
-            mixed_BHQE = g.Mul(mixed_BHQE, view.sees_anything_B1Q1)
-        mixed = g.Transpose(mixed_BHQE, perm=[0, 2, 1, 3])
+        mixed = mix(g, p.terms.content_bias_HE, (q_BHQE, k_BHKE, v_BHKE), bias_BHQK, view)
     mixed_NO = g.Reshape(mixed, [-1, heads * head_width], name="mixed")
     return products(g, mixed_NO, "mixed")("update", p.output_DHE.reshape(width, -1).T)

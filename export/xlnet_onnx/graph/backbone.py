@@ -39,13 +39,13 @@ class Segment:
 def make_view(g: Graph, config: ModelConfig, segment: Segment, read_BN: Value | None) -> View:
     """For the rows `read_BN`, or for all of them."""
     batch, length = g.size(segment.token_BT, 0), g.size(segment.token_BT, 1)
-    more = segment.recurrence
+    recurrence = segment.recurrence
     token_BQ = g.Expand(g.arange(0, length), g.Shape(segment.token_BT))  # where each row stands
     real_BK, key_id_BK = segment.real_BT, segment.segment_id_BT
-    if more:
-        token_BQ = g.Concat(token_BQ, more.target_BP, axis=1)
-        real_BK = g.Concat(more.memory_real_BM, real_BK, axis=1)
-        memory_id_BM = g.Expand(0, g.Shape(more.memory_real_BM))
+    if recurrence:
+        token_BQ = g.Concat(token_BQ, recurrence.target_BP, axis=1)
+        real_BK = g.Concat(recurrence.memory_real_BM, real_BK, axis=1)
+        memory_id_BM = g.Expand(0, g.Shape(recurrence.memory_real_BM))
         key_id_BK = g.Concat(memory_id_BM, key_id_BK, axis=1)
     if read_BN:
         token_BQ = g.GatherElements(token_BQ, read_BN, axis=1)
@@ -54,18 +54,20 @@ def make_view(g: Graph, config: ModelConfig, segment: Segment, read_BN: Value | 
     position_BQ1 = g.Unsqueeze(g.Add(token_BQ, memory_length), [2])
     offset_BQK = g.Sub(position_BQ1, g.arange(0, key_count))
 
+    # The spec's `stream_masks`: a real key, within reach, earlier in the order; or the row itself.
     visible_BQK = g.Unsqueeze(real_BK, [1])
     itself_BQK = g.Equal(offset_BQK, 0)
     if config.attn_type == "uni":
         visible_BQK = g.And(visible_BQK, within_reach(g, config, offset_BQK, memory_length))
-    if more:
-        order_BQK, is_content_BQ1 = order_rows(g, segment, more, token_BQ, read_BN)
+    if recurrence:
+        order_BQK, is_content_BQ1 = order_rows(g, segment, recurrence, token_BQ, read_BN)
         visible_BQK = g.And(visible_BQK, order_BQK)
         itself_BQK = g.And(itself_BQK, is_content_BQ1)
     visible_BQK = g.Or(visible_BQK, itself_BQK, name="visible")
 
     row_id_BQ = g.GatherElements(segment.segment_id_BT, token_BQ, axis=1)
     different_BQK = g.Not(g.Equal(g.Unsqueeze(row_id_BQ, [2]), g.Unsqueeze(key_id_BK, [1])))
+    # Column c of the position scores holds offset K - 1 - c.
     column_B1QK = g.Unsqueeze(g.Sub(g.Sub(key_count, 1), offset_BQK), [1])
     return View(
         batch=batch,
@@ -75,27 +77,27 @@ def make_view(g: Graph, config: ModelConfig, segment: Segment, read_BN: Value | 
         different_B1QK=g.Unsqueeze(g.cast(different_BQK, g.options.dtype), [1]),
         column_BHQK=(
             g.Expand(g.cast(column_B1QK, np.int32), [1, config.n_head, 1, 1])
-            if more or read_BN
+            if recurrence or read_BN
             else None
         ),
-        sees_anything_B1Q1=g.Unsqueeze(sees_anything(g, visible_BQK), [1]) if more else None,
-        kept=more.kept if more else None,
+        sees_anything_B1Q1=g.Unsqueeze(sees_anything(g, visible_BQK), [1]) if recurrence else None,
+        kept=recurrence.kept if recurrence else None,
     )
 
 
 def order_rows(
-    g: Graph, segment: Segment, more: Recurrence, token_BQ: Value, read_BN: Value | None
+    g: Graph, segment: Segment, recurrence: Recurrence, token_BQ: Value, read_BN: Value | None
 ) -> tuple[Value, Value]:
     """What the order lets each row see, and which rows belong to the content stream."""
     content_BT = g.Expand(np.True_, g.Shape(segment.token_BT))
-    used_BQ = g.Concat(content_BT, more.used_BP, axis=1)
-    is_content_BQ = g.Concat(content_BT, g.Expand(np.False_, g.Shape(more.used_BP)), axis=1)
+    used_BQ = g.Concat(content_BT, recurrence.used_BP, axis=1)
+    is_content_BQ = g.Concat(content_BT, g.Expand(np.False_, g.Shape(recurrence.used_BP)), axis=1)
     if read_BN:
         used_BQ = g.GatherElements(used_BQ, read_BN, axis=1)
         is_content_BQ = g.GatherElements(is_content_BQ, read_BN, axis=1)
-    memory_shape = g.shape(g.Shape(token_BQ), g.size(more.memory_real_BM, 1))
+    memory_shape = g.shape(g.Shape(token_BQ), g.size(recurrence.memory_real_BM, 1))
     memory_BQM = g.Expand(np.True_, memory_shape)  # memory precedes any order
-    order_BQK = g.Concat(memory_BQM, take_rows(g, more.order_BTT, token_BQ), axis=2)
+    order_BQK = g.Concat(memory_BQM, take_rows(g, recurrence.order_BTT, token_BQ), axis=2)
     return g.And(order_BQK, g.Unsqueeze(used_BQ, [2])), g.Unsqueeze(is_content_BQ, [2])
 
 
