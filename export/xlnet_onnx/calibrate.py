@@ -1,42 +1,64 @@
-"""Finding the channels that int8 must leave in float32."""
+"""Watching the spec run, to learn what the inputs of int8's products are like."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from xlnet_ref.call.numpy_backend import NumpyBackend
-from xlnet_ref.spec.arrays import Array, Ints
+from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.model import Model
 
-from .graph.int8 import peak
+from .graph.builder import Calibration
+from .graph.rounding import TINY, peak
 
 OUTLIER = 4  # times the median channel
 MOST = 32  # for each product, and at most an eighth of its channels
+FEWEST_LEVELS = 16  # on either side of zero, for rows unlike those that were seen
 
 
-def find_outliers(spec: NumpyBackend, segments: Iterable[Segment]) -> dict[str, Ints]:
-    """For each product's input: the channels whose activations or weights stand far out."""
-    peaks: dict[str, Array] = {}
+def calibrate(spec: NumpyBackend, segments: Iterable[Segment]) -> dict[str, Calibration]:
+    """For each product's input, by its name in the graph."""
+    seen: dict[str, list[Array]] = defaultdict(list)
 
     def record(name: str, value: Array) -> None:
         if name.endswith(("embedding", "output", "mixed", "active")):
             rows = value.swapaxes(1, 2) if name.endswith("mixed") else value
-            largest = peak(rows.reshape(rows.shape[0] * rows.shape[1], -1), axis=0)
-            peaks[name] = np.maximum(largest, peaks.get(name, largest))
+            x_NI = rows.reshape(rows.shape[0] * rows.shape[1], -1)
+            sums = np.full(x_NI.shape[1], len(x_NI)), x_NI.sum(axis=0), np.vecdot(x_NI.T, x_NI.T)
+            seen[name].append(np.stack([x_NI.min(axis=0), x_NI.max(axis=0), *sums]))
 
     watched = replace(spec, run=Run(observer=record))
     for segment in segments:
         watched.encode(segment, None)
-    outliers = {}
-    for product, source, weights in _products(spec.parameters):
-        sizes = [peaks[source], *(peak(weight_IO, axis=1) for weight_IO in weights)]
-        excess_I = np.max([size / np.median(size) for size in sizes], axis=0)
-        largest = np.argsort(-excess_I)[: min(MOST, len(excess_I) // 8)]
-        outliers[product] = np.sort(largest[excess_I[largest] > OUTLIER])
-    return outliers
+    return {
+        product: _calibration(seen[source], weights)
+        for product, source, weights in _products(spec.parameters)
+    }
+
+
+def _calibration(batches: list[Array], weights: list[Array]) -> Calibration:
+    lows, highs, counts, sums, squares = np.stack(batches, axis=1)
+    low_I, high_I = np.minimum(lows.min(axis=0), 0), np.maximum(highs.max(axis=0), 0)
+    mean_I, square_I = (total.sum(axis=0) / counts.sum(axis=0) for total in (sums, squares))
+
+    sizes = [np.maximum(high_I, TINY - low_I), *(peak(weight_IO, axis=1) for weight_IO in weights)]
+    excess_I = np.max([size / np.median(size) for size in sizes], axis=0)
+    largest = np.argsort(-excess_I)[: min(MOST, len(excess_I) // 8)]
+    outliers = np.sort(largest[excess_I[largest] > OUTLIER])
+
+    low, high, variance = (
+        float(np.delete(x, outliers).mean()) for x in (low_I, high_I, square_I - mean_I * mean_I)
+    )
+    zero = round(255 * -low / (high - low + TINY))
+    return Calibration(
+        outliers=outliers,
+        mean_I=mean_I / np.sqrt(max(variance, TINY)),
+        zero=min(max(zero, FEWEST_LEVELS), 255 - FEWEST_LEVELS),
+    )
 
 
 def _products(p: Model) -> Iterator[tuple[str, str, list[Array]]]:

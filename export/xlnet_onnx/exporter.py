@@ -15,7 +15,7 @@ from xlnet_ref.text.tokenizer_files import save_tokenizer
 from xlnet_ref.version import __version__
 
 from .backend import open_backend
-from .calibrate import find_outliers
+from .calibrate import calibrate
 from .graph.builder import Graph, Options
 from .graph.model import graphs_for
 from .graph.weights import WeightsFile
@@ -61,7 +61,7 @@ def export(
     options = Options(precision, target)
     if precision == "int8":
         own = islice(text_batches(spec, sample or ()), CALIBRATION_BATCHES)
-        options = replace(options, outliers=find_outliers(spec, chain(random_batches(spec), own)))
+        options = replace(options, calibrations=calibrate(spec, chain(random_batches(spec), own)))
 
     with new_folder(destination, overwrite=overwrite, marker=MANIFEST) as partial:
         graphs = _write_graphs(spec, options, partial)

@@ -12,8 +12,10 @@ from numpy.testing import assert_allclose
 from onnx.reference import ReferenceEvaluator
 
 import xlnet_onnx
-from tests.models import HEADS, generators, random_checkpoint, random_inputs
-from xlnet_onnx import exporter
+from tests.models import HEADS, generators, random_checkpoint, random_inputs, random_model
+from xlnet_onnx import calibrate
+from xlnet_onnx.graph import int8, rounding
+from xlnet_onnx.probes import random_batches
 from xlnet_ref import Model, XLNetError, XLNetWarning
 
 WIDE = {"d_model": 128, "n_head": 4, "d_head": 32, "d_inner": 256}
@@ -27,8 +29,8 @@ def relative_error(found, expected):
 
 @pytest.mark.parametrize("head", ["sequence", "language"])
 def test_int8_is_at_most_half_the_size(exported, head):
-    int8, fp32 = (exported(head, precision, **WIDE).bundle for precision in ("int8", "fp32"))
-    assert (int8 / "weights.bin").stat().st_size <= (fp32 / "weights.bin").stat().st_size / 2
+    small, full = (exported(head, precision, **WIDE).bundle for precision in ("int8", "fp32"))
+    assert (small / "weights.bin").stat().st_size <= (full / "weights.bin").stat().st_size / 2
 
 
 def test_int8_weights_cannot_saturate_without_vnni(exported):
@@ -78,8 +80,44 @@ def test_outlier_channels_cost_int8_no_accuracy(tmp_path, monkeypatch, source):
 
     without_outliers = error(with_outliers(None))
     assert error(with_outliers(source)) < without_outliers < 0.05
-    monkeypatch.setattr(exporter, "find_outliers", lambda *_: {})
+    monkeypatch.setattr(calibrate, "MOST", 0)
     assert error(with_outliers(source)) > 2 * without_outliers
+
+
+@given(rng=generators)
+def test_rounding_errors_cancel_for_the_mean_input(rng):
+    weight, mean = rng.normal(size=(200, 50)), rng.normal(size=200)
+    scale = rounding.peak(weight, axis=0) / rounding.WEIGHT_LEVELS
+    balanced = rounding.balanced(weight, scale, mean) - weight / scale
+    nearest = rounding.nearest(weight, scale) - weight / scale
+    assert np.linalg.norm(mean @ balanced) < np.linalg.norm(mean @ nearest) / 5
+    assert np.linalg.norm(balanced) < 1.1 * np.linalg.norm(nearest)
+    assert_allclose(rounding.balanced(weight, scale, 0 * mean), rounding.nearest(weight, scale))
+
+
+def test_int8_gains_from_the_mean_of_its_inputs(tmp_path, monkeypatch):
+    checkpoint = random_checkpoint("bare", dtype="float32", **WIDE)
+    for name, tensor in checkpoint.tensors.items():
+        if name.endswith("norm.bias"):
+            tensor *= 20
+    model, inputs = Model(checkpoint), random_inputs(np.random.default_rng(5), 4, 30)
+    model.save(tmp_path / "model")
+
+    def error():
+        xlnet_onnx.export(tmp_path / "model", tmp_path / "bundle", "int8", overwrite=True)
+        found = xlnet_onnx.load(tmp_path / "bundle")(**inputs)
+        return relative_error(found.last_hidden_state, model(**inputs).last_hidden_state)
+
+    balanced = error()
+    monkeypatch.setattr(int8, "balanced", lambda weight, scale, _: rounding.nearest(weight, scale))
+    assert balanced < 0.75 * error()
+
+
+def test_positive_activations_get_most_of_a_byte():
+    backend = random_model("bare", ff_activation="relu", **WIDE)._backend
+    found = calibrate.calibrate(backend, random_batches(backend))
+    assert found["/layer1/feed_forward/active"].zero == calibrate.FEWEST_LEVELS
+    assert abs(found["/layer1/feed_forward/input"].zero - 128) < 10
 
 
 def test_export_records_agreement_and_warns_when_it_is_poor(exported, tmp_path):

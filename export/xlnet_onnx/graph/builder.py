@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
-from xlnet_ref.spec.arrays import Ints
+from xlnet_ref.spec.arrays import Array, Ints
 from xlnet_ref.version import __version__
 
 from .weights import WeightsFile
@@ -31,11 +31,19 @@ Axes = Sequence[int | str]
 
 
 @dataclass(frozen=True)
+class Calibration:
+    """What int8 knows about the input of one product."""
+
+    outliers: Ints  # the channels that are too large to share a scale
+    mean_I: Array  # in standard deviations of a usual channel
+    zero: int  # the byte that stands for 0: low where inputs are mostly positive, as after GELU
+
+
+@dataclass(frozen=True)
 class Options:
     precision: str
     target: str
-    # For int8: each dense layer's input channels that are too large to share a scale.
-    outliers: Mapping[str, Ints] = field(default_factory=dict)
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)
 
     @property
     def fused(self) -> bool:

@@ -12,55 +12,37 @@ import numpy as np
 from xlnet_ref.spec.arrays import Array, Ints
 
 from .builder import Graph, Value
+from .rounding import TINY, WEIGHT_LEVELS, balanced, nearest, peak
 
-# Without VNNI, x86 adds two byte products in 16 bits. 2 * 255 * 63 fits; 8-bit weights saturate.
-WEIGHT_LEVELS = 63
-ROW_LEVELS = 127
-ZERO = np.uint8(128)
-TINY = 1e-20  # keeps an all-zero row or channel from dividing by zero
-
-
-def quantize(values: Array, scale: Array) -> Ints:
-    scaled = values / scale
-    rounded: Ints = np.rint(scaled, out=scaled).astype(np.int8)
-    return rounded
-
-
-def peak(values: Array, axis: int) -> Array:
-    largest: Array = np.maximum(values.max(axis=axis), -values.min(axis=axis))
-    return np.maximum(largest, TINY)
+TABLE_LEVELS = 127
 
 
 def products(g: Graph, x_NI: Value, name: str) -> Callable[[str, Array], Value]:
     """Quantize `x` once, and return a function that multiplies it by a weight [I, O]."""
-    outliers = g.options.outliers.get(f"{g.scope}/{name}", np.zeros(0, np.int64))
-
-    @cache
-    def quantized_rows(width: int) -> tuple[Value, Value]:
-        usual_NI = x_NI
-        if outliers.size:
-            is_usual_I = np.isin(np.arange(width), outliers, invert=True)
-            usual_NI = g.Mul(x_NI, g.weight(f"{name}.usual", is_usual_I.astype(np.float32)))
-        peak_N1 = g.Max(g.ReduceMax(g.Abs(usual_NI), [1]), TINY)
-        return g.QuantizeLinear(g.Div(usual_NI, peak_N1), 1 / ROW_LEVELS, ZERO), peak_N1
+    seen = g.options.calibrations[f"{g.scope}/{name}"]
+    outliers, zero = seen.outliers, np.uint8(seen.zero)
+    is_usual_I = np.isin(np.arange(len(seen.mean_I)), outliers, invert=True).astype(np.float32)
+    usual_NI = g.Mul(x_NI, g.weight(f"{name}.usual", is_usual_I)) if outliers.size else x_NI
+    above_N1 = g.Div(g.ReduceMax(usual_NI, [1]), float(255 - seen.zero))
+    below_N1 = g.Div(g.ReduceMin(usual_NI, [1]), float(-seen.zero))
+    step_N1 = g.Max(above_N1, below_N1, TINY)
+    bytes_NI = g.QuantizeLinear(g.Div(usual_NI, step_N1), 1.0, zero)
 
     def times(label: str, weight_IO: Array) -> Value:
         @cache
         def quantized_weight() -> tuple[Ints, Array]:
-            usual_IO = weight_IO.copy()
-            usual_IO[outliers] = 0
+            usual_IO = np.multiply(weight_IO, is_usual_I[:, None], order="C")
             scale_O = peak(usual_IO, axis=0) / WEIGHT_LEVELS
-            return quantize(usual_IO, scale_O), scale_O / ROW_LEVELS
+            return balanced(usual_IO, scale_O, seen.mean_I * is_usual_I), scale_O
 
-        bytes_NI, peak_N1 = quantized_rows(len(weight_IO))
         bytes_IO = g.weight(f"{label}.int8", lambda: quantized_weight()[0])
         scale_O = g.weight(f"{label}.scale", lambda: quantized_weight()[1])
         if g.options.fused:
-            unit_NO = g.MatMulIntegerToFloat(bytes_NI, bytes_IO, 1.0, scale_O, ZERO, name=label)
+            unit_NO = g.MatMulIntegerToFloat(bytes_NI, bytes_IO, 1.0, scale_O, zero, name=label)
         else:
-            sums_NO = g.MatMulInteger(bytes_NI, bytes_IO, ZERO, name=label)
+            sums_NO = g.MatMulInteger(bytes_NI, bytes_IO, zero, name=label)
             unit_NO = g.Mul(g.cast(sums_NO, np.float32), scale_O)
-        y_NO = g.Mul(unit_NO, peak_N1)
+        y_NO = g.Mul(unit_NO, step_N1)
         if not outliers.size:
             return y_NO
         large = g.Gather(x_NI, outliers, axis=1)
@@ -76,8 +58,8 @@ def embed(g: Graph, table_VD: Array, token_BT: Value) -> Value:
     @cache
     def quantized_table() -> tuple[Ints, Array]:
         level_VD = table_VD / channel_D
-        scale_V1 = peak(level_VD, axis=1)[:, None] / ROW_LEVELS
-        return quantize(level_VD, scale_V1), scale_V1
+        scale_V1 = peak(level_VD, axis=1)[:, None] / TABLE_LEVELS
+        return nearest(level_VD, scale_V1), scale_V1
 
     bytes_BTD = g.Gather(g.weight("table.int8", lambda: quantized_table()[0]), token_BT)
     scale_BT1 = g.Gather(g.weight("table.scale", lambda: quantized_table()[1]), token_BT)

@@ -1,0 +1,39 @@
+"""Rounding weights to 8-bit integers."""
+
+import numpy as np
+
+from xlnet_ref.spec.arrays import Array, Ints
+
+# Without VNNI, x86 adds two byte products in 16 bits. 2 * 255 * 63 fits; 8-bit weights saturate.
+WEIGHT_LEVELS = 63
+TINY = 1e-20  # keeps an all-zero row or channel from dividing by zero
+
+
+def peak(values: Array, axis: int) -> Array:
+    largest: Array = np.maximum(values.max(axis=axis), -values.min(axis=axis))
+    return np.maximum(largest, TINY)
+
+
+def nearest(values: Array, scale: Array) -> Ints:
+    scaled = values / scale
+    rounded: Ints = np.rint(scaled, out=scaled).astype(np.int8)
+    return rounded
+
+
+def balanced(weight_IO: Array, scale_O: Array, mean_I: Array) -> Ints:
+    """Round so that the errors cancel for the mean input, which is given in standard deviations.
+
+    Errors d cost an output |d|^2 + (mean . d)^2 on average. In a trained model the second term is
+    the larger. So channels are rounded in turn, the largest mean first, and each takes on its
+    least-squares share of what the earlier ones have left of mean . d.
+    """
+    order_I = np.argsort(-np.abs(mean_I), kind="stable")
+    to_come_I = np.cumsum(np.square(mean_I[order_I])[::-1])[::-1]
+    rounded_IO = np.empty(weight_IO.shape, np.int8)
+    left_O = np.zeros(len(scale_O))
+    for channel, to_come in zip(order_I, to_come_I, strict=True):
+        exact_O, mean = weight_IO[channel] / scale_O, mean_I[channel]
+        wanted_O = exact_O + left_O * (mean / (1 + to_come))
+        rounded_IO[channel] = np.rint(wanted_O).clip(-WEIGHT_LEVELS, WEIGHT_LEVELS)
+        left_O += mean * (exact_O - rounded_IO[channel])
+    return rounded_IO
