@@ -1,4 +1,4 @@
-"""Hub ids, against a real cache folder. The library's two network calls are replaced."""
+"""Hub ids, against a real cache folder. The library's network calls are replaced."""
 
 import shutil
 from types import SimpleNamespace
@@ -19,6 +19,7 @@ def network(tmp_path, monkeypatch):
     network = mock.Mock()
     network.model_info.side_effect = ConnectionError("no route")
     monkeypatch.setattr(hub.HfApi, "model_info", network.model_info)
+    monkeypatch.setattr(hub, "hf_hub_download", network.hf_hub_download)
     monkeypatch.setattr(hub, "snapshot_download", network.snapshot_download)
     monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", False)
@@ -42,12 +43,23 @@ def test_only_one_format_is_downloaded(network, snapshot):
     unwanted = {"pytorch_model.bin", "tf_model.h5", "training_args.bin", "old/model.safetensors"}
     siblings = [SimpleNamespace(rfilename=name) for name in files | unwanted]
     network.model_info.side_effect = [SimpleNamespace(siblings=siblings)]
+    network.hf_hub_download.return_value = str(snapshot / "config.json")
     network.snapshot_download.return_value = str(snapshot)
     assert load_checkpoint("someone/tiny", revision="v2").config.head == "beam"
     asked = network.snapshot_download.call_args.kwargs
     assert asked["revision"] == "v2"
     assert files | {"spiece.model"} <= set(asked["allow_patterns"])
     assert unwanted.isdisjoint(asked["allow_patterns"])
+
+
+def test_another_architecture_is_refused_before_its_weights_are_fetched(network, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    siblings = [SimpleNamespace(rfilename=name) for name in ("config.json", "model.safetensors")]
+    network.model_info.side_effect = [SimpleNamespace(siblings=siblings)]
+    network.hf_hub_download.return_value = str(tmp_path / "config.json")
+    with pytest.raises(XLNetError, match="someone/bert is for 'bert'"):
+        load_checkpoint("someone/bert")
+    network.snapshot_download.assert_not_called()
 
 
 @pytest.mark.parametrize("revision", [None, COMMIT])

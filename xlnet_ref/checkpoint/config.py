@@ -142,9 +142,13 @@ def parse_config(
     return config
 
 
-def _current_names(values: dict[str, Any], origin: str, authors: bool) -> dict[str, Any]:
+def require_xlnet(values: dict[str, Any], origin: str) -> None:
     if values.get("model_type", "xlnet") != "xlnet":
         raise XLNetError(f"{origin} is for {values['model_type']!r:.60}. Give an XLNet checkpoint.")
+
+
+def _current_names(values: dict[str, Any], origin: str, authors: bool) -> dict[str, Any]:
+    require_xlnet(values, origin)
     if values.get("xlnet_ref_format", FORMAT_VERSION) != FORMAT_VERSION:
         raise XLNetError(
             f"{origin} was written by a newer xlnet-ref. Upgrade xlnet-ref to read it."

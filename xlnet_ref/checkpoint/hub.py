@@ -6,6 +6,8 @@ from typing import Any
 
 from ..errors import XLNetError, import_extra, warn
 from ..text import tokenizer_files
+from ..text.model_files import read_json
+from .config import require_xlnet
 from .folder import AUTHORS_CONFIG, CONFIG
 
 _TIMEOUT = 10  # seconds
@@ -27,8 +29,14 @@ def download(model_id: str, revision: str | None) -> Path:
     try:
         # One request first, without the library's long retries, so that a failure is quick.
         info = hub.HfApi().model_info(model_id, revision=revision, timeout=_TIMEOUT)
-        wanted = _wanted([file.rfilename for file in info.siblings or ()])
+        files = [file.rfilename for file in info.siblings or ()]
+        if CONFIG in files:  # before gigabytes of another model's weights
+            config = hub.hf_hub_download(model_id, CONFIG, revision=revision)
+            require_xlnet(read_json(Path(config)), f"The config of {model_id}")
+        wanted = _wanted(files)
         return Path(hub.snapshot_download(model_id, revision=revision, allow_patterns=wanted))
+    except XLNetError:
+        raise
     except Exception as error:  # their common base differs between the library's HTTP clients
         if cached := _cached(hub, model_id, revision):
             if not hub.constants.HF_HUB_OFFLINE:
