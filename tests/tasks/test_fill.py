@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from tests.models import random_checkpoint
 from tests.tasks.helpers import model, softmax
-from xlnet_ref import permutation_masks
+from xlnet_ref import Model, permutation_masks
 from xlnet_ref.tasks import fill, language
 
 TEXT = "The <mask> is <mask> object"
@@ -21,7 +22,7 @@ def test_one_blank_gives_the_likeliest_words():
     p = softmax(lm([ids], perm_mask=masks.perm_mask, target_mapping=masks.target_mapping).logits)[
         0, 0
     ]
-    words = [n for n in np.argsort(-p).tolist() if n not in lm.tokenizer.special_ids]
+    words = [n for n in np.argsort(-p).tolist() if lm.tokenizer.decode([n])]
     (found,) = lm.fill("The <mask>.", top_k=1000)
     assert [f.token_ids for f in found] == [(n,) for n in words]
     assert [f.score for f in found] == pytest.approx(p[words])
@@ -44,6 +45,14 @@ def test_blanks_are_scored_jointly(monkeypatch):
     assert [f.token_ids for f in lm.fill([TEXT], top_k=7)[0]] == [f.token_ids for f in found]
 
 
+def test_a_lone_space_only_begins_the_word_of_the_next_blank():
+    checkpoint = random_checkpoint("language", text=True)
+    (space,) = checkpoint.tokenizer.space_ids
+    checkpoint.tensors["lm_loss.bias"][space] = 50
+    (found,) = Model(checkpoint).fill("The <mask> <mask> is <mask>.")
+    assert [[bool(token) for token in f.tokens] for f in found] == [[False, True, True]] * 5
+
+
 def test_a_masked_model_reads_mask_tokens():
     lm = model("language", objective="mlm")
     ((best,),) = lm.fill([TEXT], top_k=1)
@@ -58,7 +67,7 @@ def test_a_masked_model_reads_mask_tokens():
 def test_the_filled_text_reads_as_its_tokens_decode():
     lm = model("language", vocab_size=450)  # more rows than the tokenizer has tokens
     found, blank = lm.fill(["The <mask> object", ""], top_k=1000)
-    assert blank == [] and len(found) == len(lm.tokenizer) - len(lm.tokenizer.special_ids)
+    assert blank == [] and len(found) == len(lm.tokenizer) - len(lm.tokenizer.special_ids) - 1
     for filling in found:
         ids = [*lm.tokenizer.ids("The"), *filling.token_ids, *lm.tokenizer.ids("object")]
         assert filling.text == lm.tokenizer.decode(ids)

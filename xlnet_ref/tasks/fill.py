@@ -74,9 +74,11 @@ def _search(
 ) -> list[tuple[list[int], float]]:
     """The best choices for all blanks, with their log-probabilities."""
     tokenizer = backend.tokenizer
-    word_W = np.delete(np.arange(len(tokenizer)), list(tokenizer.special_ids))
     token_BT, score_B = np.array([ids]), np.zeros(1)
     for blank in blanks:
+        # A lone space only begins a word, which the next blank would have to spell.
+        barred = tokenizer.special_ids | (set() if blank + 1 in blanks else tokenizer.space_ids)
+        word_W = np.delete(np.arange(len(tokenizer)), list(barred))
         h_BD = _states(backend, token_BT, blanks, blank)
         found: list[tuple[float, int, int]] = []
         for rows, log_p_NV in log_probabilities(backend, h_BD):

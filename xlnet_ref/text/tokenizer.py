@@ -50,6 +50,7 @@ class Tokenizer:
                 "Use the tokenizer that came with the model."
             ) from None
         self.special_ids = frozenset(special.values())
+        self.space_ids = frozenset([] if (space := self._find(SPACE)) is None else [space])
         self._whole = {
             cleaned: id_
             for token, id_ in self._added.items()
