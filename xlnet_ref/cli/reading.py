@@ -25,11 +25,17 @@ def add_read_options(parser: argparse.ArgumentParser) -> None:
     add("--label-column", metavar="COLUMN", help="the label, target, tag or answer")
     add("--question-column", metavar="COLUMN", help="the question")
     add("--label-separator", metavar="TEXT", help="what parts several labels in one cell")
+    add("--label-flags", action=either, help="whether a list has a 0 or 1 for every class")
+    add("--class-columns", type=_columns, metavar="A,B,...", help="a column of 0 or 1 per class")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
     return ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
+
+
+def _columns(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def _delimiter(text: str) -> str:

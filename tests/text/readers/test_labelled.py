@@ -155,6 +155,46 @@ def test_several_labels(read, name, content, options):
     assert [(e.labels, e.multi) for e in found] == [(("a", "2"), True), ((), True)]
 
 
+FLAG_COLUMNS = "id,comment_text,Toxic,insult\n7,go away,1,1.0\n8,well done,0,FALSE\n9,bah,yes,0\n"
+
+
+@pytest.mark.parametrize("columns", [["toxic", "insult"], [3, "4"]])
+def test_a_column_of_flags_for_each_class(read, columns):
+    found = read(read_labelled, "a.csv", FLAG_COLUMNS, class_columns=columns)
+    assert pairs(found) == [("go away", "Toxic", "insult"), ("well done",), ("bah", "Toxic")]
+    assert all(example.multi for example in found)
+    objects = '{"text": "a", "x": 0, "y": true}\n{"y": 0, "x": 1, "text": "b"}'
+    found = read(read_labelled, "a.jsonl", objects, class_columns=["x", "y"])
+    assert pairs(found) == [("a", "y"), ("b", "x")]
+
+
+@pytest.mark.parametrize(
+    ("flags", "labels"), [(True, [("1",), ("0",)]), (False, [("0", "1"), ("1", "0")])]
+)
+def test_an_option_says_whether_a_list_holds_flags(read, flags, labels):
+    content = '{"text": "a", "labels": [0.0, 1.0]}\n{"text": "b", "labels": [1.0, 0.0]}'
+    assert [e.labels for e in read(read_labelled, "a.jsonl", content, label_flags=flags)] == labels
+    with pytest.raises(XLNetError, match=r"line 2: .*--label-flags"):
+        read(read_labelled, "a.jsonl", content)
+
+
+@pytest.mark.parametrize(
+    ("reader", "options", "message"),
+    [
+        (read_labelled, {}, "line 1: .*--class-columns"),
+        (read_labelled, {"class_columns": ["toxic", "id"]}, "line 2: .*class 'id' is '7'"),
+        (read_labelled, {"class_columns": ["toxic", "rude"]}, "--class-columns rude"),
+        (read_labelled, {"class_columns": ["toxic", 3]}, "--class-columns 3"),
+        (read_labelled, {"class_columns": "toxic"}, "two or more"),
+        (read_labelled, {"label_column": "toxic", "label_flags": True}, "no list of flags"),
+        (read_scored, {"class_columns": [3, 4]}, "one target"),
+    ],
+)
+def test_flags_that_do_not_fit_are_refused(read, reader, options, message):
+    with pytest.raises(XLNetError, match=message):
+        read(reader, "a.csv", FLAG_COLUMNS, **options)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [

@@ -15,7 +15,8 @@ _SETTLE = "Pass --header or --no-header."
 def known_names(source: Source) -> set[str]:
     options = source.options
     given = options.text_column, options.pair_column, options.label_column, options.question_column
-    return names.KNOWN | {names.plain(name) for name in given if name and not str(name).isdigit()}
+    named = (name for name in (*given, *(options.class_columns or ())) if not str(name).isdigit())
+    return names.KNOWN | {names.plain(name) for name in named if name}
 
 
 def named_header(records: Sequence[Record], known: Collection[str]) -> int | None:

@@ -1,6 +1,7 @@
 """What a user can say about a file when its content does not settle it."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xlnet_ref.errors import XLNetError
@@ -23,6 +24,8 @@ class ReadOptions:
     label_column: str | int | None = None
     question_column: str | int | None = None
     label_separator: str | None = None
+    label_flags: bool | None = None
+    class_columns: Sequence[str | int] | None = None
     decimal: str | None = None
 
     def __post_init__(self) -> None:
@@ -36,6 +39,14 @@ class ReadOptions:
             raise XLNetError(f"The decimal mark must be '.' or ',', not {self.decimal!r}.")
         if self.label_separator == "":
             raise XLNetError("The label separator is empty. Give one such as '|'.")
+        if self.class_columns is not None:
+            if not isinstance(self.class_columns, list | tuple) or len(self.class_columns) < 2:
+                raise XLNetError(
+                    f"The class columns are {self.class_columns!r:.60}. Give a list of two or "
+                    "more; a single one is the --label-column."
+                )
+            if self.label_column is not None:
+                raise XLNetError("Give either --label-column or --class-columns, not both.")
         if self.skip_lines is not None and not 0 <= self.skip_lines < 2**31:
             raise XLNetError(f"Cannot skip {self.skip_lines} lines. Give a count from 0 up.")
         try:

@@ -10,6 +10,7 @@ from xlnet_ref.text.readers.rows import Columns
 from xlnet_ref.text.readers.values import as_text, mostly_numbers
 
 Text = str | tuple[str, str]
+CLASS = "class "  # with a class's name after it, the role of that class's column of flags
 
 
 def text_of(row: dict[str, Any]) -> Text:
@@ -23,6 +24,11 @@ def assign_text(columns: Columns, options: ReadOptions, label: names.Groups | No
     columns.choose("text", options.text_column, "--text-column")
     columns.choose("pair", options.pair_column, "--pair-column")
     columns.choose("label", options.label_column, "--label-column")
+    for given in options.class_columns or ():
+        columns.choose(CLASS, given, "--class-columns")
+        index = roles.pop(CLASS)
+        roles[CLASS + (columns.header[index].strip() if columns.header else str(given))] = index
+        label = None
     free = {name: i for i, name in enumerate(columns.plain_names) if i not in roles.values()}
     for first, second in names.PAIRS:
         if not roles.keys() & {"text", "pair"} and first in free and second in free:
@@ -41,7 +47,8 @@ def assign_text(columns: Columns, options: ReadOptions, label: names.Groups | No
         rest = [i for i in rest if not _is_prose(columns.sample[i])] or rest
         rest = [i for i in rest if not _is_counter(columns.sample[i])] or rest
         if len(rest) != 1 or _words(columns.sample[rest[0]]) > 5:
-            raise columns.unsettled("label", "--label-column")
+            several = ", or one for each class with --class-columns" * (len(rest) > 1)
+            raise columns.unsettled("label", f"--label-column{several}")
         roles["label"] = rest[0]
 
 
