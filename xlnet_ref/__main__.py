@@ -1,3 +1,9 @@
-from .cli.main import main
+from .startup import launch
 
-raise SystemExit(main())
+
+def main() -> int:
+    return launch("xlnet_ref.cli.main")
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

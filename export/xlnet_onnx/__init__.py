@@ -1,23 +1,22 @@
 """XLNet on onnxruntime: export a checkpoint, check it against the spec, and run it."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from xlnet_ref import XLNetError, __version__
-
-from .engine import Engine, load
+from xlnet_ref.startup import importing_on_use
 
 if TYPE_CHECKING:
+    from .engine import Engine, load
     from .exporter import export
     from .verification import verify
+else:  # serving a bundle never waits for `import onnx`
+    __getattr__ = importing_on_use(
+        __name__,
+        {"Engine": ".engine", "load": ".engine", "export": ".exporter", "verify": ".verification"},
+    )
 
 __all__ = ["Engine", "XLNetError", "__version__", "export", "load", "verify"]
 
-_NEED_ONNX = {"export": ".exporter", "verify": ".verification"}
 
-
-def __getattr__(name: str) -> Any:
-    """Serving a bundle should not wait for `import onnx`."""
-    if name not in _NEED_ONNX:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_NEED_ONNX[name], __name__), name)
+def __dir__() -> list[str]:
+    return __all__

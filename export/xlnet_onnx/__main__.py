@@ -1,3 +1,9 @@
-from .cli import main
+from xlnet_ref.startup import launch
 
-raise SystemExit(main())
+
+def main() -> int:
+    return launch("xlnet_onnx.cli")
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -64,6 +64,21 @@ def test_a_run_that_is_cut_short_ends_quietly(exported, tmp_path, ending):
         assert process.wait() == {"closed pipe": 141, "Ctrl-C": 130}[ending]
 
 
+@pytest.mark.parametrize("package", ["xlnet_ref", "xlnet_onnx"])
+def test_ctrl_c_during_the_imports_ends_quietly(package):
+    program = f"""
+import runpy, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def interrupt(event, args):
+    if event == "import" and args[0] == "numpy":
+        signal.raise_signal(signal.SIGINT)
+sys.addaudithook(interrupt)
+runpy.run_module("{package}", run_name="__main__")
+"""
+    done = subprocess.run([sys.executable, "-c", program, "--version"], capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (130, b"", b"")
+
+
 def test_serving_imports_neither_onnx_nor_a_framework(exported):
     program = (
         "import sys, xlnet_onnx; xlnet_onnx.load(sys.argv[1]).classify(['a']);"

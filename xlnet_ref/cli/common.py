@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 from ..errors import XLNetError, XLNetWarning
+from ..startup import INTERRUPTED
 from ..version import __version__
 
-MISMATCH, MISTAKE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+MISMATCH, MISTAKE, PIPE_CLOSED = 1, 2, 141
 
 
 class Parser(argparse.ArgumentParser):
