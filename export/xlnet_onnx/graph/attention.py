@@ -12,7 +12,7 @@ from xlnet_ref.spec.config import Config
 from .builder import Graph, Value
 from .memory import Kept, prepend_memory
 from .ops import products
-from .relative import Offsets, position_keys, segment_scores, shift_offsets
+from .relative import Offsets, position_keys, segment_scores
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class View:
     offsets: Offsets
     hiding_B1QK: Value
     different_B1QK: Value
-    column_BHQK: Value | None  # each score's column of offsets; None if row i is just token i
+    column_BHQK: Value  # each score's column in the scores by offset
     sees_anything_B1Q1: Value | None  # None if every row is sure to see something
     kept: Kept | None  # None in a graph without memory
 
@@ -41,10 +41,7 @@ def score_bias(g: Graph, p: Attention, config: Config, q_BHQE: Value, view: View
     r_HER = g.Transpose(position_keys(g, config, p.position_DHE, view.offsets), perm=[0, 2, 1])
     position_q = with_bias(g, q_BHQE, "position.bias", p.terms.position_bias_HE)
     by_offset_BHQR = g.MatMul(position_q, r_HER, name="score_by_offset")
-    if view.column_BHQK:
-        position = g.GatherElements(by_offset_BHQR, view.column_BHQK, axis=3, name="position_score")
-    else:
-        position = shift_offsets(g, by_offset_BHQR, view.length)
+    position = g.GatherElements(by_offset_BHQR, view.column_BHQK, axis=3, name="position_score")
     segment = segment_scores(g, p.terms, q_BHQE, view.different_B1QK)
     return g.Add(g.Add(position, segment), view.hiding_B1QK, name="score_bias")
 

@@ -75,11 +75,7 @@ def make_view(g: Graph, config: ModelConfig, segment: Segment, read_BN: Value | 
         offsets=offsets(g, config, length, key_count),
         hiding_B1QK=g.Unsqueeze(hiding_bias(g, visible_BQK), [1]),
         different_B1QK=g.Unsqueeze(g.cast(different_BQK, g.options.dtype), [1]),
-        column_BHQK=(
-            g.Expand(g.cast(column_B1QK, np.int32), [1, config.n_head, 1, 1])
-            if recurrence or read_BN
-            else None
-        ),
+        column_BHQK=g.Expand(g.cast(column_B1QK, np.int32), [1, config.n_head, 1, 1]),
         sees_anything_B1Q1=g.Unsqueeze(sees_anything(g, visible_BQK), [1]) if recurrence else None,
         kept=recurrence.kept if recurrence else None,
     )

@@ -17,7 +17,7 @@ REACH = 512  # position keys are computed at export up to this offset, and at ru
 
 @dataclass(frozen=True)
 class Offsets:
-    """The offsets of this run, from K - 1 down to -T."""
+    """The offsets of this run, from K - 1 down to 1 - T."""
 
     offset_R: Value
     table_row_R: Value
@@ -29,7 +29,7 @@ def reach(config: Config) -> int:
 
 
 def offsets(g: Graph, config: Config, length: Value, key_count: Value) -> Offsets:
-    offset_R = g.arange(g.Sub(key_count, 1), g.Sub(-1, length), -1)
+    offset_R = g.arange(g.Sub(key_count, 1), g.Sub(0, length), -1)
     if config.clamp_len > 0:
         offset_R = g.Max(g.Min(offset_R, config.clamp_len), -config.clamp_len)
     in_table = g.LessOrEqual(g.Squeeze(key_count), REACH)
@@ -67,22 +67,6 @@ def position_keys(g: Graph, config: Config, weight_DHE: Array, wanted: Offsets) 
         return looked_up()
     arms = {"then_branch": g.branch(looked_up, dtype), "else_branch": g.branch(computed, dtype)}
     return g.If(wanted.in_table, name="position_keys", **arms)
-
-
-def shift_offsets(
-    g: Graph,
-    by_offset_BHTR: Value,
-    length: Value,
-) -> Value:
-    """The spec's `look_up_offsets`, when row i stands at position i and there is no memory.
-
-    Each row's window starts one column before that of the row above. So, read with rows one
-    entry shorter, the windows line up.
-    """
-    flat = g.Slice(g.Reshape(by_offset_BHTR, [0, 0, -1]), g.Sub(length, 1), [-1], [2])
-    return g.Slice(
-        g.Reshape(flat, g.shape(0, 0, length, -1)), [0], length, [3], name="position_score"
-    )
 
 
 def segment_scores(g: Graph, p: ScoreTerms, q_BHQE: Value, different_B1QK: Value) -> Value:
