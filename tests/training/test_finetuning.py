@@ -73,6 +73,19 @@ def test_each_head_learns_what_its_task_then_asks(tmp_path, capsys, name):
     assert xlnet_ref.load(out).evaluate(file)[measure] == result[measure]
 
 
+def test_by_default_a_new_tagger_learns_from_a_neighbour(tmp_path, capsys):
+    """Only the word before tells a tag."""
+    rng, files = np.random.default_rng(0), []
+    for name, count in (("train", 400), ("dev", 50)):
+        rows = []
+        for words in rng.choice(THINGS, (count, 8)).tolist():
+            tags = ["B-NAME" if word == "class" else "O" for word in ["", *words[:-1]]]
+            rows.append({"tokens": words, "tags": tags})
+        files.append(write_rows(tmp_path / f"{name}.jsonl", rows))
+    options = ["--eval", files[1], "--out", tmp_path / "out"]
+    assert result_of(capsys, "finetune", "tag", files[0], *options)[0]["f1"] > 0.9
+
+
 def test_it_learns_a_vocabulary_when_given_none(tmp_path, capsys):
     result_of(
         capsys,

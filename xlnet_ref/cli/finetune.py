@@ -24,7 +24,12 @@ def register(commands: Commands) -> None:
     add("task", choices=READERS, help="what the model is to do")
     add("file", metavar="FILE", help="the labelled examples")
     add("--eval", metavar="FILE", help="held-out examples, to measure the model on")
-    add("--epochs", type=at_least(1), metavar="N", help="default: 3, or 200 steps if that is more")
+    add(
+        "--epochs",
+        type=at_least(1),
+        metavar="N",
+        help="default: 3 (a new tagger: 10); 200 steps at least",
+    )
     add("--head", choices=("beam", "span"), help="for answer (default: MODEL's, or beam)")
     length = at_least(MIN_WINDOW)
     add("--window", type=length, metavar="N", help="split longer examples (default: 512 tokens)")

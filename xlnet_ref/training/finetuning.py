@@ -27,10 +27,12 @@ from .start import (
     starting_point,
     tokenizer_of,
     with_head,
+    with_spread_weights,
 )
 
 POOL = 20  # batches whose examples are sorted by length together
 QUICK_EXAMPLES = 256  # of the held-out ones, for the log
+EPOCHS, NEW_TAGGER_EPOCHS = 3, 10
 FEWEST_STEPS = 200  # by default, so that a small file is learned too
 SCORES_AT_ONCE = 2**24  # attention scores, over all layers: a larger batch goes through in parts
 
@@ -59,7 +61,13 @@ def finetune(origin: Origin, lesson: Lesson, chosen: dict[str, Any], output: Out
         held_out_items = read_items(lesson.task, lesson.held_out_path, lesson.options)
     start = starting_point(origin, lambda: texts_of(items), output)
     config, keep = head_for(items, start.config, lesson.answer_head)
-    model = with_head(start, config, chosen.get("seed", 0), keep=keep)
+    # A tagger must first learn where a token's neighbours are, so it starts as pretraining does.
+    new_tagger = config.head == "token" and not origin.source
+    seed = chosen.get("seed", 0)
+    if new_tagger and not origin.config:
+        model = with_spread_weights(start, config, seed)
+    else:
+        model = with_head(start, config, seed, keep=keep)
     if not keep and (values := [item.value for item in items if isinstance(item, Scored)]):
         model.tensors["logits_proj.bias"][:] = np.mean(values)  # Adam would take long to get there
 
@@ -73,8 +81,10 @@ def finetune(origin: Origin, lesson: Lesson, chosen: dict[str, Any], output: Out
 
     size = nearest_size(config)
     per_epoch = math.ceil(len(examples) / (lesson.batch_size * lesson.accumulate))
-    steps = lesson.epochs * per_epoch if lesson.epochs else max(3 * per_epoch, FEWEST_STEPS)
-    rate = size.tuning_rate if origin.source else size.scratch_rate
+    epochs, rate = EPOCHS, size.tuning_rate if origin.source else size.scratch_rate
+    if new_tagger:
+        epochs, rate = NEW_TAGGER_EPOCHS, size.rate
+    steps = lesson.epochs * per_epoch if lesson.epochs else max(epochs * per_epoch, FEWEST_STEPS)
     schedule = replace(Schedule(steps, rate), **chosen)
     settings = {
         **asdict(schedule),

@@ -34,8 +34,8 @@ class Size:
     mem_len: int
     batch_size: int
     steps: int
-    spread: float  # of the first weights in pretraining: at 0.02 a narrow model stays a unigram one
-    rate: float  # for pretraining
+    spread: float  # of the first weights: at 0.02 a narrow model stays a unigram one
+    rate: float  # with those weights: for pretraining, and for a new tagger
     scratch_rate: float  # for fine-tuning from random weights
     tuning_rate: float  # for training a checkpoint further
 
@@ -158,6 +158,11 @@ def language_model(
         config = replace(config, mem_len=mem_len)
     if origin.source or origin.config:
         return with_head(start, config, seed, keep=bool(start.tensors))
+    return with_spread_weights(start, config, seed)
+
+
+def with_spread_weights(start: Checkpoint, config: ModelConfig, seed: int) -> Checkpoint:
+    """Random weights that are large enough for a narrow model to learn from a token's context."""
     wide = replace(config, initializer_range=nearest_size(config).spread)
     return replace(with_head(start, wide, seed, keep=False), config=config)
 
