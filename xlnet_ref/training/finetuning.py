@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..checkpoint.config import MULTI_LABEL, ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..errors import XLNetError
 from ..model import Model
@@ -61,10 +62,8 @@ def finetune(origin: Origin, lesson: Lesson, chosen: dict[str, Any], output: Out
         held_out_items = read_items(lesson.task, lesson.held_out_path, lesson.options)
     start = starting_point(origin, lambda: texts_of(items), output)
     config, keep = head_for(items, start.config, lesson.answer_head)
-    # A tagger must first learn where a token's neighbours are, so it starts as pretraining does.
-    new_tagger = config.head == "token" and not origin.source
     seed = chosen.get("seed", 0)
-    if new_tagger and not origin.config:
+    if _has_several_outputs(config) and not (origin.source or origin.config):
         model = with_spread_weights(start, config, seed)
     else:
         model = with_head(start, config, seed, keep=keep)
@@ -82,7 +81,7 @@ def finetune(origin: Origin, lesson: Lesson, chosen: dict[str, Any], output: Out
     size = nearest_size(config)
     per_epoch = math.ceil(len(examples) / (lesson.batch_size * lesson.accumulate))
     epochs, rate = EPOCHS, size.tuning_rate if origin.source else size.scratch_rate
-    if new_tagger:
+    if config.head == "token" and not origin.source:  # it must learn where neighbours are, too
         epochs, rate = NEW_TAGGER_EPOCHS, size.rate
     steps = lesson.epochs * per_epoch if lesson.epochs else max(epochs * per_epoch, FEWEST_STEPS)
     schedule = replace(Schedule(steps, rate), **chosen)
@@ -97,6 +96,12 @@ def finetune(origin: Origin, lesson: Lesson, chosen: dict[str, Any], output: Out
     output.say(f"Training on {len(items):,} examples{split}.")
     with open_run(output, model, settings) as run:
         return train(Finetuning(model, examples, held_out, lesson, schedule.seed), schedule, run)
+
+
+def _has_several_outputs(config: ModelConfig) -> bool:
+    """From small weights a model learns one distinction and stalls. That suits two classes."""
+    several = len(config.labels) > 2 or config.problem == MULTI_LABEL
+    return config.head == "token" or (config.head == "sequence" and several)
 
 
 def epoch_batches(length_N: Ints, size: int, rng: np.random.Generator) -> list[Ints]:

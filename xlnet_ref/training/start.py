@@ -35,7 +35,7 @@ class Size:
     batch_size: int
     steps: int
     spread: float  # of the first weights: at 0.02 a narrow model stays a unigram one
-    rate: float  # with those weights: for pretraining, and for a new tagger
+    rate: float  # for pretraining, and for a new tagger
     scratch_rate: float  # for fine-tuning from random weights
     tuning_rate: float  # for training a checkpoint further
 
@@ -162,7 +162,7 @@ def language_model(
 
 
 def with_spread_weights(start: Checkpoint, config: ModelConfig, seed: int) -> Checkpoint:
-    """Random weights that are large enough for a narrow model to learn from a token's context."""
+    """Random weights that are large enough for a narrow model to learn several things at once."""
     wide = replace(config, initializer_range=nearest_size(config).spread)
     return replace(with_head(start, wide, seed, keep=False), config=config)
 
