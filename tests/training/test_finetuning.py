@@ -86,10 +86,17 @@ def test_by_default_a_new_tagger_learns_from_a_neighbour(tmp_path, capsys):
     assert result_of(capsys, "finetune", "tag", files[0], *options)[0]["f1"] > 0.9
 
 
-@pytest.mark.parametrize(("labels", "spread"), [("ab", 0.02), ("abc", 0.1), ([["a"], ["b"]], 0.1)])
-def test_several_classes_start_from_larger_weights(tmp_path, capsys, labels, spread):
-    file = write_rows(tmp_path / "a.jsonl", [{"text": LONG, "label": each} for each in labels])
-    result_of(capsys, "finetune", "classify", file, "--steps", 1, "--out", tmp_path / "out")
+@pytest.mark.parametrize(
+    ("task", "rows", "spread"),
+    [
+        ("classify", [{"text": LONG, "label": label} for label in "abc"], 0.1),
+        *((*LESSONS[name][:2], 0.1) for name in ("several", "tags", "beam")),
+        *((*LESSONS[name][:2], 0.02) for name in ("classes", "numbers", "choices")),
+    ],
+)
+def test_only_one_distinction_starts_from_small_weights(tmp_path, capsys, task, rows, spread):
+    file = write_rows(tmp_path / "rows.jsonl", rows)
+    result_of(capsys, "finetune", task, file, "--steps", 1, "--out", tmp_path / "out")
     query = xlnet_ref.load(tmp_path / "out").tensors["transformer.layer.0.rel_attn.q"]
     assert query.std() == pytest.approx(spread, rel=0.1)
 

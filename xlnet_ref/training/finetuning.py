@@ -63,10 +63,10 @@ def finetune(origin: Origin, lesson: Lesson, chosen: dict[str, Any], output: Out
     start = starting_point(origin, lambda: texts_of(items), output)
     config, keep = head_for(items, start.config, lesson.answer_head)
     seed = chosen.get("seed", 0)
-    if _has_several_outputs(config) and not (origin.source or origin.config):
-        model = with_spread_weights(start, config, seed)
-    else:
+    if origin.source or origin.config or _makes_one_distinction(config):
         model = with_head(start, config, seed, keep=keep)
+    else:
+        model = with_spread_weights(start, config, seed)
     if not keep and (values := [item.value for item in items if isinstance(item, Scored)]):
         model.tensors["logits_proj.bias"][:] = np.mean(values)  # Adam would take long to get there
 
@@ -81,8 +81,9 @@ def finetune(origin: Origin, lesson: Lesson, chosen: dict[str, Any], output: Out
     size = nearest_size(config)
     per_epoch = math.ceil(len(examples) / (lesson.batch_size * lesson.accumulate))
     epochs, rate = EPOCHS, size.tuning_rate if origin.source else size.scratch_rate
-    if config.head == "token" and not origin.source:  # it must learn where neighbours are, too
-        epochs, rate = NEW_TAGGER_EPOCHS, size.rate
+    if config.head in ("token", "span", "beam") and not origin.source:
+        # Like a language model, these must first learn where a token's neighbours are.
+        epochs, rate = NEW_TAGGER_EPOCHS if config.head == "token" else EPOCHS, size.rate
     steps = lesson.epochs * per_epoch if lesson.epochs else max(epochs * per_epoch, FEWEST_STEPS)
     schedule = replace(Schedule(steps, rate), **chosen)
     settings = {
@@ -98,10 +99,11 @@ def finetune(origin: Origin, lesson: Lesson, chosen: dict[str, Any], output: Out
         return train(Finetuning(model, examples, held_out, lesson, schedule.seed), schedule, run)
 
 
-def _has_several_outputs(config: ModelConfig) -> bool:
-    """From small weights a model learns one distinction and stalls. That suits two classes."""
-    several = len(config.labels) > 2 or config.problem == MULTI_LABEL
-    return config.head == "token" or (config.head == "sequence" and several)
+def _makes_one_distinction(config: ModelConfig) -> bool:
+    """From small weights a narrow model learns one distinction well, and then stalls."""
+    if config.head == "sequence":
+        return len(config.labels) <= 2 and config.problem != MULTI_LABEL
+    return config.head == "choice"
 
 
 def epoch_batches(length_N: Ints, size: int, rng: np.random.Generator) -> list[Ints]:

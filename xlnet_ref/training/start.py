@@ -35,7 +35,7 @@ class Size:
     batch_size: int
     steps: int
     spread: float  # of the first weights: at 0.02 a narrow model stays a unigram one
-    rate: float  # for pretraining, and for a new tagger
+    rate: float  # for pretraining, and for tags or answers from random weights
     scratch_rate: float  # for fine-tuning from random weights
     tuning_rate: float  # for training a checkpoint further
 
