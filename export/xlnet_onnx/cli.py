@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .verification import Report
 
 PROGRAM = "xlnet-onnx"
+FEW_TEXTS = 8
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -47,7 +48,11 @@ def _add_engine_options(parser: Parser) -> None:
 
 
 def _load(args: argparse.Namespace) -> Engine:
-    return load(args.model, device=args.device, threads=args.threads)
+    engine = load(args.model, device=args.device, threads=args.threads)
+    # Packing is most of the time to a first answer. It pays off over many calls, as in `generate`.
+    if 0 < len(getattr(args, "texts", ())) <= FEW_TEXTS and "max_new_tokens" not in args:
+        engine._backend.sessions.packs_weights = False
+    return engine
 
 
 def _register_export(commands: Commands) -> None:

@@ -33,6 +33,7 @@ class Sessions:
         if PROVIDERS[device] not in onnxruntime.get_available_providers():
             raise XLNetError(f"This build of onnxruntime has no CUDA support. {INSTALL_CUDA}")
         self.folder, self.graphs, self.device, self.threads = folder, graphs, device, threads
+        self.packs_weights = True
         self._open: dict[str, Any] = {}
         self._lock = threading.Lock()
         if device == "cuda":  # a missing GPU must show at once
@@ -62,6 +63,8 @@ class Sessions:
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(self.folder)
         )
+        if not self.packs_weights:
+            options.add_session_config_entry("session.disable_prepacking", "1")
         provider = PROVIDERS[self.device]
         # TF32 would round the inputs of float32 products to 10 bits.
         settings = {"use_tf32": "0"} if self.device == "cuda" else {}

@@ -43,6 +43,22 @@ def test_both_programs_evaluate_alike(exported, tmp_path, capsys):
     assert results[0]["count"] == 30
 
 
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_a_few_texts_give_the_same_scores_without_packing(exported, capsys, monkeypatch, precision):
+    pair, opened = exported("sequence", precision), []
+    expected = pair.engine.classify(["some text"])[0].scores
+
+    def load(*arguments, **options):
+        opened.append(xlnet_onnx.load(*arguments, **options))
+        return opened[-1]
+
+    monkeypatch.setattr(xlnet_onnx.cli, "load", load)
+    assert xlnet_onnx.cli.main(["classify", str(pair.bundle), "some text", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["scores"] == pytest.approx(expected, abs=1e-5)
+    options = opened[0]._backend.sessions.session("logits").get_session_options()
+    assert options.get_session_config_entry("session.disable_prepacking") == "1"
+
+
 @pytest.mark.parametrize("ending", ["closed pipe", "Ctrl-C"])
 def test_a_run_that_is_cut_short_ends_quietly(exported, tmp_path, ending):
     path = tmp_path / "texts.txt"
