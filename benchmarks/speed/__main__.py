@@ -24,7 +24,7 @@ parser.add_argument("tokenizer", type=Path, help="a folder with xlnet-base-cased
 parser.add_argument("sentences", type=Path, help="SST-2's dev file")
 parser.add_argument("--work", type=Path, default=Path("build/speed"), help="for 7 GB of models")
 parser.add_argument("--only", nargs="+", choices=[*SECTIONS, "memory"])
-parser.add_argument("--rounds", type=int, default=7)
+parser.add_argument("--rounds", type=int, default=11)
 parser.add_argument("--chart", type=Path, help="a PNG or SVG file to draw")
 args = parser.parse_args()
 

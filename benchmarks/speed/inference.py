@@ -1,8 +1,7 @@
 """Classification and generation at the xlnet-base shape."""
 
 import sys
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -14,21 +13,18 @@ from xlnet_ref.text.readers import read_texts
 
 from . import peers
 from .models import CONFIGS, Workspace, random_text
-from .timing import PAUSE, Row, Timing, agree, interleave, seconds_for
+from .timing import Row, Timing, agree, interleave
 
 SHAPES = [(1, 32), (1, 128), (8, 128), (1, 512)]
 FLOAT32, INT8 = 1e-4, 0.15  # how far logits may be from transformers'
 PROMPT_TOKENS, NEW_TOKENS = 170, 17
+SIDE = 2048
 
 
-def matrix_peak() -> float:
-    """The best float32 rate, in operations a second, that either BLAS reaches on large matrices."""
-    best = 0.0
-    for matrix in (np.ones((2048, 2048), np.float32), torch.ones(2048, 2048)):
-        time.sleep(PAUSE)
-        seconds = min(seconds_for(partial(matrix.__matmul__, matrix)) for _ in range(10))
-        best = max(best, 2 * 2048**3 / seconds)
-    return best
+def matrix_products() -> dict[str, Callable[[], object]]:
+    """They take turns with the contenders, as a host's speed drifts. The best gives the peak."""
+    matrices = np.ones((SIDE, SIDE), np.float32), torch.ones(SIDE, SIDE)
+    return {type(m).__name__: partial(m.__matmul__, m) for m in matrices}
 
 
 def operations(batch: int, length: int) -> int:
@@ -41,8 +37,7 @@ def operations(batch: int, length: int) -> int:
 
 
 def classification(workspace: Workspace, rounds: int) -> Iterator[Row]:
-    peak = matrix_peak()
-    print(f"Matrix-product peak: {peak / 1e9:.0f} GFLOP/s", file=sys.stderr)
+    products = matrix_products()
     plain, quantized = peers.torch_export(workspace), peers.torch_export(workspace, quantized=True)
     fp32, int8 = workspace.engine("base"), workspace.engine("base", "int8")
     runners = {
@@ -57,7 +52,10 @@ def classification(workspace: Workspace, rounds: int) -> Iterator[Row]:
     for batch, length in SHAPES:
         works = {name: partial(run, random_text(batch, length)) for name, run in runners.items()}
         logits = {name: work() for name, work in works.items()}
-        times = {name: Timing.of(s) for name, s in interleave(works, rounds).items()}
+        samples = interleave(works | products, rounds)
+        times = {name: Timing.of(seconds) for name, seconds in samples.items()}
+        peak = 2 * SIDE**3 / min(min(samples[name]) for name in products)
+        print(f"Matrix-product peak: {peak / 1e9:.0f} GFLOP/s", file=sys.stderr)
         for ours, peer in [*pairs, ("int8", "quantized torch export")]:
             work = f"classify {batch}x{length}, {ours}"
             exact = ours == "float32"

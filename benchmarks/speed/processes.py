@@ -12,19 +12,20 @@ import xlnet_ref
 from .models import THREADS, Workspace
 from .timing import Row, Timing, agree, interleave
 
+TEXT = "A stirring, funny and finally transporting film."
+COMMAND = "from xlnet_onnx.__main__ import main; main()"
 OURS = f"""
 import sys, xlnet_onnx
 engine = xlnet_onnx.load(sys.argv[1], threads={THREADS})
-print(engine.classify(["A stirring, funny and finally transporting film."])[0].score)
+print(engine.classify([{TEXT!r}])[0].score)
 """
 THEIRS = f"""
 import sys, torch
 from transformers import AutoTokenizer, XLNetForSequenceClassification as Model
 torch.set_num_threads({THREADS})
 tokenizer, model = AutoTokenizer.from_pretrained(sys.argv[1]), Model.from_pretrained(sys.argv[1])
-text = "A stirring, funny and finally transporting film."
 with torch.inference_mode():
-    inputs = tokenizer(text, return_tensors="pt", return_token_type_ids=True)
+    inputs = tokenizer({TEXT!r}, return_tensors="pt", return_token_type_ids=True)
     print(model(**inputs).logits.softmax(-1).max().item())
 """
 EXPORT = "import sys, xlnet_onnx; xlnet_onnx.export(*sys.argv[1:], overwrite=True)"
@@ -42,14 +43,18 @@ def first_answer(workspace: Workspace, rounds: int) -> Iterator[Row]:
     # pip compiles the peers when it installs them, but not an editable checkout.
     for package in (xlnet_ref, xlnet_onnx):
         compileall.compile_dir(package.__path__[0], quiet=1)
+    bundle = workspace.bundle("base")
     works = {
-        "ours": partial(last_number, OURS, workspace.bundle("base")),
+        "command": partial(last_number, COMMAND, "classify", bundle, TEXT, "--threads", THREADS),
+        "Python": partial(last_number, OURS, bundle),
         "theirs": partial(last_number, THEIRS, workspace.checkpoint("base")),
     }
-    work = "process start to first answer"
-    difference = agree(work, *(run() for run in works.values()), 1e-4)
-    times = interleave(works, max(3, rounds // 2))
-    yield Row(work, "transformers", *map(Timing.of, times.values()), difference)
+    scores = {name: run() for name, run in works.items()}
+    times = {name: Timing.of(s) for name, s in interleave(works, max(3, rounds // 2)).items()}
+    for way in ("command", "Python"):
+        work = f"process start to first answer, {way}"
+        difference = agree(work, scores[way], scores["theirs"], 1e-4)
+        yield Row(work, "transformers", times[way], times["theirs"], difference)
 
 
 def memory_table(workspace: Workspace) -> Iterator[str]:
