@@ -21,7 +21,6 @@ from .checkpoint.load import load_checkpoint
 from .checkpoint.names import to_tensors
 from .checkpoint.resize import add_tokens
 from .checkpoint.save import save_checkpoint
-from .errors import XLNetError
 from .spec import model as spec
 from .spec.arrays import Array
 from .spec.config import Run
@@ -35,10 +34,7 @@ def load(
     overrides: Mapping[str, Any] | None = None,
 ) -> "Model":
     """Open a checkpoint folder or a hub id. `overrides` replaces values of its config."""
-    if dtype not in ("float32", "float64", np.float32, np.float64):
-        raise XLNetError(f'dtype is {dtype!r}, but must be "float32" or "float64".')
-    name = np.dtype(dtype).name
-    return Model(load_checkpoint(source, dtype=name, revision=revision, overrides=overrides))
+    return Model(load_checkpoint(source, dtype=dtype, revision=revision, overrides=overrides))
 
 
 class Model(Tasks):

@@ -8,6 +8,7 @@ from typing import Any, get_origin
 
 from xlnet_ref.checkpoint.config import ModelConfig, parse_config
 from xlnet_ref.errors import XLNetError
+from xlnet_ref.text.model_files import opened
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"
@@ -108,12 +109,8 @@ def _check_size(path: Path, expected: Any) -> None:
     if not path.is_file():
         raise XLNetError(f"{path} is missing from the bundle. {EXPORT_AGAIN}")
     if path.stat().st_size != expected:
-        with path.open("rb") as file:
-            if file.read(23) == b"version https://git-lfs":
-                raise XLNetError(
-                    f"{path} is a Git LFS pointer. Fetch the file with `git lfs pull`."
-                )
-        raise XLNetError(
-            f"{path} has {path.stat().st_size} bytes where the manifest says {expected!r:.30}, "
-            f"so it is truncated or was changed. {EXPORT_AGAIN}"
-        )
+        with opened(path):  # which names a Git LFS pointer as such
+            raise XLNetError(
+                f"{path} has {path.stat().st_size} bytes where the manifest says {expected!r:.30}, "
+                f"so it is truncated or was changed. {EXPORT_AGAIN}"
+            )

@@ -58,6 +58,17 @@ def indices(
     return array
 
 
+def orders(name: str, value: ArrayLike, *shapes: Axes) -> Ints:
+    """Along its last axis, `value` lists every position once."""
+    array = integers(name, value, *shapes)
+    length = array.shape[-1]
+    if (np.sort(array) != np.arange(length)).any():
+        raise XLNetError(
+            f"{name} is not a permutation: it must list each of 0 to {length - 1} exactly once."
+        )
+    return array
+
+
 def flags(name: str, value: ArrayLike, *shapes: Axes) -> Mask:
     array = numbers(name, value, *shapes)
     is_one: Mask = array == 1

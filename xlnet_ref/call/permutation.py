@@ -29,13 +29,9 @@ def permutation_masks(order: ArrayLike, targets: ArrayLike | None = None) -> Per
     each; the default is every position. The other positions are context: they come before all
     targets wherever `order` has them, and see only each other.
     """
-    order_BT = np.atleast_2d(checks.integers("order", order, ("length",), ("batch", "length")))
+    order_BT = np.atleast_2d(checks.orders("order", order, ("length",), ("batch", "length")))
     length = order_BT.shape[1]
     check_window(length)
-    if (np.sort(order_BT) != np.arange(length)).any():
-        raise XLNetError(
-            f"order is not a permutation: it must list each of 0 to {length - 1} exactly once."
-        )
     is_target_BT = _target_flags(targets, order_BT)
     visible_BTT = visible_in_order(ranks(order_BT, is_target_BT), is_target_BT)
     target_BP, used_BP = slots(is_target_BT)

@@ -107,12 +107,7 @@ def _checked_order(order: Order) -> str | list[int]:
                 f'order is {order!r:.40}. Use "{LEFT_TO_RIGHT}", "{RANDOM}" or a list of positions.'
             )
         return order
-    positions: list[int] = checks.integers("order", order, ("length",)).tolist()
-    if sorted(positions) != list(range(len(positions))):
-        raise XLNetError(
-            f"order is not a permutation: it must list each of 0 to {len(positions) - 1} "
-            "exactly once."
-        )
+    positions: list[int] = checks.orders("order", order, ("length",)).tolist()
     return positions
 
 
