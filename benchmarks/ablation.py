@@ -18,11 +18,11 @@ from itertools import chain
 from pathlib import Path
 
 import xlnet_ref
+from xlnet_ref.checkpoint.tokenizer_files import save_tokenizer
 from xlnet_ref.cli import finetune, pretrain
 from xlnet_ref.cli.common import new_program, run_program
 from xlnet_ref.text import layout
 from xlnet_ref.text.readers import read_labelled
-from xlnet_ref.text.tokenizer_files import save_tokenizer
 from xlnet_ref.text.vocabulary import train_tokenizer
 from xlnet_ref.training.corpus import corpus_lines
 

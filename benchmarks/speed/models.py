@@ -10,7 +10,7 @@ from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.initial import initial_tensors
 from xlnet_ref.checkpoint.save import save_checkpoint
-from xlnet_ref.text.tokenizer_files import load_tokenizer
+from xlnet_ref.checkpoint.tokenizer_files import load_tokenizer
 
 THREADS = 2
 BASE = {"d_model": 768, "n_layer": 12, "n_head": 12, "d_head": 64, "d_inner": 3072}

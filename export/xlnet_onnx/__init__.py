@@ -6,13 +6,18 @@ from xlnet_ref import XLNetError, __version__
 from xlnet_ref.startup import importing_on_use
 
 if TYPE_CHECKING:
+    from .building.exporter import export
+    from .checking.verification import verify
     from .engine import Engine, load
-    from .exporter import export
-    from .verification import verify
 else:  # serving a bundle never waits for `import onnx`
     __getattr__ = importing_on_use(
         __name__,
-        {"Engine": ".engine", "load": ".engine", "export": ".exporter", "verify": ".verification"},
+        {
+            "Engine": ".engine",
+            "load": ".engine",
+            "export": ".building.exporter",
+            "verify": ".checking.verification",
+        },
     )
 
 __all__ = ["Engine", "XLNetError", "__version__", "export", "load", "verify"]

@@ -21,11 +21,11 @@ from xlnet_ref.cli.reading import add_read_options, read_options
 from xlnet_ref.text.readers import read_texts
 
 from .engine import Engine, load
-from .manifest import PRECISIONS, TARGETS
-from .sessions import PROVIDERS
+from .running.manifest import PRECISIONS, TARGETS
+from .running.sessions import PROVIDERS
 
 if TYPE_CHECKING:
-    from .verification import Report
+    from .checking.verification import Report
 
 PROGRAM = "xlnet-onnx"
 FEW_TEXTS = 8
@@ -110,7 +110,7 @@ def _texts(args: argparse.Namespace) -> Iterator[str | tuple[str, str]] | None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    from .exporter import export
+    from .building.exporter import export
 
     report = export(
         args.model,
@@ -126,7 +126,7 @@ def _export(args: argparse.Namespace) -> None:
 
 
 def _verify(args: argparse.Namespace) -> int:
-    from .verification import verify
+    from .checking.verification import verify
 
     report = verify(
         args.folder,

@@ -14,8 +14,8 @@ from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.model import Logits, real_rows
 from xlnet_ref.tasks.methods import Tasks
 
-from .backend import OnnxBackend, open_backend
-from .manifest import read_manifest
+from .running.backend import OnnxBackend, open_backend
+from .running.manifest import read_manifest
 
 
 def load(

@@ -15,8 +15,8 @@ from xlnet_ref.checkpoint.config import ARCHITECTURES
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.resize import add_tokens
 from xlnet_ref.checkpoint.save import save_checkpoint
+from xlnet_ref.checkpoint.tokenizer_files import save_tokenizer
 from xlnet_ref.errors import XLNetError, XLNetWarning
-from xlnet_ref.text.tokenizer_files import save_tokenizer
 
 EMBEDDING = "transformer.word_embedding.weight"
 

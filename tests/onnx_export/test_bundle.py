@@ -18,7 +18,7 @@ import xlnet_onnx
 import xlnet_ref
 from tests.fuzzing import works_or_raises_our_error
 from tests.models import random_checkpoint, random_inputs, random_model
-from xlnet_onnx import exporter
+from xlnet_onnx.building import exporter
 from xlnet_onnx.cli import main
 from xlnet_onnx.graph import layer
 from xlnet_ref import XLNetError

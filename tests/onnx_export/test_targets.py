@@ -13,9 +13,9 @@ from onnx.reference import ReferenceEvaluator
 
 import xlnet_onnx
 from tests.models import HEADS, generators, random_checkpoint, random_inputs, random_model
-from xlnet_onnx import calibrate
+from xlnet_onnx.building import calibrate
+from xlnet_onnx.checking.probes import random_batches
 from xlnet_onnx.graph import int8, rounding
-from xlnet_onnx.probes import random_batches
 from xlnet_ref import Model, XLNetError, XLNetWarning
 
 WIDE = {"d_model": 128, "n_head": 4, "d_head": 32, "d_inner": 256}

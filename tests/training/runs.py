@@ -4,9 +4,9 @@ import json
 from pydoc_data.topics import topics
 
 from tests.models import SIZES, small_tokenizer
+from xlnet_ref.checkpoint.tokenizer_files import save_tokenizer
 from xlnet_ref.cli import finetune, pretrain
 from xlnet_ref.cli.common import new_program, run_program
-from xlnet_ref.text.tokenizer_files import save_tokenizer
 
 THINGS = ["class", "name", "value", "object", "function", "list", "type", "code"]
 REVIEWS = [(f"the {thing} is {word}", word) for thing in THINGS for word in ("true", "false")]

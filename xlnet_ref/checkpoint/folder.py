@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ..errors import XLNetError
-from ..text.model_files import damaged, read_bytes, read_json
+from .model_files import damaged, read_bytes, read_json
 from .safetensors_file import open_safetensors
 from .stored import Stored
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import XLNetError, import_extra, warn
-from ..text import tokenizer_files
-from ..text.model_files import read_json
+from . import tokenizer_files
 from .config import require_xlnet
 from .folder import AUTHORS_CONFIG, CONFIG
+from .model_files import read_json
 
 _TIMEOUT = 10  # seconds
 _WEIGHTS_BY_PREFERENCE = (

@@ -10,15 +10,15 @@ import numpy as np
 
 from ..errors import XLNetError
 from ..spec.arrays import Array
-from ..text.model_files import read_json
-from ..text.tokenizer_files import find_tokenizer
 from . import hub, matching, tf_names
 from .config import ARCHITECTURES, ModelConfig, parse_config
 from .contents import Checkpoint
 from .folder import AUTHORS_CONFIG, WEIGHT_SUFFIXES, find_config, find_weights, open_weights
 from .matching import EMBEDDING, PREFIX, TIED
+from .model_files import read_json
 from .names import shapes
 from .stored import Stored
+from .tokenizer_files import find_tokenizer
 
 
 def load_checkpoint(

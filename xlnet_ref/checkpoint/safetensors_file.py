@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..atomic import new_file
 from ..errors import XLNetError
-from ..text.model_files import damaged, opened
+from .model_files import damaged, opened
 from .stored import Stored, read_numbers
 
 _TYPES = {

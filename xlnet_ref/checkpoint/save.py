@@ -8,12 +8,12 @@ import numpy as np
 
 from ..atomic import new_file, new_folder
 from ..errors import XLNetError
-from ..text.tokenizer_files import save_tokenizer
 from .config import config_json
 from .contents import Checkpoint
 from .folder import CONFIG, SAFETENSORS
 from .names import backbone_prefix, shapes
 from .safetensors_file import write_tensors
+from .tokenizer_files import save_tokenizer
 
 
 def save_checkpoint(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..text.model_files import damaged, opened
+from .model_files import damaged, opened
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import XLNetError
-from ..text.model_files import damaged, read_bytes
 from .crc32c import masked_crc32c
+from .model_files import damaged, read_bytes
 from .stored import Stored, number_type, read_numbers
 
 MAX_VARIABLES = 100_000

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import XLNetError
-from ..text.model_files import opened
+from .model_files import opened
 from .safe_pickle import MALFORMED, ForbiddenGlobalError, dictionary, is_name, read_pickle
 from .stored import Stored, number_type, read_numbers
 

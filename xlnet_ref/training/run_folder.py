@@ -14,11 +14,11 @@ from typing import Any
 
 from ..atomic import PARTIAL, check_free, new_file, new_folder
 from ..checkpoint.contents import Checkpoint
+from ..checkpoint.model_files import damaged, opened
 from ..checkpoint.safetensors_file import open_safetensors, write_tensors
 from ..checkpoint.save import write_checkpoint
 from ..errors import XLNetError
 from ..spec.arrays import Array
-from ..text.model_files import damaged, opened
 
 STATE, LOG, PLOT = "training_state.safetensors", "log.jsonl", "loss.png"
 FORMAT_VERSION = 1  # of the state file and the token files beside it

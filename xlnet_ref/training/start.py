@@ -14,10 +14,10 @@ from ..checkpoint.contents import Checkpoint
 from ..checkpoint.folder import AUTHORS_CONFIG
 from ..checkpoint.initial import initial_tensors
 from ..checkpoint.load import load_checkpoint
+from ..checkpoint.model_files import read_json
+from ..checkpoint.tokenizer_files import load_tokenizer
 from ..errors import XLNetError, warn
-from ..text.model_files import read_json
 from ..text.tokenizer import Tokenizer
-from ..text.tokenizer_files import load_tokenizer
 from ..text.vocabulary import train_tokenizer
 from .run_folder import Output, Record
 

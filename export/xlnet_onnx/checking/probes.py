@@ -11,7 +11,7 @@ from xlnet_ref.errors import XLNetError
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.masks import visible_in_order
 
-from .graph.relative import REACH
+from ..graph.relative import REACH
 
 Text = str | tuple[str, str]
 WINDOW = 256

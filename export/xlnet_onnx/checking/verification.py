@@ -16,10 +16,10 @@ from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.names import shapes
 from xlnet_ref.errors import XLNetError
 
+from ..running.backend import OnnxBackend, open_backend
+from ..running.manifest import describe_file, read_manifest
 from .agreement import TOLERANCES, measure_agreement
-from .backend import OnnxBackend, open_backend
 from .locate import locate_fault
-from .manifest import describe_file, read_manifest
 from .probes import Text
 
 TOKENIZER_PROBE = "The  Café's 1,000 ``Tokens'' of 2019, 東京 ①"

@@ -13,8 +13,8 @@ from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.config import Run
 
-from .backend import OnnxBackend
-from .sessions import Sessions
+from ..running.backend import OnnxBackend
+from ..running.sessions import Sessions
 
 TRACED = ("embedding", "attention/output", "feed_forward/output")  # named alike in spec and graphs
 

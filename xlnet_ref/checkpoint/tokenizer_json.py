@@ -4,7 +4,7 @@ import base64
 from typing import Any
 
 from ..errors import XLNetError
-from .tokenizer import SPACE, SPECIAL_PIECES, Tokenizer
+from ..text.tokenizer import SPACE, SPECIAL_PIECES, Tokenizer
 
 
 def _new_model() -> Any:

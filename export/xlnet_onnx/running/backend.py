@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xlnet_ref.call.backend import Backend, Identity, Mems
+from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.spec.answers import Passage
 from xlnet_ref.spec.arrays import Array, Mask
@@ -13,7 +14,6 @@ from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.heads import last_real
 from xlnet_ref.spec.model import Logits
 from xlnet_ref.text.tokenizer import Tokenizer
-from xlnet_ref.text.tokenizer_files import find_tokenizer
 
 from .manifest import Manifest
 from .sessions import Sessions

@@ -12,8 +12,8 @@ from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.model import Model
 
-from .graph.builder import Calibration
-from .graph.rounding import TINY, peak
+from ..graph.builder import Calibration
+from ..graph.rounding import TINY, peak
 
 OUTLIER = 4  # times the median channel
 MOST = 32  # for each product, and at most an eighth of its channels

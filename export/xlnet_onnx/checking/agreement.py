@@ -16,7 +16,7 @@ from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.heads import last_real
 from xlnet_ref.spec.model import Logits, real_rows
 
-from .backend import OnnxBackend
+from ..running.backend import OnnxBackend
 from .probes import Text, random_batches, recurrent_segments, text_batches
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "int8": 1.5e-1}

@@ -10,16 +10,17 @@ from xlnet_ref.atomic import check_free, new_folder
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.config import config_json
 from xlnet_ref.checkpoint.load import load_checkpoint
+from xlnet_ref.checkpoint.tokenizer_files import save_tokenizer
 from xlnet_ref.errors import XLNetError, warn
-from xlnet_ref.text.tokenizer_files import save_tokenizer
 from xlnet_ref.version import __version__
 
-from .backend import open_backend
-from .calibrate import calibrate
-from .graph.builder import Graph, Options
-from .graph.model import graphs_for
-from .graph.weights import WeightsFile
-from .manifest import (
+from ..checking.probes import Text, checked_texts, random_batches, text_batches
+from ..checking.verification import Report, compare, source_sha256, spec_for, tolerance_for
+from ..graph.builder import Graph, Options
+from ..graph.model import graphs_for
+from ..graph.weights import WeightsFile
+from ..running.backend import open_backend
+from ..running.manifest import (
     MANIFEST,
     PRECISIONS,
     TARGETS,
@@ -28,8 +29,7 @@ from .manifest import (
     describe_file,
     write_manifest,
 )
-from .probes import Text, checked_texts, random_batches, text_batches
-from .verification import Report, compare, source_sha256, spec_for, tolerance_for
+from .calibrate import calibrate
 
 MOST_TEXTS = 1000  # `verify` reads any number
 CALIBRATION_BATCHES = 16

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, get_origin
 
 from xlnet_ref.checkpoint.config import ModelConfig, parse_config
+from xlnet_ref.checkpoint.model_files import opened
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.text.model_files import opened
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"

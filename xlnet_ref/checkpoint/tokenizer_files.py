@@ -7,9 +7,9 @@ from typing import Any
 
 from ..atomic import new_file
 from ..errors import XLNetError, warn
+from ..text.tokenizer import SPECIAL_PIECES, Tokenizer
 from . import tokenizer_json
 from .model_files import damaged, read_bytes, read_json
-from .tokenizer import SPECIAL_PIECES, Tokenizer
 
 MODEL, JSON = "spiece.model", "tokenizer.json"
 SETTINGS, ADDED = "tokenizer_config.json", "added_tokens.json"

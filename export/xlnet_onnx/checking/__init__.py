@@ -1,0 +1,1 @@
+"""Holding a bundle to the spec, to its own record, and to earlier answers."""
