@@ -1,5 +1,6 @@
 """What each task command does: read the inputs, call the method a chunk at a time, print."""
 
+import inspect
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
@@ -8,10 +9,10 @@ from typing import Any
 
 from ..checkpoint.config import MULTI_LABEL
 from ..errors import XLNetError
+from ..tasks import records
 from ..tasks.batching import chunks
 from ..tasks.methods import Tasks
 from ..text import readers
-from ..text.tokenizer import SPACE
 from . import printing
 from .reading import read_options
 
@@ -19,10 +20,11 @@ CHUNK_CHARACTERS = 131_072
 _SMALLEST = 32  # what even an empty input counts for, as its result takes room too
 
 
-def _options(args: Namespace, *names: str) -> dict[str, Any]:
-    """Those that were given. The defaults are the methods' own."""
-    given = {name: getattr(args, name) for name in ("window", *names)}
-    return {name: value for name, value in given.items() if value is not None}
+def _options(method: Callable[..., Any], args: Namespace) -> dict[str, Any]:
+    """The given flags that are keywords of the method. The defaults are the method's own."""
+    parameters = inspect.signature(method).parameters.values()
+    names = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    return {name: vars(args)[name] for name in names if vars(args).get(name) is not None}
 
 
 def _size(item: Any) -> int:
@@ -32,13 +34,16 @@ def _size(item: Any) -> int:
 def _stream(
     args: Namespace,
     items: Iterable[Any],
-    task: Callable[[list[Any]], Iterable[Any]],
-    shown: Callable[[Any], printing.Shown],
+    method: Callable[..., Iterable[Any]],
+    cells: Callable[[Any], list[Any]],
+    **settled: Any,
 ) -> None:
+    task = partial(method, **_options(method, args) | settled)
+    record = records.RECORDS[method.__name__]
     task([])  # refuse a wrong head or option before waiting for any input
     for chunk in chunks(items, lambda item: _size(item) + _SMALLEST, CHUNK_CHARACTERS):
         for result in task(chunk):
-            printing.show(shown(result), args.json)
+            print(records.to_json(record(result)) if args.json else printing.line(cells(result)))
         sys.stdout.flush()
 
 
@@ -63,26 +68,22 @@ def _texts_or_pairs(args: Namespace) -> Iterator[Any]:
 
 
 def classify(model: Tasks, args: Namespace) -> None:
-    task = partial(model.classify, **_options(args, "threshold", "max_length"))
     several = model._backend.config.problem == MULTI_LABEL
     shown = printing.labels if several else printing.classification
-    _stream(args, _texts_or_pairs(args), task, shown)
+    _stream(args, _texts_or_pairs(args), model.classify, shown)
 
 
 def zero_shot(model: Tasks, args: Namespace) -> None:
     labels = [label.strip() for label in args.labels.split(",")]
-    options = _options(args, "template", "multi_label", "entailment", "max_length")
-    task = partial(model.zero_shot, labels=labels, **options)
-    _stream(args, _single_texts(args), task, printing.ranking)
+    _stream(args, _single_texts(args), model.zero_shot, printing.ranking, labels=labels)
 
 
 def embed(model: Tasks, args: Namespace) -> None:
-    task = partial(model.embed, **_options(args, "pooling", "max_length"))
-    _stream(args, _texts_or_pairs(args), task, printing.embedding)
+    _stream(args, _texts_or_pairs(args), model.embed, printing.embedding)
 
 
 def tag(model: Tasks, args: Namespace) -> None:
-    _stream(args, _single_texts(args), partial(model.tag, **_options(args)), printing.tagging)
+    _stream(args, _single_texts(args), model.tag, printing.tagging)
 
 
 def answer(model: Tasks, args: Namespace) -> None:
@@ -94,8 +95,7 @@ def answer(model: Tasks, args: Namespace) -> None:
         pairs = ((each.question, each.context) for each in questions)
     else:
         raise XLNetError("A question needs a context. Pass --context TEXT, or --input FILE.")
-    options = _options(args, "top_k", "max_answer_length", "no_answer_threshold", "stride")
-    _stream(args, pairs, partial(model.answer, **options), printing.answer)
+    _stream(args, pairs, model.answer, printing.answer, context=None)
 
 
 def choose(model: Tasks, args: Namespace) -> None:
@@ -107,31 +107,25 @@ def choose(model: Tasks, args: Namespace) -> None:
         questions = ((each.context, each.question, each.options) for each in rows)
     else:
         raise XLNetError("A question needs options. Pass --option TEXT for each of them.")
-    _stream(args, questions, partial(model.choose, **_options(args, "max_length")), printing.choice)
+    _stream(args, questions, model.choose, printing.choice)
 
 
 def fill(model: Tasks, args: Namespace) -> None:
-    task = partial(model.fill, **_options(args, "top_k"))
-    _stream(args, _single_texts(args), task, printing.fillings)
+    _stream(args, _single_texts(args), model.fill, printing.fillings)
 
 
 def score(model: Tasks, args: Namespace) -> None:
-    task = partial(model.score, **_options(args, "order", "seed"))
-    _stream(args, _single_texts(args), task, printing.likelihood)
+    _stream(args, _single_texts(args), model.score, printing.likelihood)
 
 
 def generate(model: Tasks, args: Namespace) -> None:
-    sampling = ("temperature", "top_k", "top_p", "seed")
-    options = _options(args, *sampling, "max_new_tokens", "stop", "priming", "reread")
+    options = _options(model.generate, args)
     dry_run: dict[str, Any] = options | {"max_new_tokens": 0}
     model.generate("", **dry_run)  # refuse a wrong head or option before waiting for any input
     for prompt in _single_texts(args):
         if args.json:
             result = model.generate(prompt, **options)
-            ids = (id_ for id_ in result.token_ids if id_ not in model.tokenizer.special_ids)
-            spaced = model.tokenizer.piece(next(ids, model.tokenizer.pad_id)).startswith(SPACE)
-            gap = " " if spaced and prompt[-1:].strip() else ""
-            printing.show(({"generated_text": prompt + gap + result.text} | vars(result), []), True)
+            print(records.to_json(records.generation(result, prompt, model.tokenizer)))
         else:
             model.generate(prompt, **options, stream=partial(print, end="", flush=True))
             print()
@@ -139,10 +133,10 @@ def generate(model: Tasks, args: Namespace) -> None:
 
 
 def evaluate(model: Tasks, args: Namespace) -> None:
-    options = _options(args, "max_length")
-    measures = model.evaluate(args.file, options=read_options(args), progress=True, **options)
+    options = _options(model.evaluate, args) | {"options": read_options(args), "progress": True}
+    measures = model.evaluate(args.file, **options)
     if args.json:
-        printing.show((measures, []), True)
+        print(records.to_json(measures))
         return
     for name, value in measures.items():
         print(f"{name}\t{value:.4f}" if isinstance(value, float) else f"{name}\t{value}")
