@@ -10,6 +10,14 @@ from .config import require_xlnet
 from .folder import AUTHORS_CONFIG, CONFIG
 from .model_files import read_json
 
+_MORE = (
+    "vocab.txt",
+    "special_tokens_map.json",
+    "modules.json",
+    "sentence_*_config.json",
+    "config_sentence_transformers.json",
+    "[0-9]_*/*",
+)
 _TIMEOUT = 10  # seconds
 _WEIGHTS_BY_PREFERENCE = (
     r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?",
@@ -51,7 +59,13 @@ def _wanted(files: list[str]) -> list[str]:
         [name for name in files if re.fullmatch(pattern, name)]
         for pattern in _WEIGHTS_BY_PREFERENCE
     )
-    return [CONFIG, AUTHORS_CONFIG, *tokenizer_files.FILES, *next(filter(None, choices), [])]
+    return [
+        CONFIG,
+        AUTHORS_CONFIG,
+        *tokenizer_files.FILES,
+        *_MORE,
+        *next(filter(None, choices), []),
+    ]
 
 
 def _cached(hub: Any, model_id: str, revision: str | None) -> Path | None:

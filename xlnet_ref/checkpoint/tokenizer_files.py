@@ -7,6 +7,7 @@ from typing import Any
 
 from ..atomic import new_file
 from ..errors import XLNetError, warn
+from ..text.manner import Manner
 from ..text.tokenizer import SPECIAL_PIECES, Tokenizer
 from . import tokenizer_json
 from .model_files import damaged, read_bytes, read_json
@@ -16,11 +17,18 @@ SETTINGS, ADDED = "tokenizer_config.json", "added_tokens.json"
 FILES = (MODEL, JSON, SETTINGS, ADDED)
 
 
-def find_tokenizer(folder: str | Path) -> Tokenizer | None:
+def find_tokenizer(
+    folder: str | Path,
+    *,
+    like: str | None = None,
+    segment_ids: bool | None = None,
+    special_tokens: bool | None = None,
+) -> Tokenizer | None:
     """The folder's tokenizer, or None if it has no vocabulary."""
     for name in (MODEL, JSON):
         if os.path.lexists(Path(folder, name)):
-            return _load(Path(folder, name))
+            manner = Manner(like, segment_ids is not False, bool(special_tokens))
+            return _load(Path(folder, name)).with_manner(manner)
     return None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import XLNetError
 from ..spec.arrays import Mask
+from .manner import Manner, xlnet_form
 from .normalize import Normalizer
 
 SPECIAL_PIECES = ("<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>")
@@ -31,9 +32,12 @@ class Tokenizer:
         added: Mapping[str, int] | None = None,
         lower_case: bool = False,
         keep_accents: bool = False,
+        manner: Manner | None = None,
+        model_max_length: int | None = None,
     ) -> None:
         """`model` is a SentencePiece file's content; `added` gives tokens that are never split."""
         self._model = model
+        self.manner, self.model_max_length = manner or Manner(), model_max_length
         self._added = dict(added or {})
         self._normalize = Normalizer(lower_case, keep_accents)
         self._processor, pieces = _open(model)
@@ -49,6 +53,7 @@ class Tokenizer:
                 f"The vocabulary has no {error.args[0]} token, so it is not XLNet's. "
                 "Use the tokenizer that came with the model."
             ) from None
+        self.form = xlnet_form(self.cls_id, self.sep_id)
         self.special_ids = frozenset(special.values())
         self.space_ids = frozenset([] if (space := self._find(SPACE)) is None else [space])
         self._whole = {
@@ -66,7 +71,8 @@ class Tokenizer:
         return f"Tokenizer({len(self)} tokens)"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"model": self._model, "added": self._added, **vars(self._normalize)}
+        settings = {"manner": self.manner, "model_max_length": self.model_max_length}
+        return {"model": self._model, "added": self._added, **vars(self._normalize), **settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Tokenizer.__init__(self, **state)
@@ -138,7 +144,10 @@ class Tokenizer:
                 known = self._find(token)
                 added[token] = size if known is None else known
                 size += known is None
-        return Tokenizer(self._model, added=added, **vars(self._normalize))
+        return Tokenizer(**{**self.__getstate__(), "added": added})
+
+    def with_manner(self, manner: Manner) -> "Tokenizer":
+        return Tokenizer(**{**self.__getstate__(), "manner": manner})
 
     def _find(self, piece: str) -> int | None:
         id_: int = self._added.get(piece, self._processor.piece_to_id(piece))
