@@ -1,11 +1,16 @@
 """The options that every command which reads a user's file shares."""
 
 import argparse
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 
 from xlnet_ref.text.readers.options import FORMATS, ReadOptions
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+_MAX_REPORTS = 10  # a corpus may have thousands of files
 
 
 def add_read_options(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +37,28 @@ def add_read_options(parser: argparse.ArgumentParser) -> None:
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
     return ReadOptions(**{field.name: getattr(args, field.name) for field in fields(ReadOptions)})
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Within the block, the readers say on standard error what they read, once for each file."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        count = len(said)
+        if count < _MAX_REPORTS:
+            said.add(record.getMessage())
+        return len(said) > count
+
+    logger, handler = logging.getLogger("xlnet_ref.text.readers"), logging.StreamHandler(sys.stderr)
+    handler.addFilter(is_new)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
 
 
 def _columns(text: str) -> list[str]:
