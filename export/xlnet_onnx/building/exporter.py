@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from itertools import chain, islice
 from pathlib import Path
 
-from xlnet_ref.atomic import check_free, new_folder
+from xlnet_ref.atomic import check_folder, new_folder
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.config import config_json
 from xlnet_ref.checkpoint.load import load_checkpoint
@@ -21,11 +21,11 @@ from ..graph.model import graphs_for
 from ..graph.weights import WeightsFile
 from ..running.backend import open_backend
 from ..running.manifest import (
-    MANIFEST,
     PRECISIONS,
     TARGETS,
     WEIGHTS,
     Manifest,
+    bundle_files,
     describe_file,
     write_manifest,
 )
@@ -54,7 +54,7 @@ def export(
     _check_choice(precision, target)
     tolerance = tolerance_for(precision, tolerance)
     destination = Path(folder).expanduser()
-    check_free(destination, overwrite=overwrite, marker=MANIFEST)
+    check_folder(destination, overwrite=overwrite, own=bundle_files, inputs=[source])
     sample = None if texts is None else list(islice(checked_texts(texts), MOST_TEXTS))
     checkpoint = load_checkpoint(source, revision=revision)
     spec = spec_for(checkpoint)
@@ -63,7 +63,7 @@ def export(
         own = islice(text_batches(spec, sample or ()), CALIBRATION_BATCHES)
         options = replace(options, calibrations=calibrate(spec, chain(random_batches(spec), own)))
 
-    with new_folder(destination, overwrite=overwrite, marker=MANIFEST) as partial:
+    with new_folder(destination, overwrite=overwrite, own=bundle_files) as partial:
         graphs = _write_graphs(spec, options, partial)
         if spec.text:
             save_tokenizer(spec.text, partial)

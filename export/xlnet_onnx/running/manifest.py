@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, get_origin
@@ -41,6 +42,19 @@ def describe_file(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     return {"bytes": path.stat().st_size, "sha256": digest}
+
+
+def bundle_files(folder: Path) -> list[Path]:
+    """What an export wrote there, if one did. The bundle may be damaged, or of any version."""
+    try:
+        values = _read_json(folder / MANIFEST)
+    except XLNetError:
+        return []
+    listed = values.get("files")
+    if not (str(values.get("producer")).startswith("xlnet-ref ") and isinstance(listed, dict)):
+        return []
+    paths = (folder / name for name in [MANIFEST, *listed] if _is_plain_name(name))
+    return [path for path in paths if path.is_file()]
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
@@ -95,9 +109,8 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _is_plain_name(name: str) -> bool:
-    """No separator or drive, so that it cannot lead out of the bundle."""
-    plain = all(c.isascii() and (c.isalnum() or c in "._-") for c in name)
-    return plain and 0 < len(name) < 200 and not name.startswith(".")
+    """At most one folder deep, with no drive or `..`, so that it cannot lead out of the bundle."""
+    return re.fullmatch(r"(\w[\w.-]{0,99}/)?\w[\w.-]{0,99}", name) is not None
 
 
 def _require(condition: bool, path: Path, key: str) -> None:
