@@ -31,7 +31,7 @@ def embed(
     pairs = inputs.token_pairs(tokenizer, texts, max_length)
     if pooling == "none":  # no token is repeated, so the rows line up with `tokenizer.encode`
         rows = (layout.row(tokenizer, *pair) for pair in pairs)
-        streams = (list(layout.stream_windows(row, window)) for row in rows)
+        streams = (list(layout.stream_windows(tokenizer, row, window)) for row in rows)
         yield from map(joined, read_documents(backend, streams, window, backend.encode))
         return
 

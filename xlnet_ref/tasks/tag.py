@@ -1,7 +1,5 @@
 """A tag for each word, grouped into entities with offsets into the text as it was given."""
 
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -13,12 +11,10 @@ from ..spec.arrays import Array
 from ..spec.losses import log_softmax
 from ..text import layout
 from ..text.tokenizer import Span
+from ..text.words import first_tokens, join_words, split_words
 from . import inputs, metrics
 from .batching import in_groups
 from .recurrence import Document, joined, logits_reader, read_documents
-
-_UNSPACED = "\u2e80-\u9fff\uf900-\ufaff\uff01-\uff0f\uff1a-\uff1f\U00020000-\U0003ffff"
-_CHUNK = re.compile(f"[^\\s{_UNSPACED}]+|\\S")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +46,9 @@ def tag(backend: Backend, texts: Iterable[inputs.Text], *, window: int) -> Itera
     def group(value: inputs.Text) -> tuple[_Sentence, list[Document]]:
         given = inputs.strings(value, "words") if inputs.is_list(value) else None
         text = inputs.text(value) if given is None else " ".join(given)
-        spans = list(_split_words(text)) if given is None else layout.word_spans(given)
+        spans = list(split_words(text)) if given is None else join_words(given, spaced=True)[1]
         ids, token_spans = tokenizer.spans(text)
-        words = list(zip(spans, layout.first_tokens(token_spans, spans), strict=True))
+        words = list(zip(spans, first_tokens(token_spans, spans), strict=True))
         sentence = _Sentence(text, _one_per_token(words) if given is None else words)
         return sentence, [list(layout.windows(tokenizer, ids, None, window))]
 
@@ -61,19 +57,6 @@ def tag(backend: Backend, texts: Iterable[inputs.Text], *, window: int) -> Itera
 
     for sentence, (logits_TC,) in in_groups(map(group, inputs.each(texts)), run):
         yield _tagging(sentence, logits_TC, backend.config.labels)
-
-
-def _split_words(text: str) -> Iterator[Span]:
-    """Spaces part words. Punctuation around a word stands alone, as does a Chinese character."""
-    for match in _CHUNK.finditer(text):
-        start, end = match.span()
-        inner = [index for index in range(start, end) if not _is_punctuation(text[index])]
-        low, high = (inner[0], inner[-1] + 1) if inner else (start, end)
-        yield from ((a, b) for a, b in ((start, low), (low, high), (high, end)) if a < b)
-
-
-def _is_punctuation(letter: str) -> bool:
-    return letter not in "@#" and unicodedata.category(letter)[0] == "P"
 
 
 def _one_per_token(words: list[tuple[Span, int | None]]) -> list[tuple[Span, int | None]]:

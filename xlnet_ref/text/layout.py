@@ -1,22 +1,21 @@
-"""How tokens are laid out for a model: `A <sep> B <sep> <cls>`, padded on the left.
+"""How tokens are laid out in rows and windows, in the form that the model's tokenizer brings.
 
 Training and the tasks both build their rows here, so a model is asked as it was taught.
 """
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 import numpy as np
 
 from ..errors import XLNetError
 from ..spec.arrays import Ints, Mask
 from .tokenizer import Span, Tokenizer
+from .words import align_words as align_words
 
-FIRST, SECOND, SUMMARY, PADDING = 0, 1, 2, 3  # segment ids
-CLOSING = 2  # every row ends in <sep> <cls>
+CLOSING = 2
 MIN_WINDOW = 8
+MIN_LENGTH = 4  # a pair's special tokens, and one more
 
 
 @dataclass(frozen=True)
@@ -36,26 +35,64 @@ class Batch:
 
 
 def row(tokenizer: Tokenizer, first: Sequence[int], second: Sequence[int] | None = None) -> Row:
-    """`first <sep> <cls>`, or `first <sep> second <sep> <cls>`."""
-    rest = [] if second is None else [*second, tokenizer.sep_id]
-    return Row(
-        [*first, tokenizer.sep_id, *rest, tokenizer.cls_id],
-        [FIRST] * (len(first) + 1) + [SECOND] * len(rest) + [SUMMARY],
-    )
+    """One text or two, with the model's special tokens."""
+    ids = tokenizer.form.ids(first, second)
+    if not tokenizer.manner.segment_ids:
+        return Row(ids, [0] * len(ids))
+    return Row(ids, tokenizer.form.segments(len(first), None if second is None else len(second)))
+
+
+def room(tokenizer: Tokenizer, length: int, *, pair: bool = False) -> int:
+    """How many tokens of text fit a row of this length."""
+    return length - len(tokenizer.form.ids((), () if pair else None))
+
+
+def around(tokenizer: Tokenizer, values: Sequence[int], fill: int) -> list[int]:
+    """Values for one text's tokens, such as labels, with `fill` at its row's special tokens."""
+    form = tokenizer.form
+    return [*[fill] * len(form.before), *values, *[fill] * len(form.after)]
 
 
 def pad_left(rows: Sequence[Sequence[int]], fill: int) -> Ints:
-    """Values that go with each row's tokens (ids, labels, flags), ending in the same column."""
     padded_BT = np.full((len(rows), max(map(len, rows))), fill, np.int64)
     for padded_T, values in zip(padded_BT, rows, strict=True):
         padded_T[len(padded_T) - len(values) :] = values
     return padded_BT
 
 
+def pad(tokenizer: Tokenizer, rows: Sequence[Sequence[int]], fill: int) -> Ints:
+    """Values that go with each row's tokens (ids, labels, flags), padded on the model's side."""
+    if tokenizer.form.pad_left:
+        return pad_left(rows, fill)
+    return pad_left([values[::-1] for values in rows], fill)[:, ::-1].copy()
+
+
+def columns(tokenizer: Tokenizer, length: int, width: int) -> slice:
+    """Where a row of this length stands in a batch of this width."""
+    return slice(width - length, width) if tokenizer.form.pad_left else slice(0, length)
+
+
 def batch(tokenizer: Tokenizer, rows: Sequence[Row]) -> Batch:
-    segment_id_BT = pad_left([each.segments for each in rows], PADDING)
-    token_BT = pad_left([each.ids for each in rows], tokenizer.pad_id)
-    return Batch(token_BT, segment_id_BT != PADDING, segment_id_BT)
+    return Batch(
+        pad(tokenizer, [each.ids for each in rows], tokenizer.pad_id),
+        pad(tokenizer, [[1] * len(each) for each in rows], 0).astype(bool),
+        pad(tokenizer, [each.segments for each in rows], tokenizer.form.pad_segment),
+    )
+
+
+def cut(
+    tokenizer: Tokenizer, first: list[int], second: list[int] | None, max_length: int | None
+) -> tuple[list[int], list[int] | None]:
+    """Cut the texts' ends, the longer one first, until their row has `max_length` tokens."""
+    if max_length is None:
+        return first, second
+    free = room(tokenizer, max_length, pair=second is not None)
+    if second is None:
+        return first[:free], None
+    # If both are cut, an odd token goes to the first text; in transformers, to the longer one.
+    odd = not tokenizer.manner.like or len(first) > len(second)
+    first = first[: max(free - len(second), (free + odd) // 2)]
+    return first, second[: free - len(first)]
 
 
 def truncate(
@@ -85,26 +122,29 @@ def windows(
     In a long pair, a text that fits half a window is repeated beside each part of the other.
     Two long texts are cut as one stream.
     """
-    room = window - CLOSING
+    free = room(tokenizer, window, pair=second is not None)
     if second is None:
-        yield from (row(tokenizer, first[part]) for part in pieces(len(first), room))
+        yield from (row(tokenizer, first[part]) for part in pieces(len(first), free))
     elif len(second) <= min(len(first), window // 2):
-        for part in pieces(len(first), room - 1 - len(second)):
+        for part in pieces(len(first), free - len(second)):
             yield row(tokenizer, first[part], second)
     elif len(first) <= window // 2:
-        for part in pieces(len(second), room - 1 - len(first)):
+        for part in pieces(len(second), free - len(first)):
             yield row(tokenizer, first, second[part])
     else:
-        yield from stream_windows(row(tokenizer, first, second), window)
+        yield from stream_windows(tokenizer, row(tokenizer, first, second), window)
 
 
-def stream_windows(whole: Row, window: int) -> Iterator[Row]:
-    """A row cut into parts that repeat nothing but the closing `<sep> <cls>`."""
-    for part in pieces(len(whole) - CLOSING, window - CLOSING):
-        closing_segment = whole.segments[part.stop]
+def stream_windows(tokenizer: Tokenizer, whole: Row, window: int) -> Iterator[Row]:
+    """A row cut into parts that repeat nothing but the special tokens at its two ends."""
+    form, opening = tokenizer.form, len(tokenizer.form.before)
+    for part in pieces(room(tokenizer, len(whole)), room(tokenizer, window)):
+        own = slice(opening + part.start, opening + part.stop)
+        closing = [whole.segments[own.stop]] * len(form.after)
+        if form.last_segment is not None:
+            closing[-1] = whole.segments[-1]
         yield Row(
-            whole.ids[part] + whole.ids[-CLOSING:],
-            [*whole.segments[part], closing_segment, SUMMARY],
+            form.ids(whole.ids[own]), whole.segments[:opening] + whole.segments[own] + closing
         )
 
 
@@ -123,26 +163,32 @@ def choice_rows(
     max_length: int | None = None,
 ) -> list[Row]:
     pairs = (choice_pair(tokenizer, context, question, option) for option in options)
-    return [row(tokenizer, *truncate(*pair, max_length)) for pair in pairs]
+    return [row(tokenizer, *cut(tokenizer, *pair, max_length)) for pair in pairs]
 
 
 @dataclass(frozen=True)
 class AnswerWindow:
-    """`paragraph part <sep> question <sep> <cls>`. Positions count from the row's first token."""
+    """A part of the paragraph beside the question. Positions count from the row's first token."""
 
     row: Row
-    spans: list[Span]  # where the paragraph part's tokens stand in the whole paragraph
+    spans: list[Span]  # where the part's tokens stand in the whole paragraph
+    first: int  # the position of the part's first token
+    none: int  # the position that stands for no answer: the summary token's
 
     @property
     def allowed(self) -> list[int]:
-        """1 where an answer may start or end: the paragraph, and <cls> for no answer."""
-        return [1] * len(self.spans) + [0] * (len(self.row) - len(self.spans) - 1) + [1]
+        """1 where an answer may start or end: in the paragraph, and at `none`."""
+        flags = [0] * len(self.row)
+        flags[self.first : self.first + len(self.spans)] = [1] * len(self.spans)
+        flags[self.none] = 1
+        return flags
 
     def locate(self, start: int, end: int) -> tuple[int, int] | None:
         """The first and last token of the characters `start:end`, if all are in this window."""
         if not self.spans or start < self.spans[0][0] or end > self.spans[-1][1]:
             return None
-        covering = [n for n, (a, b) in enumerate(self.spans) if a < b and a < end and b > start]
+        placed = enumerate(self.spans, self.first)
+        covering = [n for n, (a, b) in placed if a < b and a < end and b > start]
         return (covering[0], covering[-1]) if covering else None
 
 
@@ -153,39 +199,17 @@ def answer_windows(
 
     Their starts are `stride` tokens apart; by default they overlap by half.
     """
-    asked = tokenizer.ids(question)
+    form, asked = tokenizer.form, tokenizer.ids(question)
     ids, spans = tokenizer.spans(paragraph)
-    room = window - CLOSING - 1 - len(asked)
-    if room < min(len(ids), max(1, window // 4)) or room < 0:
+    free = room(tokenizer, window, pair=True) - len(asked)
+    if free < min(len(ids), max(1, window // 4)) or free < 0:
         raise XLNetError(
             f"The question {question[:40]!r} has {len(asked)} tokens, which leaves too little of "
             f"a window of {window} for its context. Shorten it, or use a larger window."
         )
-    step = max(1, min(stride or room // 2, room))
-    for start in range(0, max(len(ids) - room, 0) + step, step):
-        part = slice(start, start + room)
-        yield AnswerWindow(row(tokenizer, ids[part], asked), spans[part])
-
-
-def word_spans(words: Sequence[str]) -> list[Span]:
-    """Where each word stands once the words are joined by spaces."""
-    starts = accumulate((len(word) + 1 for word in words), initial=0)
-    return [(start, start + len(word)) for start, word in zip(starts, words, strict=False)]
-
-
-def first_tokens(token_spans: Sequence[Span], words: Sequence[Span]) -> list[int | None]:
-    """The token that carries each word's label: its first with any characters, so no lone "▁".
-
-    It is None for a word that the tokenizer drops, such as a control character.
-    """
-    filled = [n for n, (start, end) in enumerate(token_spans) if start < end]
-    starts = [token_spans[n][0] for n in filled]
-    ends = [token_spans[n][1] for n in filled]
-    found = ((bisect_right(ends, start), bisect_left(starts, end)) for start, end in words)
-    return [filled[low] if low < high else None for low, high in found]
-
-
-def align_words(tokenizer: Tokenizer, words: Sequence[str]) -> tuple[list[int], list[int | None]]:
-    """The tokens of the words joined by spaces, and `first_tokens` among them."""
-    ids, spans = tokenizer.spans(" ".join(words))
-    return ids, first_tokens(spans, word_spans(words))
+    first = len(form.before) + form.question_first * (len(asked) + len(form.between))
+    step = max(1, min(stride or free // 2, free))
+    for start in range(0, max(len(ids) - free, 0) + step, step):
+        part = slice(start, start + free)
+        both = row(tokenizer, *((asked, ids[part]) if form.question_first else (ids[part], asked)))
+        yield AnswerWindow(both, spans[part], first, form.summary % len(both))
