@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from xlnet_ref import Model
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.contents import Checkpoint
+from xlnet_ref.checkpoint.families import FAMILIES
 from xlnet_ref.checkpoint.names import shapes
 from xlnet_ref.text.vocabulary import train_tokenizer
 
@@ -23,9 +24,22 @@ def small_tokenizer():
 
 def random_checkpoint(head="language", *, seed=0, dtype="float64", text=False, **settings):
     """Weights are large, and no bias is zero, so that every term moves the result."""
-    tokenizer = small_tokenizer() if text else None
+    model_type = settings.get("model_type", "xlnet")
+    tokenizer = (
+        small_tokenizer() if text else None
+    )
+    pooled = {"has_pooler": head == "bare" and model_type == "bert"}
     vocabulary = len(tokenizer) if text else 40
-    config = ModelConfig(**{**SIZES, "vocab_size": vocabulary, "head": head, **settings})
+    config = ModelConfig(
+        **{
+            **FAMILIES[model_type].defaults,
+            **SIZES,
+            **pooled,
+            "vocab_size": vocabulary,
+            "head": head,
+            **settings,
+        }
+    )
     rng = np.random.default_rng(seed)
     spread = 1.2 / np.sqrt(config.d_model)
     tensors = {

@@ -1,7 +1,7 @@
 """The NumPy model, as users hold it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .call.backend import every_row, reading_summary
-from .call.labels import has_labels, loss_for
+from .call.labels import has_labels, loss_for, own_loss
 from .call.numpy_backend import NumpyBackend, as_memory
 from .call.numpy_call import NumpyCall
 from .call.request import Keywords
@@ -32,22 +32,56 @@ def load(
     dtype: DTypeLike = "float32",
     revision: str | None = None,
     overrides: Mapping[str, Any] | None = None,
+    *,
+    like: str | None = None,
+    segment_ids: bool | None = None,
+    special_tokens: bool | None = None,
+    label_names: Sequence[str] | None = None,
+    problem_type: str | None = None,
 ) -> "Model":
-    """Open a checkpoint folder or a hub id. `overrides` replaces values of its config."""
-    return Model(load_checkpoint(source, dtype=dtype, revision=revision, overrides=overrides))
+    """Open an XLNet, BERT or DistilBERT checkpoint: a folder, a weights file or a hub id.
+
+    dtype: "float32", or "float64" to compare with another implementation.
+    revision: a branch, tag or commit on the hub.
+    overrides: config values to replace, such as {"mem_len": 128}.
+    like: "transformers" makes the tasks answer as its pipelines do for this folder.
+    segment_ids: whether the tasks tell the model which text a token belongs to.
+    special_tokens: whether a literal "<sep>" in a text is that token.
+    label_names: a name for each class or tag, in the order of their ids.
+    problem_type: "single-label", "multi-label" or "regression", for a classifier.
+    """
+    checkpoint = load_checkpoint(
+        source,
+        dtype=dtype,
+        revision=revision,
+        overrides=overrides,
+        like=like,
+        segment_ids=segment_ids,
+        special_tokens=special_tokens,
+        label_names=label_names,
+        problem_type=problem_type,
+    )
+    return Model(checkpoint)
 
 
 class Model(Tasks):
-    """An XLNet that runs on the spec. `xlnet_ref.load` makes one."""
+    """A model that runs on the spec. `xlnet_ref.load` and `xlnet_ref.create` make one."""
 
     _backend: NumpyBackend
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._backend = NumpyBackend.of(
-            checkpoint.config.for_tasks(), checkpoint.tensors, checkpoint.tokenizer
+            checkpoint.config.for_tasks(),
+            checkpoint.tensors,
+            checkpoint.tokenizer,
+            checkpoint.steps,
         )
         self._dtype = self._backend.parameters.backbone.embedding_VD.dtype
+
+    def __repr__(self) -> str:
+        count = sum(tensor.size for tensor in self.tensors.values())
+        return f"<Model: {self.config.summary}, {count:,} {self._dtype} parameters>"
 
     @property
     def config(self) -> ModelConfig:
@@ -59,7 +93,7 @@ class Model(Tasks):
         return self._checkpoint.tensors
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a folder that transformers can load."""
+        """Write a folder that transformers can load. `overwrite` replaces one that we wrote."""
         save_checkpoint(self._checkpoint, Path(folder), overwrite=overwrite)
 
     def with_tokens(self, tokens: list[str]) -> "Model":
@@ -76,7 +110,13 @@ class Model(Tasks):
         output_hidden_states: bool = False,
         **keywords: Unpack[Keywords],
     ) -> Output:
-        """One forward pass, without dropout. The arguments are those of transformers."""
+        """One forward pass, without dropout. The arguments are those of transformers.
+
+        attention_mask is 1 on real tokens, and token_type_ids gives each token's segment.
+        perm_mask and target_mapping come from `xlnet_ref.permutation_masks`. use_mems=True starts
+        a memory, and mems continues one. With labels, the result has a loss. BERT takes
+        position_ids. docs/python.md gives every shape.
+        """
         call = NumpyCall(
             self._backend, self._checkpoint, input_ids, inputs_embeds, head_mask, keywords
         )
@@ -88,11 +128,13 @@ class Model(Tasks):
         h_BQD, mems = call.backend.encode(segment, request.mems)
         h_BND = h_BQD[:, -request.segment.read_BN.shape[1] :]
         logits: spec.Logits = ()
-        if self.config.head != "bare":
-            logits = call.backend.head(h_BND, spec.real_rows(request.segment), request.passage)
+        real_BN = spec.real_rows(request.segment)
+        if self.config.kind.outputs:
+            logits = call.backend.head(h_BND, real_BN, request.passage)
         loss = loss_for(self.config, request, self._dtype) if has_labels(request) else None
         return Output(
             last_hidden_state=h_BND,
+            pooler_output=call.backend.pooled(h_BND, real_BN) if self.config.has_pooler else None,
             loss=loss(*logits)[0] if loss else None,
             mems=mems if request.wants_mems else None,
             attentions=call.attentions(seen) if output_attentions else None,
@@ -109,15 +151,24 @@ class Model(Tasks):
         output_attentions: bool = False,
         output_hidden_states: bool = False,
         dropout_rng: np.random.Generator | None = None,
+        loss: Callable[..., tuple[Any, ...]] | None = None,
         **keywords: Unpack[Keywords],
     ) -> TrainingStep:
-        """The loss and its gradient for every tensor. Dropout is on if `dropout_rng` is given."""
+        """The loss and its gradient for every tensor. It takes the array call's arguments, and:
+
+        dropout_rng: turns dropout on, and draws its masks.
+        loss: your own, in place of labels. It takes the logits and returns (value, dlogits). An
+            answer head passes each of its outputs, and a model with no head its final states.
+        """
         call = NumpyCall(
             self._backend, self._checkpoint, input_ids, inputs_embeds, head_mask, keywords
         )
         request, segment = call.request, call.request.segment
-        loss = loss_for(self.config, request, self._dtype)
-        if self.config.head in ("sequence", "choice"):
+        if loss is None:
+            loss = loss_for(self.config, request, self._dtype)
+        else:
+            loss = own_loss(loss, self.config, request)
+        if self.config.kind.reads == "summary":
             segment = reading_summary(self.config, segment)
         step = spec.loss_and_gradients(
             call.backend.parameters,

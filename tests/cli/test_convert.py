@@ -30,7 +30,7 @@ def test_a_pickle_becomes_safetensors_with_more_tokens(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("out", "options", "message"),
     [
-        ("float16", ["--overwrite"], "would delete the source"),
+        ("float16", ["--overwrite"], "is inside it"),
         ("out", ["--architecture", "XLNetLMHeadModel"], "Missing: lm_loss.bias"),
         ("out", ["--add-tokens", "x"], "no tokenizer"),
     ],

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..checkpoint.config import ModelConfig
+from ..checkpoint.sentence import Steps
 from ..errors import XLNetError
 from ..spec.answers import Passage
 from ..spec.arrays import Array, Ints, Mask
@@ -23,6 +24,8 @@ class Mems:
     states: tuple[Any, ...]  # as the backend keeps them
     real_BM: Mask
     owner: "Identity"
+    position_BM: Ints | None = None  # as in the spec's `Memory`
+    segment_id_BM: Ints | None = None
 
     @property
     def length(self) -> int:
@@ -49,6 +52,8 @@ class Backend(ABC):
     identity: Identity
     has_query_stream: bool
     text: Tokenizer | None
+    steps: Steps | None = None
+    keeps_positions = False  # whether its memory can follow `Segment.position_BT`
 
     @abstractmethod
     def encode(self, segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:
@@ -58,11 +63,32 @@ class Backend(ABC):
     def head(self, h_BND: Array, real_BN: Mask, passage: Passage | None) -> Logits:
         """The head's logits for these states."""
 
+    def take(self, mems: Mems, row_N: Ints) -> Mems:
+        """The memory of these rows, in this order. A row may be taken twice."""
+        return Mems(
+            self.take_states(mems.states, row_N),
+            mems.real_BM[row_N],
+            mems.owner,
+            None if mems.position_BM is None else mems.position_BM[row_N],
+            None if mems.segment_id_BM is None else mems.segment_id_BM[row_N],
+        )
+
+    def take_states(self, states: tuple[Any, ...], row_N: Ints) -> tuple[Any, ...]:
+        return tuple(state[row_N] for state in states)
+
+    def first_layers(self, count: int) -> "Backend":
+        """A backend whose `encode` stops after this many layers. 0 gives the embeddings."""
+        raise NotImplementedError
+
+    def pooled(self, h_BTD: Array, real_BT: Mask) -> Array:
+        """BERT's `pooler_output`, if `config.has_pooler`."""
+        return self.head(h_BTD, real_BT, None)[0]
+
     def predict(
         self, segment: Segment, mems: Mems | None = None, passage: Passage | None = None
     ) -> tuple[Logits, Mems]:
         """`encode`, then `head`. A classifier ignores `read_BN`: it knows which rows it needs."""
-        if self.config.head in ("sequence", "choice"):
+        if self.config.kind.reads == "summary":
             segment = reading_summary(self.config, segment)
         h_BND, next_mems = self.encode(segment, mems)
         return self.head(h_BND, real_rows(segment), passage), next_mems

@@ -1,5 +1,7 @@
 """From transformers' label keywords to the loss that each head is trained with."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from ..spec.arrays import Array, Ints
 from ..spec.model import Loss
 from . import checks
 from .request import Request
+from .results import named_logits
 
 
 def has_labels(request: Request) -> bool:
@@ -19,12 +22,13 @@ def has_labels(request: Request) -> bool:
 
 
 def loss_for(config: ModelConfig, request: Request, dtype: np.dtype[Any]) -> Loss:
-    if config.head == "bare":
+    if config.kind.loss is None:
         raise XLNetError(
-            "An XLNetModel has no head, and so no loss. `xlnet-ref finetune --from` adds one."
+            f"{config.architecture} has no head, and so no loss. Pass your own as loss=, "
+            "or add a head with `xlnet-ref finetune --from`."
         )
     if request.passage:
-        return _answer_loss(config, request, request.passage, dtype)
+        return partial(config.kind.loss, label=_answer_label(request, request.passage))
     if "labels" not in request.given:
         raise XLNetError("A loss needs labels. Pass labels=...")
     labels = request.given["labels"]
@@ -37,6 +41,32 @@ def loss_for(config: ModelConfig, request: Request, dtype: np.dtype[Any]) -> Los
     if request.segment.used_BP.size and (label_BN[~request.segment.used_BP] >= 0).any():
         raise XLNetError("labels names a token for an all-zero target_mapping row. Put -100 there.")
     return lambda logits: losses.cross_entropy(logits, label_BN)
+
+
+def own_loss(function: Callable[..., Any], config: ModelConfig, request: Request) -> Loss:
+    """The user's loss, which sees the logits as the array call returns them."""
+    if not callable(function) or has_labels(request):
+        raise XLNetError("loss must be a function of the logits, in place of labels. Pass one.")
+
+    def loss(*logits: Array) -> tuple[float, *tuple[Array, ...]]:
+        named = named_logits(config, request, logits)
+        shown = [named[name] for name in config.kind.outputs] or list(logits)
+        result = function(*shown)
+        if not isinstance(result, tuple | list) or len(result) != 1 + len(shown):
+            wanted = ", ".join(f"d{name}" for name in config.kind.outputs or ["states"])
+            raise XLNetError(f"loss must return (value, {wanted}). Add the gradient.")
+        value = checks.reals("The loss's value", result[0], np.dtype(float), ())
+        gradients = [
+            checks.reals("The loss's gradient", gradient, x.dtype, x.shape)
+            for gradient, x in zip(result[1:], shown, strict=True)
+        ]
+        if request.passage:  # a logit that is ruled out is a constant
+            gradients[:2] = (gradient * request.passage.allowed_BT for gradient in gradients[:2])
+        if len(gradients) > len(logits):  # the simple answer head has both in one array
+            gradients = [np.stack(gradients, axis=-1)]
+        return float(value), *(dx.reshape(x.shape) for dx, x in zip(gradients, logits, strict=True))
+
+    return loss
 
 
 def _classes(labels: Any, count: int, *shapes: checks.Axes) -> Ints:
@@ -67,37 +97,17 @@ def _choice_loss(labels: Any, lead: tuple[int, ...]) -> Loss:
     if len(lead) != 2:
         raise XLNetError("A loss over choices needs input_ids of shape [batch, choices, length].")
     label_B = _classes(labels, lead[1], lead[:1], (lead[0], 1)).reshape(-1)
-
-    def loss(logits: Array) -> tuple[float, Array]:
-        value, dlogits = losses.cross_entropy(logits.reshape(lead), label_B)
-        return value, dlogits.reshape(logits.shape)
-
-    return loss
+    return lambda logits: losses.choice_loss(logits, label_B)
 
 
-def _answer_loss(
-    config: ModelConfig, request: Request, passage: Passage, dtype: np.dtype[Any]
-) -> Loss:
+def _answer_label(request: Request, passage: Passage) -> losses.AnswerLabel:
     start_B, end_B = (_positions(request, passage, side) for side in ("start", "end"))
     batch = len(start_B)
     impossible_B = None
     if "is_impossible" in request.given:
         given = request.given["is_impossible"]
         impossible_B = checks.flags("is_impossible", given, (batch,), (batch, 1)).reshape(batch)
-
-    def simple(logits_BT2: Array) -> tuple[float, Array]:
-        start_BT, end_BT = logits_BT2[..., 0], logits_BT2[..., 1]
-        value, *dlogits = losses.span_loss(start_BT, end_BT, passage.allowed_BT, start_B, end_B)
-        return value, np.stack(dlogits, axis=-1)
-
-    def beam(start_BT: Array, end_BT: Array, none_B: Array) -> tuple[float, Array, Array, Array]:
-        value, dstart, dend = losses.span_loss(start_BT, end_BT, passage.allowed_BT, start_B, end_B)
-        if impossible_B is None:
-            return value, dstart, dend, np.zeros_like(none_B)
-        none_value, dnone_B = losses.binary_cross_entropy(none_B, impossible_B.astype(dtype))
-        return value + none_value / 2, dstart, dend, dnone_B / 2
-
-    return beam if config.head == "beam" else simple
+    return losses.AnswerLabel(passage.allowed_BT, start_B, end_B, impossible_B)
 
 
 def _positions(request: Request, passage: Passage, side: str) -> Ints:

@@ -16,6 +16,11 @@ def check_window(length: int) -> None:
 
 
 def check_size(config: ModelConfig, batch: int, length: int, targets: int, memory: int) -> None:
+    if length > (config.max_positions or length):
+        raise XLNetError(
+            f"{length:,} tokens are more than this model's {config.max_positions:,} "
+            "positions. Cut the text, or use classify, embed or tag, which read it in windows."
+        )
     check_window(length)
     per_row = max(config.n_head * (memory + 2 * length), config.d_inner)
     elements = batch * (length + targets) * per_row

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..checkpoint.contents import Checkpoint
-from ..checkpoint.names import backbone_prefix, to_tree
+from ..checkpoint.names import attention_output, to_tree
 from ..spec.arrays import Array
 from ..spec.config import Run
 from . import checks
@@ -48,9 +48,12 @@ class NumpyCall:
         """Masking a head scales its output projection, and so the gradient of that as well."""
         if self._kept_LH is None:
             return {}
-        prefix = backbone_prefix(self.backend.config)
-        kept = {f"{prefix}layer.{depth}.rel_attn.o": H for depth, H in enumerate(self._kept_LH)}
-        return {name: tensors[name] * kept_H[:, None] for name, kept_H in kept.items()}
+        config, masked = self.backend.config, {}
+        for depth, kept_H in enumerate(self._kept_LH):
+            weight = tensors[name := attention_output(config, depth)]
+            by_head_DHE = weight.reshape(config.d_model, config.n_head, -1)
+            masked[name] = (by_head_DHE * kept_H[:, None]).reshape(weight.shape)
+        return masked
 
     def observe(self, attentions: bool, hidden_states: bool) -> dict[str, Array]:
         """A dict that the pass will fill with the values asked for."""

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checkpoint.config import ARCHITECTURES
+from ..checkpoint.heads import HEADS
 from ..errors import XLNetError
 from ..spec.answers import Passage
 from ..spec.arrays import Array, Ints
@@ -23,6 +23,7 @@ class Keywords(TypedDict, total=False):
 
     attention_mask: ArrayLike | None
     token_type_ids: ArrayLike | None
+    position_ids: ArrayLike | None
     perm_mask: ArrayLike | None
     target_mapping: ArrayLike | None
     mems: Mems | None
@@ -35,7 +36,8 @@ class Keywords(TypedDict, total=False):
     p_mask: ArrayLike | None
 
 
-ANSWER_KEYWORDS = ("start_positions", "end_positions", "cls_index", "is_impossible", "p_mask")
+_OF_A_HEAD = {name for kind in HEADS.values() for name in kind.keywords}
+_RELATIVE = ("perm_mask", "target_mapping", "mems", "use_mems")
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,18 @@ def parse_request(
         changes["real_BT"] = real.reshape(batch, length)
     if "token_type_ids" in given:
         segment_ids = checks.integers("token_type_ids", given["token_type_ids"], shape)
+        if config.segment_count:
+            checks.indices("token_type_ids", segment_ids, config.segment_count, shape)
         changes["segment_id_BT"] = segment_ids.reshape(batch, length)
+    if "position_ids" in given and config.max_positions:
+        shapes = shape, (1, length), (length,)
+        position = checks.indices(
+            "position_ids", given["position_ids"], config.max_positions, *shapes
+        )
+        changes["position_BT"] = np.broadcast_to(position, shape).reshape(batch, length)
     if "perm_mask" in given:
-        shapes = (*shape, length), (1, length, length)
-        hidden = checks.flags("perm_mask", given["perm_mask"], *shapes).reshape(-1, length, length)
+        squares = (*shape, length), (1, length, length)
+        hidden = checks.flags("perm_mask", given["perm_mask"], *squares).reshape(-1, length, length)
         changes["order_BTT"] = np.broadcast_to(~hidden, (batch, length, length))
     if "target_mapping" in given:
         changes |= _targets(backend, given["target_mapping"], batch, length)
@@ -88,7 +98,7 @@ def parse_request(
         changes["keep"] = kept_keys(memory_length, length, config.mem_len, config.reuse_len)
     segment = replace(segment, **changes)
     _check_whole(backend, segment, memory_length)
-    passage = _passage(backend, segment, given) if config.head in ("span", "beam") else None
+    passage = _passage(backend, segment, given) if config.kind.finds_answers else None
     return Request(segment, mems, wants_mems, passage, shape[:-1], given)
 
 
@@ -98,21 +108,22 @@ def id_shapes(backend: Backend) -> list[checks.Axes]:
 
 
 def _given(backend: Backend, keywords: Keywords) -> dict[str, Any]:
-    head = backend.config.head
+    config = backend.config
     given = {name: value for name, value in keywords.items() if value is not None}
     for name in given:
         if name not in Keywords.__annotations__:
             known = ", ".join(Keywords.__annotations__)
             raise XLNetError(f"This call has no keyword {name!r}. Both backends take {known}.")
-        misplaced = (
-            (name in ANSWER_KEYWORDS and head not in ("span", "beam"))
-            or (name == "labels" and head in ("bare", "span", "beam"))
-            or (name == "target_mapping" and head not in ("bare", "language"))
-        )
-        if misplaced:
+        if name in _OF_A_HEAD and name not in config.kind.keywords:
             raise XLNetError(
-                f"An {ARCHITECTURES[head]} has no use for {name}. "
+                f"{config.architecture} has no use for {name}. "
                 "Leave it out, or load a checkpoint with the head that you need."
+            )
+        if name == "position_ids" and config.has_memory:
+            raise XLNetError("XLNet's positions are relative, so leave out position_ids.")
+        if name in _RELATIVE and not config.has_memory and given[name] is not False:
+            raise XLNetError(
+                f"{config.family.title} has one stream and no memory, so leave out {name}."
             )
     return given
 
@@ -161,7 +172,7 @@ def _check_whole(backend: Backend, segment: Segment, memory_length: int) -> None
             'Use an even size, or load the model with overrides={"bi_data": False}.'
         )
     empty = np.flatnonzero(~segment.real_BT.any(axis=1))
-    if empty.size and config.head in ("sequence", "choice", "span", "beam"):
+    if empty.size and (config.kind.reads == "summary" or config.kind.finds_answers):
         raise XLNetError(
             f"Row {empty[0]} of attention_mask is all 0, so it has no text. 1 marks a real token."
         )

@@ -19,6 +19,7 @@ class Output:
     """Whatever was not asked for, or does not come from this head, is None."""
 
     last_hidden_state: Array | None = None
+    pooler_output: Array | None = None
     logits: Array | None = None
     start_logits: Array | None = None
     end_logits: Array | None = None
@@ -37,7 +38,7 @@ class TrainingStep(Output):
 
 def named_logits(config: ModelConfig, request: Request, logits: Logits) -> dict[str, Any]:
     """The head's logits under transformers' names."""
-    if not logits:
+    if not config.kind.outputs:
         return {}
     if request.passage is None:
         by_choice = len(request.lead) == 2

@@ -2,25 +2,22 @@
 
 import difflib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import XLNetError
+from ..errors import XLNetError, warn
+from ..spec import losses
 from ..spec.config import Config
+from ..spec.model import Loss
+from .families import FAMILIES, XLNET, Family
+from .heads import HEADS, HeadKind
 
-ARCHITECTURES = {
-    "bare": "XLNetModel",
-    "language": "XLNetLMHeadModel",
-    "sequence": "XLNetForSequenceClassification",
-    "token": "XLNetForTokenClassification",
-    "choice": "XLNetForMultipleChoice",
-    "span": "XLNetForQuestionAnsweringSimple",
-    "beam": "XLNetForQuestionAnswering",
-}
+ARCHITECTURES = {head: names.architecture for head, names in XLNET.heads.items()}
 SINGLE_LABEL = "single_label_classification"
 MULTI_LABEL = "multi_label_classification"
 REGRESSION = "regression"
+PROBLEMS = {"single-label": SINGLE_LABEL, "multi-label": MULTI_LABEL, "regression": REGRESSION}
 OBJECTIVES = ("plm", "mlm", "ar")
 
 FORMAT_VERSION = 1  # of the keys that we add to transformers' config: `dropatt` and `objective`
@@ -35,7 +32,6 @@ class ModelConfig(Config):
     vocab_size: int = 32000
     d_model: int = 1024
     n_layer: int = 24
-    n_head: int = 16
     d_head: int = 64
     d_inner: int = 4096
     mem_len: int | None = 512
@@ -46,9 +42,47 @@ class ModelConfig(Config):
     end_n_top: int = 5
     problem_type: str | None = None
     objective: str = "plm"
-    head: str = "bare"  # a key of ARCHITECTURES
+    model_type: str = "xlnet"  # a key of FAMILIES
+    head: str = "bare"  # a key of HEADS
+    max_positions: int | None = None  # rows of the position table, if positions are absolute
+    segment_count: int | None = None  # rows of the segment table, if segments are absolute
+    has_pooler: bool = False  # a BERT without a task head may still summarise a text
     labels: tuple[str, ...] = ("LABEL_0", "LABEL_1")
     extra: Mapping[str, Any] = field(default_factory=dict)  # keys that we only pass on
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.model_type]
+
+    @property
+    def kind(self) -> HeadKind:
+        return HEADS[self.head]
+
+    @property
+    def architecture(self) -> str:
+        return self.family.heads[self.head].architecture
+
+    @property
+    def summary(self) -> str:
+        """A few words, for messages and reprs."""
+        shown = ", ".join(self.labels[:5]) + ", ..." * (len(self.labels) > 5)
+        labels = f" ({shown})" if self.kind.has_classes else ""
+        return f"{self.architecture}{labels}, {self.n_layer} layers of width {self.d_model}"
+
+    @property
+    def has_memory(self) -> bool:
+        """Only relative positions let a state be reused in the next window."""
+        return self.max_positions is None
+
+    @property
+    def loss(self) -> Loss | None:
+        """From the head's logits and a label to the loss and its gradients."""
+        by_problem: dict[str, Loss] = {
+            REGRESSION: losses.squared_error,
+            MULTI_LABEL: losses.binary_cross_entropy,
+        }
+        is_classifier = self.head == "sequence"
+        return by_problem.get(self.problem, self.kind.loss) if is_classifier else self.kind.loss
 
     @property
     def problem(self) -> str:
@@ -86,6 +120,8 @@ _RULES: dict[str, Rule] = {
     "d_inner": _whole(1, 2**17),
     "mem_len": _whole(0, 2**20, optional=True),
     "reuse_len": _whole(0, 2**20, optional=True),
+    "max_positions": _whole(1, 2**20),
+    "segment_count": _whole(1, 2**20),
     "clamp_len": _whole(-(2**31), 2**31),
     "start_n_top": _whole(1, 1000),
     "end_n_top": _whole(1, 1000),
@@ -102,9 +138,18 @@ _RULES: dict[str, Rule] = {
     "summary_last_dropout": _FRACTION,
     "same_length": _FLAG,
     "bi_data": _FLAG,
+    "has_pooler": _FLAG,
     "summary_use_proj": _FLAG,
 }
-_TRANSLATED = {"architectures", "id2label", "label2id", "num_labels", "n_token", "untie_r"}
+_TRANSLATED = {
+    "architectures",
+    "id2label",
+    "label2id",
+    "num_labels",
+    "_num_labels",
+    "n_token",
+    "untie_r",
+}
 _STALE = {"model_type", "xlnet_ref_format", "dtype", "torch_dtype", "transformers_version"}
 _PASSED_ON = {"pad_token_id", "bos_token_id", "eos_token_id", "use_mems_eval", "use_mems_train"}
 
@@ -119,36 +164,56 @@ def parse_config(
     """Check decoded JSON. `authors` marks an xlnet_config.json, whose `gelu` is the tanh form."""
     if not isinstance(values, dict):
         raise XLNetError(f"{origin} must hold one JSON object. Restore it from its source.")
-    values = _current_names(values, origin, authors)
-    values |= _checked_overrides(overrides or {}, values)
+    model_type = require_known_type(values, origin)
+    family = FAMILIES[model_type]
+    values = _current_names(values, family, origin, authors)
+    values |= _checked_overrides(overrides or {}, family, values)
     if "num_labels" in (overrides or {}) and "id2label" not in (overrides or {}):
         values.pop("id2label", None)
-    values["summary_activation"] = values.get("summary_activation", "tanh") or "linear"
-    if authors and values.get("summary_use_proj") is False:
-        values["summary_activation"] = "linear"
-    values.setdefault("dropatt", values.get("dropout", Config.dropout))
-    for key, (is_valid, expected) in _RULES.items():
-        if key in values and not is_valid(values[key]):
-            raise XLNetError(f"{origin}: {key} is {values[key]!r:.60}, but must be {expected}.")
+    _fill_in(values, family, authors)
+    settings = {name: values[key] for name, key in family.keys.items() if key in values}
+    for name, value in settings.items():
+        is_valid, expected = _RULES[name]
+        if not is_valid(value):
+            key = family.keys[name]
+            raise XLNetError(f"{origin}: {key} is {value!r:.60}, but must be {expected}.")
+    for key, value in family.required.items():
+        if values.get(key, value) != value:
+            raise XLNetError(
+                f"{origin}: {key} is {values[key]!r:.60}, but only a {family.title} with "
+                f"{value!r} can be run. Use another checkpoint."
+            )
+    translated = {*family.keys.values(), *_TRANSLATED, *_STALE}
     config = ModelConfig(
-        **{key: value for key, value in values.items() if key in _RULES},
-        head=_head(values.get("architectures"), origin),
+        **{**family.defaults, **settings},
+        model_type=model_type,
+        head=_head(values.get("architectures"), family, origin),
         labels=_labels(values, origin),
-        extra={k: v for k, v in values.items() if k not in {*_RULES, *_TRANSLATED, *_STALE}},
+        extra={key: value for key, value in values.items() if key not in translated},
     )
-    if "d_head" not in values:
+    if "d_head" not in settings:
         config = replace(config, d_head=max(config.d_model // config.n_head, 1))
     _check_sizes(config, origin)
     return config
 
 
-def require_xlnet(values: dict[str, Any], origin: str) -> None:
-    if values.get("model_type", "xlnet") != "xlnet":
-        raise XLNetError(f"{origin} is for {values['model_type']!r:.60}. Give an XLNet checkpoint.")
+def require_known_type(values: dict[str, Any], origin: str) -> str:
+    """Configs of 2019 have no `model_type`, but only BERT's count their `num_hidden_layers`."""
+    is_bert = "type_vocab_size" in values and "num_hidden_layers" in values
+    model_type = values.get("model_type", "bert" if is_bert else "xlnet")
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
+        raise XLNetError(
+            f"{origin} is for {model_type!r:.60}. Give an XLNet, BERT or DistilBERT checkpoint."
+        )
+    return model_type
 
 
-def _current_names(values: dict[str, Any], origin: str, authors: bool) -> dict[str, Any]:
-    require_xlnet(values, origin)
+require_xlnet = require_known_type
+
+
+def _current_names(
+    values: dict[str, Any], family: Family, origin: str, authors: bool
+) -> dict[str, Any]:
     if values.get("xlnet_ref_format", FORMAT_VERSION) != FORMAT_VERSION:
         raise XLNetError(
             f"{origin} was written by a newer xlnet-ref. Upgrade xlnet-ref to read it."
@@ -156,34 +221,86 @@ def _current_names(values: dict[str, Any], origin: str, authors: bool) -> dict[s
     values = dict(values)
     if "n_token" in values and values.get("vocab_size", -1) == -1:
         values["vocab_size"] = values["n_token"]
-    activation = values.get("ff_activation", "gelu")
+    if "_num_labels" in values:
+        values.setdefault("num_labels", values["_num_labels"])
+    if values.get("mem_len") == -1:
+        values["mem_len"] = None
+    activation = values.get(family.keys["ff_activation"], "gelu")
     if activation == "gelu_pytorch_tanh" or (authors and activation == "gelu"):
-        values["ff_activation"] = "gelu_new"
+        values[family.keys["ff_activation"]] = "gelu_new"
+    name = str(values.get("architectures"))
+    if "ForMultiLabelSequenceClassification" in name:  # from simpletransformers or fast-bert
+        values["architectures"] = [family.heads["sequence"].architecture]
+        values["problem_type"] = MULTI_LABEL
+    if "ForPreTraining" in name:
+        values["architectures"] = [family.heads["language"].architecture]
     return values
 
 
-def _checked_overrides(overrides: Mapping[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+def _fill_in(values: dict[str, Any], family: Family, authors: bool) -> None:
+    """Settings whose default follows another setting."""
+    if family is XLNET:
+        values["summary_activation"] = values.get("summary_activation", "tanh") or "linear"
+        if authors and values.get("summary_use_proj") is False:
+            values["summary_activation"] = "linear"
+        values.setdefault("dropatt", values.get("dropout", Config.dropout))
+    elif "classifier_dropout" in family.keys.values() and values.get("classifier_dropout") is None:
+        values["classifier_dropout"] = values.get("hidden_dropout_prob", Config.dropout)
+
+
+def _checked_overrides(
+    overrides: Mapping[str, Any], family: Family, values: dict[str, Any]
+) -> dict[str, Any]:
     if not isinstance(overrides, Mapping):
         raise XLNetError('overrides must be a dict of config values, such as {"mem_len": 128}.')
-    known = sorted({*_RULES, *_PASSED_ON, *_TRANSLATED, *values} - {"n_token"})
+    known = {*family.keys.values(), *_PASSED_ON, *_TRANSLATED, *values}
+    listed = sorted(known - {"n_token", "_num_labels"})
     for key in overrides:
-        if key not in known:
-            close = difflib.get_close_matches(str(key), known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(known)}."
+        if key not in listed:
+            close = difflib.get_close_matches(str(key), listed, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(listed)}."
             raise XLNetError(f"overrides has the unknown config key {key!r}. {hint}")
     return dict(overrides)
 
 
-def _head(architectures: Any, origin: str) -> str:
+def _head(architectures: Any, family: Family, origin: str) -> str:
     if not architectures:
         return "bare"
-    for head, name in ARCHITECTURES.items():
-        if isinstance(architectures, list | tuple) and architectures[0] == name:
+    for head, names in family.heads.items():
+        if isinstance(architectures, list | tuple) and architectures[0] == names.architecture:
             return head
+    known = ", ".join(names.architecture for names in family.heads.values())
     raise XLNetError(
-        f"{origin}: architectures is {architectures!r:.80}, "
-        f"but must be a list with one of {', '.join(ARCHITECTURES.values())}."
+        f"{origin}: architectures is {architectures!r:.80}, but must be a list with one of {known}."
     )
+
+
+def with_labels(
+    config: ModelConfig, label_names: Sequence[str] | None, problem_type: str | None
+) -> ModelConfig:
+    """What the user knows about a head, and its config does not say."""
+    if problem_type is not None:
+        problem = PROBLEMS.get(problem_type, problem_type) if type(problem_type) is str else None
+        if problem not in PROBLEMS.values() or config.head != "sequence":
+            raise XLNetError(
+                f"The problem type is {problem_type!r:.60}, and the model has "
+                f"{config.kind.description}. A classifier takes {', '.join(PROBLEMS)}."
+            )
+        if problem == SINGLE_LABEL and len(config.labels) == 1:
+            raise XLNetError("One output is no choice of labels. Use multi-label or regression.")
+        config = replace(config, problem_type=problem)
+    if label_names is None:
+        return config
+    if not config.kind.has_classes:
+        raise XLNetError(f"The model has {config.kind.description}, so it has no labels to name.")
+    names = tuple(label_names) if isinstance(label_names, list | tuple) else ()
+    distinct = {name for name in names if isinstance(name, str) and name.strip()}
+    if not len(names) == len(distinct) == len(config.labels):
+        raise XLNetError(
+            f"The label names are {label_names!r:.80}. Give a list of {len(config.labels)} "
+            f"different names, in the order of the model's: {', '.join(config.labels):.120}."
+        )
+    return replace(config, labels=names)
 
 
 def numbered_labels(count: int) -> tuple[str, ...]:
@@ -199,16 +316,23 @@ def _labels(values: dict[str, Any], origin: str) -> tuple[str, ...]:
             raise XLNetError(f"{origin}: num_labels is {count!r:.60}, but must be {expected}.")
         return numbered_labels(count)
     by_id = {str(key): name for key, name in names.items()} if isinstance(names, dict) else {}
-    if not by_id or set(by_id) != set(map(str, range(len(by_id)))):
+    first = 0 if "0" in by_id else 1
+    ids = [str(first + index) for index in range(len(by_id))]
+    if not by_id or set(by_id) != set(ids):
         raise XLNetError(f"{origin}: id2label must map 0, 1, 2, ... to label names, with no gap.")
-    return tuple(str(by_id[str(index)]) for index in range(len(by_id)))
+    if first:
+        warn(f"{origin} counts id2label from 1, so {by_id['1']!r:.40} names the first class.")
+    return tuple(str(by_id[id_]) for id_ in ids)
 
 
 def _check_sizes(config: ModelConfig, origin: str) -> None:
-    if config.d_model % 2:
+    if config.max_positions and config.d_model % config.n_head:
+        raise XLNetError(f"{origin}: the width must be a multiple of the number of heads.")
+    if config.d_model % 2 and not config.max_positions:
         raise XLNetError(f"{origin}: d_model must be even, as sinusoids come in pairs.")
     per_layer = 5 * config.n_head * config.d_head + 2 * config.d_inner
-    count = config.d_model * (config.vocab_size + len(config.labels) + config.n_layer * per_layer)
+    rows = config.vocab_size + (config.max_positions or 0) + (config.segment_count or 0)
+    count = config.d_model * (rows + len(config.labels) + config.n_layer * per_layer)
     if count > MAX_PARAMETERS:
         raise XLNetError(
             f"{origin} asks for {math.ceil(count / 1e9)} billion parameters; the limit is "
@@ -220,17 +344,20 @@ def config_json(config: ModelConfig) -> dict[str, Any]:
     """What to write to config.json."""
     values = {
         **config.extra,
-        **{key: getattr(config, key) for key in _RULES},
-        "architectures": [ARCHITECTURES[config.head]],
-        "model_type": "xlnet",
-        "untie_r": True,
+        **{key: getattr(config, name) for name, key in config.family.keys.items()},
+        "architectures": [config.architecture],
+        "model_type": config.model_type,
         "xlnet_ref_format": FORMAT_VERSION,
     }
-    if config.dropatt == config.dropout:
-        del values["dropatt"]  # so that it goes on following `dropout`
-    if config.summary_activation == "linear":
-        values["summary_activation"] = ""  # transformers' way to say none
-    if config.head in ("sequence", "token"):
+    if config.family is XLNET:
+        values["untie_r"] = True
+        if config.dropatt == config.dropout:
+            del values["dropatt"]  # so that it goes on following `dropout`
+        if config.summary_activation == "linear":
+            values["summary_activation"] = ""  # transformers' way to say none
+    if config.head != "bare":
+        values.pop("has_pooler", None)
+    if config.kind.has_classes:
         values["id2label"] = {str(index): name for index, name in enumerate(config.labels)}
         values["label2id"] = {name: index for index, name in enumerate(config.labels)}
     return dict(sorted(values.items()))

@@ -17,7 +17,10 @@ WEIGHTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-WEIGHT_SUFFIXES = (".safetensors", ".bin", ".index")
+WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".index")
+_NOT_WEIGHTS = re.compile(
+    r"optimizer|scheduler|scaler|rng_state|training|model_args|weights\.bin|\."
+)
 
 
 def find_config(folder: Path, *, tensorflow: bool) -> Path:
@@ -39,6 +42,13 @@ def find_weights(folder: Path) -> Path:
         return _latest(folder, indexes)
     if indexes:
         return indexes[0]
+    # A training loop of one's own names the file as it likes.
+    own = [p for p in sorted(folder.iterdir()) if p.suffix in WEIGHT_SUFFIXES and p.is_file()]
+    own = [path for path in own if not _NOT_WEIGHTS.match(path.name)]
+    if len(own) == 1 and (folder / CONFIG).exists():
+        return own[0]
+    if len(own) > 1:
+        raise XLNetError(f"{folder} has {len(own)} weights files. Name one, such as {own[-1]}.")
     if (folder / "model.onnx").exists():
         raise XLNetError(f"{folder} is an ONNX export, not a checkpoint. Run it with xlnet-onnx.")
     if inner := next(iter(sorted(folder.glob("*/*config.json"))), None):

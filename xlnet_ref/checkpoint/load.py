@@ -1,22 +1,22 @@
-"""Any XLNet checkpoint, as a config, checked tensors and a tokenizer."""
+"""Any checkpoint, as a config, checked tensors and a tokenizer."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..errors import XLNetError
+from ..errors import XLNetError, warn
 from ..spec.arrays import Array
 from . import hub, matching, tf_names
-from .config import ARCHITECTURES, ModelConfig, parse_config
+from .config import ModelConfig, numbered_labels, parse_config, with_labels
 from .contents import Checkpoint
 from .folder import AUTHORS_CONFIG, WEIGHT_SUFFIXES, find_config, find_weights, open_weights
-from .matching import EMBEDDING, PREFIX, TIED
 from .model_files import read_json
 from .names import shapes
+from .sentence import model_folder, read_steps
 from .stored import Stored
 from .tokenizer_files import find_tokenizer
 
@@ -28,6 +28,11 @@ def load_checkpoint(
     revision: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     headless: bool = False,
+    like: str | None = None,
+    segment_ids: bool | None = None,
+    special_tokens: bool | None = None,
+    label_names: Sequence[str] | None = None,
+    problem_type: str | None = None,
 ) -> Checkpoint:
     """Load a folder, one weights file in it, or a hub id.
 
@@ -35,14 +40,19 @@ def load_checkpoint(
     """
     dtype = _float_type(dtype)
     try:
-        weights = _locate(source, revision)
+        path = locate(source, revision)
+        weights = find_weights(model_folder(path)) if path.is_dir() else path
         config, found = _described(weights, overrides)
-        tokenizer = find_tokenizer(weights.parent)
+        tokenizer = find_tokenizer(
+            weights.parent, like=like, segment_ids=segment_ids, special_tokens=special_tokens
+        )
+        steps = read_steps(path) if path.is_dir() else None
     except OSError as error:
         raise XLNetError(
             f"Cannot read {source}: {error.strerror or error}. Check the path and its permissions."
         ) from error
     config = matching.matched(config, found, str(weights), headless=headless)
+    config = with_labels(config, label_names, problem_type)
     if tokenizer is not None and len(tokenizer) > config.vocab_size:
         raise XLNetError(
             f"The tokenizer in {weights.parent} has {len(tokenizer)} tokens, but the model has "
@@ -50,12 +60,17 @@ def load_checkpoint(
         )
     tensors = {}
     for name in shapes(config):
-        if (short := name.removeprefix(PREFIX)) in found:
+        if (short := name.removeprefix(config.family.prefix)) in found:
             tensors[name] = _read(found[short], dtype, f"{short} in {weights}")
-        if short == EMBEDDING and config.head == "language":  # first, while memory is still free
-            _check_tied(config, found, tensors[name], weights)
+        if short == config.family.embedding and config.head == "language":
+            _check_tied(config, found, tensors[name], weights)  # first, while memory is still free
+    spare = {
+        config.family.prefix + name: _read(tensor, dtype, f"{name} in {weights}")
+        for name, tensor in found.items()
+        if headless and name.startswith("pooler.")
+    }
     extra = {key: value for key, value in config.extra.items() if key != "tie_word_embeddings"}
-    return Checkpoint(replace(config, extra=extra), tensors, tokenizer)
+    return Checkpoint(replace(config, extra=extra), tensors, tokenizer, steps, spare)
 
 
 def _float_type(dtype: Any) -> np.dtype[Any]:
@@ -65,8 +80,8 @@ def _float_type(dtype: Any) -> np.dtype[Any]:
     raise XLNetError(f"dtype is {dtype!r}, but must be 'float32' or 'float64'.")
 
 
-def _locate(source: str | os.PathLike[str], revision: str | None) -> Path:
-    """The file that holds or lists the weights."""
+def locate(source: str | os.PathLike[str], revision: str | None) -> Path:
+    """The model's folder on this computer, or the weights file that was named."""
     if not isinstance(source, str | os.PathLike) or source == "":
         raise XLNetError(f"{source!r:.60} names no model. Give a folder or a hub id.")
     path = Path(os.path.expanduser(source))
@@ -74,13 +89,11 @@ def _locate(source: str | os.PathLike[str], revision: str | None) -> Path:
         path = Path(f"{path}.index")  # TensorFlow names a checkpoint without the suffix
     if not path.exists():
         if isinstance(source, str) and hub.is_hub_id(source):
-            return find_weights(hub.download(source, revision))
+            return hub.download(source, revision)
         raise XLNetError(f"There is no folder {source}. Give a model's folder or a hub id.")
     if revision is not None:
         raise XLNetError(f"{source} is on this computer, so it has no revision. Leave that out.")
-    if path.is_dir():
-        return find_weights(path)
-    if path.suffix not in WEIGHT_SUFFIXES:
+    if not path.is_dir() and path.suffix not in WEIGHT_SUFFIXES:
         raise XLNetError(f"{source} is a file. Name the model's folder; unpack an archive first.")
     return path
 
@@ -93,8 +106,10 @@ def _described(
     path = find_config(weights.parent, tensorflow=tensorflow)
     values = read_json(path)
 
+    # The authors' pretraining writes a config.json, which transformers' `model_type` tells apart.
+    authors = path.name == AUTHORS_CONFIG or (tensorflow and "model_type" not in values)
+
     def parsed() -> ModelConfig:
-        authors = path.name == AUTHORS_CONFIG
         return parse_config(values, origin=str(path), authors=authors, overrides=overrides)
 
     config = parsed()
@@ -103,20 +118,48 @@ def _described(
 
         variables = open_bundle(weights)
         values = tf_names.implied_settings(variables) | values
-        stored = tf_names.translate(variables, config.n_layer)
+        config, stored = parsed(), tf_names.translate(variables, config.n_layer)
     else:
         stored = open_weights(weights)
-    found = matching.without_prefix(stored, str(weights))
-    if not values.get("architectures"):
-        head = matching.implied_head(found)
-        states_labels = values.get("id2label") or "num_labels" in values
-        one_output = head == "sequence" and matching.implied_label_count(found, head) == 1
-        if one_output and states_labels and len(config.labels) > 1:
-            head = "choice"  # a regression would have one label
-        values["architectures"] = [ARCHITECTURES[head]]
-    if not values.get("id2label") and (count := matching.implied_label_count(found, parsed().head)):
-        values["num_labels"] = count
-    return parsed(), found
+    found = matching.short_names(stored, config.family, str(weights))
+    return _settled(config, found, values, overrides or {}, path), found
+
+
+def _settled(
+    stated: ModelConfig,
+    found: matching.Found,
+    values: dict[str, Any],
+    overrides: Mapping[str, Any],
+    path: Path,
+) -> ModelConfig:
+    """Where a trainer has left the config silent or stale, the tensors decide."""
+    config, named = stated, values.get("architectures")
+    count = values.get("num_labels", values.get("_num_labels"))
+    # The pretrained model's config is often copied beside fine-tuned weights.
+    copied = stated.head == "language" and not matching.has_head(stated, found)
+    if "architectures" not in overrides and (copied or not named):
+        known = count if type(count) is int else len(values.get("id2label") or ()) or None
+        implied = matching.with_implied_head(stated, found, known)
+        config = stated if copied and implied.head == "bare" else implied
+        if config.head != stated.head and (named or config.max_positions):
+            warn(
+                f"{path} says {stated.architecture if named else 'no architecture'}, but the "
+                f"tensors fit {config.architecture}, so it is loaded as that. To choose another "
+                "head, set architectures there."
+            )
+    counted = matching.with_counted_labels(config, found)
+    if {"id2label", "num_labels"} & overrides.keys() or len(counted.labels) == len(config.labels):
+        return config
+    if not values.get("id2label"):
+        return counted
+    if count == len(counted.labels) or config.labels == numbered_labels(2):
+        warn(
+            f"id2label in {path} has {len(config.labels)} entries, but the head has "
+            f"{len(counted.labels)} outputs, so the labels are numbered. "
+            "Name them with label_names (--label-names)."
+        )
+        return counted
+    return config
 
 
 def _read(stored: Stored, dtype: np.dtype[Any], name: str) -> Array:
@@ -136,14 +179,15 @@ def _read(stored: Stored, dtype: np.dtype[Any], name: str) -> Array:
 def _check_tied(
     config: ModelConfig, found: dict[str, Stored], embedding: Array, path: Path
 ) -> None:
-    if TIED in found:
-        tied = found[TIED].shape == embedding.shape and np.array_equal(
-            _read(found[TIED], embedding.dtype, f"{TIED} in {path}"), embedding
+    name = config.family.tied
+    if name in found:
+        tied = found[name].shape == embedding.shape and np.array_equal(
+            _read(found[name], embedding.dtype, f"{name} in {path}"), embedding
         )
     else:
         tied = config.extra.get("tie_word_embeddings") is not False
     if not tied:
         raise XLNetError(
-            f"In {path}, {TIED} is not tied to the word embedding, as it is in XLNet. "
-            "Load it without that head, as the architecture XLNetModel."
+            f"In {path}, {name} is not tied to the word embedding, as it must be. "
+            f"Load it without that head, as {config.family.heads['bare'].architecture}."
         )

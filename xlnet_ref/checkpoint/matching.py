@@ -1,63 +1,88 @@
 """Matching the tensors in a file to a config, by name and shape alone."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
 from ..errors import XLNetError, warn
-from .config import ARCHITECTURES, ModelConfig
-from .names import Shape, shapes
+from .config import ModelConfig, numbered_labels
+from .families import Family
+from .names import Shape, head_shapes, shapes
 from .stored import Stored
 
-PREFIX = "transformer."
-EMBEDDING, TIED = "word_embedding.weight", "lm_loss.weight"
-# A fine-tuned checkpoint may still carry the language head, so that one comes last.
-_HEAD_MARKS = {
-    "sequence": "logits_proj.",
-    "token": "classifier.",
-    "beam": "start_logits.",
-    "span": "qa_outputs.",
-    "language": "lm_loss.",
-}
+Found = dict[str, Stored]  # by name, without the backbone's prefix
+POOLER = "pooler.dense.weight"
 
 
-def without_prefix(stored: dict[str, Stored], origin: str) -> dict[str, Stored]:
-    found: dict[str, Stored] = {}
+def short_names(stored: dict[str, Stored], family: Family, origin: str) -> Found:
+    """A wrapper around the model, such as DataParallel, puts its name before every tensor's."""
+    stem = next(
+        (n.removesuffix(family.embedding) for n in stored if n.endswith(family.embedding)), ""
+    )
+    wrapper = stem.removesuffix(family.prefix)
+    if not all(name.startswith(wrapper) for name in stored):
+        wrapper = ""  # the other tensors belong to a head that is not transformers'
+    found: Found = {}
     for name, tensor in stored.items():
-        short = name.removeprefix("module.").removeprefix(PREFIX)  # DataParallel adds "module."
+        short = name.removeprefix(wrapper).removeprefix("module.").removeprefix(family.prefix)
+        short = re.sub(r"Norm\.gamma$", "Norm.weight", re.sub(r"Norm\.beta$", "Norm.bias", short))
         if short in found:
             raise XLNetError(f"{origin} has {short} twice, once as {name}. Save one model alone.")
         found[short] = tensor
-    if EMBEDDING not in found and TIED in found:  # safetensors keeps only one name of a tied pair
-        found[EMBEDDING] = found[TIED]
+    # safetensors keeps only one name of a tied pair.
+    bias = f"{family.heads['language'].output}.bias"
+    for name, twin in (
+        (family.embedding, family.tied),
+        (bias, family.tied.replace("weight", "bias")),
+    ):
+        if name not in found and twin in found:
+            found[name] = found[twin]
     return found
 
 
-def implied_head(found: dict[str, Stored]) -> str:
-    present = (head for head, mark in _HEAD_MARKS.items() if any(n.startswith(mark) for n in found))
-    return next(present, "bare")
+def with_implied_head(config: ModelConfig, found: Found, count: int | None) -> ModelConfig:
+    """The head that the tensors are. `count` is the number of labels, if the config states one."""
+    marked = [replace(config, head=head) for head in config.family.heads if head != "choice"]
+    marked = [each for each in marked if _output(each, found)]
+    whole = [each for each in marked if _short(each, head_shapes(each)).keys() <= found.keys()]
+    config = next(iter(whole + marked), replace(config, head="bare"))
+    is_choice = config.head == "sequence" and class_count(config, found) == 1 and (count or 1) > 1
+    return replace(config, head="choice") if is_choice else config  # a regressor has one label
 
 
-def implied_label_count(found: dict[str, Stored], head: str) -> int | None:
-    weight = found.get(f"{_HEAD_MARKS[head]}weight") if head in ("sequence", "token") else None
-    return weight.shape[0] if weight and len(weight.shape) == 2 else None
+def has_head(config: ModelConfig, found: Found) -> bool:
+    return config.head == "bare" or _output(config, found) is not None
 
 
-def matched(
-    config: ModelConfig, found: dict[str, Stored], origin: str, *, headless: bool
-) -> ModelConfig:
+def class_count(config: ModelConfig, found: Found) -> int | None:
+    bias = _output(config, found) if config.kind.has_classes else None
+    return bias.shape[0] if bias and len(bias.shape) == 1 else None
+
+
+def with_counted_labels(config: ModelConfig, found: Found) -> ModelConfig:
+    count = class_count(config, found)
+    return replace(config, labels=numbered_labels(count)) if count else config
+
+
+def _output(config: ModelConfig, found: Found) -> Stored | None:
+    return found.get(f"{config.family.heads[config.head].output}.bias")
+
+
+def matched(config: ModelConfig, found: Found, origin: str, *, headless: bool) -> ModelConfig:
     """The config that `found` fits exactly, or an error that names every difference."""
-    backbone = _short_shapes(replace(config, head="bare"))
-    head = {name: shape for name, shape in _short_shapes(config).items() if name not in backbone}
+    head = _short(config, head_shapes(config))
     if headless and any(name not in found or found[name].shape != head[name] for name in head):
         config, head = replace(config, head="bare"), {}
-    expected = backbone | head
+    config = replace(config, has_pooler=config.head == "bare" and POOLER in found)
+    expected = _short(config, shapes(config))
     missing = [name for name in expected if name not in found and name != "mask_emb"]
     misshapen = [
         f"{name} is {list(found[name].shape)} instead of {list(shape)}"
         for name, shape in expected.items()
         if name in found and found[name].shape != shape
     ]
-    unused = found.keys() - expected.keys() - ({TIED} if config.head == "language" else set())
+    tied = {config.family.tied} if config.head == "language" else set()
+    unused = found.keys() - expected.keys() - tied - set(config.family.needless)
     other_heads = unused & _other_head_names(config)
     faults = {"Missing": missing, "Misshapen": misshapen, "Surplus": sorted(unused - other_heads)}
     if any(faults.values()):
@@ -67,25 +92,26 @@ def matched(
             advice = (
                 "Train that head with `xlnet-ref finetune --from`, or name another architecture."
             )
-        architecture = ARCHITECTURES[config.head]
-        raise XLNetError(f"{origin} does not fit its config ({architecture}). {listed} {advice}")
+        raise XLNetError(
+            f"{origin} does not fit its config ({config.architecture}). {listed} {advice}"
+        )
     if other_heads:
         warn(
-            f"{origin} is loaded as {ARCHITECTURES[config.head]}, "
+            f"{origin} is loaded as {config.architecture}, "
             f"which leaves out these tensors of a head: {_listed(sorted(other_heads))}."
         )
     return config
 
 
-def _short_shapes(config: ModelConfig) -> dict[str, Shape]:
-    return {name.removeprefix(PREFIX): shape for name, shape in shapes(config).items()}
+def _short(config: ModelConfig, named: dict[str, Shape]) -> dict[str, Shape]:
+    return {name.removeprefix(config.family.prefix): shape for name, shape in named.items()}
 
 
 def _other_head_names(config: ModelConfig) -> set[str]:
     def names(head: str) -> set[str]:
-        return set(_short_shapes(replace(config, head=head, n_layer=0, summary_use_proj=True)))
+        return set(_short(config, head_shapes(replace(config, head=head, summary_use_proj=True))))
 
-    return {TIED}.union(*map(names, ARCHITECTURES)) - names(config.head)
+    return {config.family.tied}.union(*map(names, config.family.heads)) - names(config.head)
 
 
 def _listed(names: Iterable[str], limit: int = 16) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..spec import bert
 from ..spec.answers import Answerability, BeamHead, EndHead
 from ..spec.arrays import Array, leaves
 from ..spec.attention import Attention, ScoreTerms
@@ -14,13 +15,14 @@ from ..spec.layer import FeedForward, Layer
 from ..spec.model import Head, LanguageHead, Model
 from ..spec.ops import Linear, Norm
 from .config import ModelConfig
+from .families import BERT, XLNET
 
 Shape = tuple[int, ...]
 Leaf = Callable[[str, Shape], Any]  # what stands in the tree for the tensor of this name and shape
 
 
 def backbone_prefix(config: ModelConfig) -> str:
-    return "" if config.head == "bare" else "transformer."
+    return "" if config.head == "bare" else config.family.prefix
 
 
 def shapes(config: ModelConfig) -> dict[str, Shape]:
@@ -28,6 +30,19 @@ def shapes(config: ModelConfig) -> dict[str, Shape]:
     found: dict[str, Shape] = {}
     _model(config, found.setdefault)
     return found
+
+
+def head_shapes(config: ModelConfig) -> dict[str, Shape]:
+    """The tensors that a task's head adds to the backbone."""
+    found: dict[str, Shape] = {}
+    (_head if config.family is XLNET else _bert_head)(config, found.setdefault)
+    return found
+
+
+def attention_output(config: ModelConfig, depth: int) -> str:
+    """The weight that merges a layer's heads. Its input runs over heads, then their width."""
+    layer = _model(config, lambda name, _: name).backbone.layers[depth].attention
+    return str(layer.output_DHE if isinstance(layer, Attention) else layer.output.weight_OI)
 
 
 def to_tree(config: ModelConfig, tensors: Mapping[str, Array]) -> Model:
@@ -107,7 +122,69 @@ def _head(config: ModelConfig, leaf: Leaf) -> Head | None:
     return None
 
 
+_BERT_LAYER = (
+    "encoder.layer.{}.",
+    "attention.self.query attention.self.key attention.self.value attention.output.dense "
+    "attention.output.LayerNorm intermediate.dense output.dense output.LayerNorm",
+)
+_DISTILBERT_LAYER = (
+    "transformer.layer.{}.",
+    "attention.q_lin attention.k_lin attention.v_lin attention.out_lin "
+    "sa_layer_norm ffn.lin1 ffn.lin2 output_layer_norm",
+)
+
+
+def _bert_layer(config: ModelConfig, leaf: Leaf, depth: int) -> bert.Layer:
+    D, F = config.d_model, config.d_inner
+    stem, parts = _BERT_LAYER if config.family is BERT else _DISTILBERT_LAYER
+    names = (backbone_prefix(config) + stem.format(depth) + part for part in parts.split())
+    *attention, first_norm, expand, contract, second_norm = names
+    return bert.Layer(
+        bert.Attention(*(_linear(leaf, name, D, D) for name in attention)),
+        _norm(leaf, first_norm, D),
+        FeedForward(_linear(leaf, expand, F, D), _linear(leaf, contract, D, F)),
+        _norm(leaf, second_norm, D),
+    )
+
+
+def _bert_head(config: ModelConfig, leaf: Leaf) -> Head | None:
+    D, is_bert = config.d_model, config.family is BERT
+    pooler = f"{backbone_prefix(config)}pooler.dense" if is_bert else "pre_classifier"
+    match config.head:
+        case "bare":
+            return bert.Pooler(_linear(leaf, pooler, D, D)) if config.has_pooler else None
+        case "language":
+            stem, output = "cls.predictions.transform", config.family.heads["language"].output
+            return bert.MaskedHead(
+                _linear(leaf, f"{stem}.dense" if is_bert else "vocab_transform", D, D),
+                _norm(leaf, f"{stem}.LayerNorm" if is_bert else "vocab_layer_norm", D),
+                leaf(f"{output}.bias", (config.vocab_size,)),
+            )
+        case "sequence" | "choice":
+            outputs = 1 if config.head == "choice" else len(config.labels)
+            return Classifier(_linear(leaf, pooler, D, D), _linear(leaf, "classifier", outputs, D))
+    return _head(config, leaf)  # a single layer, which has the same name as XLNet's
+
+
+def _bert(config: ModelConfig, leaf: Leaf) -> Model:
+    stem = f"{backbone_prefix(config)}embeddings"
+
+    def table(name: str, rows: int | None) -> Any:
+        return leaf(f"{stem}.{name}_embeddings.weight", (rows, config.d_model)) if rows else None
+
+    backbone = bert.Backbone(
+        table("word", config.vocab_size),
+        table("position", config.max_positions),
+        table("token_type", config.segment_count),
+        _norm(leaf, f"{stem}.LayerNorm", config.d_model),
+        tuple(_bert_layer(config, leaf, depth) for depth in range(config.n_layer)),
+    )
+    return Model(backbone, _bert_head(config, leaf))
+
+
 def _model(config: ModelConfig, leaf: Leaf) -> Model:
+    if config.family is not XLNET:
+        return _bert(config, leaf)
     prefix = backbone_prefix(config)
     backbone = Backbone(
         leaf(f"{prefix}word_embedding.weight", (config.vocab_size, config.d_model)),

@@ -22,11 +22,14 @@ def add_tokens(checkpoint: Checkpoint, tokens: Iterable[str]) -> Checkpoint:
     tokenizer = old.with_tokens(tokens)
     size = max(config.vocab_size, len(tokenizer))  # spare rows at the end are used first
     tensors = dict(checkpoint.tensors)
-    for name in (backbone_prefix(config) + "word_embedding.weight", "lm_loss.bias"):
+    bias = f"{config.family.heads['language'].output}.bias"
+    for name in (backbone_prefix(config) + config.family.embedding, bias):
         if name in tensors:
             rows = tensors[name]
             grown = np.empty((size, *rows.shape[1:]), rows.dtype)
             grown[: len(rows)] = rows
             grown[len(old) : len(tokenizer)] = rows[: len(old)].mean(axis=0, dtype=np.float64)
             tensors[name] = grown
-    return Checkpoint(replace(config, vocab_size=size), tensors, tokenizer)
+    return replace(
+        checkpoint, config=replace(config, vocab_size=size), tensors=tensors, tokenizer=tokenizer
+    )

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +13,23 @@ from .config import config_json
 from .contents import Checkpoint
 from .folder import CONFIG, SAFETENSORS
 from .names import backbone_prefix, shapes
+from .own_files import checkpoint_files
 from .safetensors_file import write_tensors
+from .sentence import write_steps
 from .tokenizer_files import save_tokenizer
 
 
 def save_checkpoint(
-    checkpoint: Checkpoint, folder: str | os.PathLike[str], *, overwrite: bool = False
+    checkpoint: Checkpoint,
+    folder: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    inputs: Iterable[str | os.PathLike[str]] = (),
 ) -> None:
     """Make `folder`, whole or not at all."""
-    with new_folder(Path(folder), overwrite=overwrite, marker=CONFIG) as temporary:
+    with new_folder(
+        Path(folder), overwrite=overwrite, own=checkpoint_files, inputs=inputs
+    ) as temporary:
         write_checkpoint(checkpoint, temporary)
 
 
@@ -30,6 +39,8 @@ def write_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str]) -> 
     write_tensors(Path(folder, SAFETENSORS), checkpoint.tensors, {"format": "pt"})
     if checkpoint.tokenizer is not None:
         save_tokenizer(checkpoint.tokenizer, Path(folder))
+    if checkpoint.steps is not None:
+        write_steps(checkpoint.steps, Path(folder))
     with new_file(Path(folder, CONFIG)) as temporary:
         temporary.write_bytes(json.dumps(config_json(checkpoint.config), indent=2).encode() + b"\n")
 
@@ -39,7 +50,8 @@ def _check(checkpoint: Checkpoint) -> None:
     expected = shapes(checkpoint.config)
     actual = {name: tensor.shape for name, tensor in checkpoint.tensors.items()}
     optional = backbone_prefix(checkpoint.config) + "mask_emb"
-    actual.setdefault(optional, expected[optional])
+    if optional in expected:
+        actual.setdefault(optional, expected[optional])
     if wrong := sorted({name for name, _ in expected.items() ^ actual.items()}):
         raise XLNetError(
             f"Cannot save: these tensors do not fit the config: {', '.join(wrong[:8])}. "

@@ -9,9 +9,12 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
+from ..checkpoint.config import PROBLEMS
 from ..errors import XLNetError, XLNetWarning
 from ..startup import INTERRUPTED
+from ..text.manner import TRANSFORMERS
 from ..version import __version__
+from .reading import reporting
 
 MISMATCH, MISTAKE, PIPE_CLOSED = 1, 2, 141
 
@@ -74,6 +77,32 @@ def _add_version(parser: Parser) -> None:
     parser.add_argument("--version", action="version", version=f"{program} {__version__}")
 
 
+def add_manner_options(parser: Parser) -> None:
+    add = parser.add_argument_group("asking the model as it was trained").add_argument
+    either = argparse.BooleanOptionalAction
+    add("--like", choices=[TRANSFORMERS], help="answer as its pipelines do for this folder")
+    add("--segment-ids", action=either, help="whether the model is told each token's segment")
+    add("--special-tokens", action=either, help="whether a literal <sep> in a text is that token")
+
+
+def manner_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("like", "segment_ids", "special_tokens")}
+
+
+def add_label_options(parser: Parser) -> None:
+    parser.add_argument(
+        "--label-names",
+        type=lambda text: [name.strip() for name in text.split(",")],
+        metavar="A,B,...",
+        help="a name for each numbered class or tag, in the order of the numbers",
+    )
+    parser.add_argument("--problem-type", choices=list(PROBLEMS), help="what a classifier predicts")
+
+
+def label_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("label_names", "problem_type")}
+
+
 def at_least(low: float, kind: Callable[[str], Any] = int) -> Callable[[str], Any]:
     """An argument type: a finite number that is not below `low`."""
 
@@ -90,7 +119,7 @@ def run_program(parser: Parser, argv: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), reporting():
             warnings.simplefilter("default", XLNetWarning)
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             args = parser.parse_args(argv)

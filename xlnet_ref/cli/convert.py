@@ -3,17 +3,27 @@
 import argparse
 from pathlib import Path
 
-from ..atomic import check_free
-from ..checkpoint.config import ARCHITECTURES
-from ..errors import XLNetError
-from .common import Commands, add_command
+from ..atomic import check_folder
+from ..checkpoint.families import FAMILIES
+from ..checkpoint.load import load_checkpoint
+from ..checkpoint.own_files import checkpoint_files
+from ..checkpoint.resize import add_tokens
+from ..checkpoint.save import save_checkpoint
+from .common import (
+    Commands,
+    add_command,
+    add_label_options,
+    add_manner_options,
+    label_options,
+    manner_options,
+)
 
 
 def register(commands: Commands) -> None:
     parser = add_command(
         commands,
         "convert",
-        "Write any XLNet checkpoint as a folder that transformers can load.",
+        "Write any checkpoint as a folder that transformers can load.",
         "xlnet-ref convert xlnet_cased_L-12_H-768_A-12 xlnet-base --add-tokens '[E1]' '[E2]'",
         _run,
     )
@@ -28,30 +38,25 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument(
         "--architecture",
-        choices=list(ARCHITECTURES.values()),
+        choices=[head.architecture for each in FAMILIES.values() for head in each.heads.values()],
         metavar="NAME",
-        help="the head to keep: %(choices)s",
+        help="the head to keep, such as XLNetModel",
     )
     parser.add_argument("--revision", help="a branch, tag or commit on the hub")
     parser.add_argument("--overwrite", action="store_true", help="replace a model in DIR")
+    add_label_options(parser)
+    add_manner_options(parser)
 
 
 def _run(args: argparse.Namespace) -> None:
-    from ..checkpoint.folder import CONFIG
-    from ..checkpoint.load import load_checkpoint
-    from ..checkpoint.resize import add_tokens
-    from ..checkpoint.save import save_checkpoint
-
-    source = Path(args.model)
-    if source.exists() and source.resolve().is_relative_to(args.folder.resolve()):
-        raise XLNetError(f"Writing {args.folder} would delete the source. Choose another folder.")
-    check_free(args.folder, overwrite=args.overwrite, marker=CONFIG)
+    check_folder(args.folder, overwrite=args.overwrite, own=checkpoint_files, inputs=[args.model])
     overrides = {"architectures": [args.architecture]} if args.architecture else None
-    checkpoint = load_checkpoint(args.model, revision=args.revision, overrides=overrides)
+    options = manner_options(args) | label_options(args)
+    checkpoint = load_checkpoint(args.model, revision=args.revision, overrides=overrides, **options)
     if args.add_tokens:
         checkpoint = add_tokens(checkpoint, args.add_tokens)
-    save_checkpoint(checkpoint, args.folder, overwrite=args.overwrite)
+    save_checkpoint(checkpoint, args.folder, overwrite=args.overwrite, inputs=[args.model])
     count = sum(tensor.size for tensor in checkpoint.tensors.values())
     vocabulary = f"{len(checkpoint.tokenizer):,} tokens" if checkpoint.tokenizer else "no tokenizer"
-    architecture = ARCHITECTURES[checkpoint.config.head]
+    architecture = checkpoint.config.architecture
     print(f"Wrote {args.folder}: {architecture}, {count:,} parameters, {vocabulary}.")

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 
 from ..model import Model, load
 from . import conformance, convert, explain, finetune, pretrain, tasks
-from .common import Parser, new_program, run_program
+from .common import (
+    Parser,
+    add_label_options,
+    add_manner_options,
+    label_options,
+    manner_options,
+    new_program,
+    run_program,
+)
 
 PROGRAM = "xlnet-ref"
 
@@ -13,10 +21,13 @@ PROGRAM = "xlnet-ref"
 def _add_model_options(parser: Parser) -> None:
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
     parser.add_argument("--revision", help="a branch, tag or commit, when MODEL is a hub id")
+    add_label_options(parser)
+    add_manner_options(parser)
 
 
 def _load(args: argparse.Namespace) -> Model:
-    return load(args.model, dtype=args.dtype, revision=args.revision)
+    options = manner_options(args) | label_options(args)
+    return load(args.model, dtype=args.dtype, revision=args.revision, **options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

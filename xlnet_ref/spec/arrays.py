@@ -26,6 +26,14 @@ def entrywise(formula: Callable[..., Array], *arrays: Array) -> Array:
     return y.reshape(arrays[0].shape)
 
 
+def zeros_like(tree: Any) -> Any:
+    """The gradient of parameters that a loss does not depend on."""
+    if is_dataclass(tree):
+        kind: Any = type(tree)
+        return kind(*(zeros_like(getattr(tree, field.name)) for field in fields(tree)))
+    return None if tree is None else np.zeros_like(tree)
+
+
 def leaves(tree: Any) -> list[Any]:
     """Every array in a tree of dataclasses and tuples, in a fixed order."""
     if is_dataclass(tree):

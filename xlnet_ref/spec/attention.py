@@ -39,6 +39,7 @@ class View:
     position_BQ: Ints  # counted from the start of memory, as the keys are
     different_segment_BQK: Mask
     encoding_GRD: Array  # the sinusoids of every offset that can occur
+    position_BK: Ints | None = None  # None if key k stands at position k
 
     def of_rows(self, row_BN: Ints) -> "View":
         index = np.arange(len(row_BN))[:, None], row_BN
@@ -91,7 +92,7 @@ def scores(
 
     content_BHQK = content_q @ k_BHKE.mT
     position_BHQK, position_backward = position_scores(
-        position_q, r_GHRE, view.position_BQ, key_count=k_BHKE.shape[2]
+        position_q, r_GHRE, view.position_BQ, k_BHKE.shape[2], view.position_BK
     )
     segment_BHQK, segment_backward = segment_scores(
         segment_q, p.segment_key_2HE, view.different_segment_BQK

@@ -16,7 +16,7 @@ from .attention import View
 from .config import Config, Run
 from .layer import Layer, layer
 from .masks import stream_masks
-from .memory import Memory, empty_memory, prepend_memory
+from .memory import Keys, Memory, empty_memory, keys_after, prepend_memory
 from .ops import dropout, embed, take_rows
 from .relative import offsets, sinusoids
 
@@ -41,21 +41,29 @@ class Segment:
     read_BN: Ints  # the rows, of all Q, whose final states are wanted
     keep: slice  # the keys, of all K, to return as memory
     embedded_BTD: Array | None = None  # if given, stands in for the tokens' embeddings
+    position_BT: Ints | None = None  # where the tokens stand, if not in a row after the memory
 
 
-def make_view(config: Config, segment: Segment, real_BK: Mask, encoding_GRD: Array) -> View:
+def make_view(config: Config, segment: Segment, keys: Keys, like: Array, run: Run) -> View:
     batch, length = segment.token_BT.shape
-    memory_length = real_BK.shape[1] - length
-    masks = stream_masks(config, segment.order_BTT, real_BK, segment.target_BP, segment.used_BP)
-    # A query row stands where its target stands, and has its segment id. Memory has id 0.
-    token_BQ = np.concatenate([np.tile(np.arange(length), (batch, 1)), segment.target_BP], axis=1)
-    row_id_BQ = np.take_along_axis(segment.segment_id_BT, token_BQ, axis=1)
-    key_id_BK = np.pad(segment.segment_id_BT, ((0, 0), (memory_length, 0)))
+    memory_length = keys.real_BK.shape[1] - length
+    target_BP, used_BP = segment.target_BP, segment.used_BP
+    masks = stream_masks(config, segment.order_BTT, keys.real_BK, target_BP, used_BP)
+    # A content row stands where its own key stands, and a query row where its target's does.
+    key_BQ = memory_length + np.hstack([np.tile(np.arange(length), (batch, 1)), target_BP])
+    row_id_BQ = np.take_along_axis(keys.segment_id_BK, key_BQ, axis=1)
+    if keys.position_BK is None:
+        position_BQ, offset_GR = key_BQ, offsets(config, length, memory_length)
+    else:
+        position_BQ = np.take_along_axis(keys.position_BK, key_BQ, axis=1)
+        offset_GR = offsets(config, int(np.ptp(keys.position_BK)) + 1, 0)
+    encoding_GRD = sinusoids(offset_GR, like.shape[-1], like.dtype)
     return View(
         visible_BQK=np.concatenate(masks, axis=1),
-        position_BQ=memory_length + token_BQ,
-        different_segment_BQK=row_id_BQ[:, :, None] != key_id_BK[:, None, :],
-        encoding_GRD=encoding_GRD,
+        position_BQ=position_BQ,
+        different_segment_BQK=row_id_BQ[:, :, None] != keys.segment_id_BK[:, None, :],
+        encoding_GRD=dropout(encoding_GRD, config.dropout, run.rng)[0],
+        position_BK=keys.position_BK,
     )
 
 
@@ -117,10 +125,8 @@ def backbone(
     """
     x_BQD, start_backward = start_streams(p, config, segment, run)
     memory = memory or empty_memory(len(p.layers), x_BQD)
-    real_BK = np.concatenate([memory.real_BM, segment.real_BT], axis=1)
-    offset_GR = offsets(config, segment.token_BT.shape[1], memory.real_BM.shape[1])
-    encoding_GRD = sinusoids(offset_GR, x_BQD.shape[-1], x_BQD.dtype)
-    view = make_view(config, segment, real_BK, dropout(encoding_GRD, config.dropout, run.rng)[0])
+    keys = keys_after(memory, segment.real_BT, segment.segment_id_BT, segment.position_BT)
+    view = make_view(config, segment, keys, x_BQD, run)
 
     next_states, layer_backwards = [], []
     for depth, layer_p in enumerate(p.layers):
@@ -131,8 +137,7 @@ def backbone(
             layer_p, config, x_BQD, memory.states_LBMD[depth], view, read_BN, layer_run
         )
         next_states.append(context_BKD[:, segment.keep].copy())
-        if run.differentiable:
-            layer_backwards.append(layer_backward)
+        layer_backwards.append(run.kept(layer_backward))
         del layer_backward  # it holds all of the layer's intermediate values
     y_BND, dropout_backward = dropout(x_BQD, config.dropout, run.rng)
 
@@ -145,4 +150,4 @@ def backbone(
         dembedding_VD, dquery_start_11D, dembedded_BTD = start_backward(dx_BQD)
         return Backbone(dembedding_VD, dquery_start_11D, tuple(dlayers)), dembedded_BTD
 
-    return y_BND, Memory(tuple(next_states), real_BK[:, segment.keep]), backward
+    return y_BND, keys.as_memory(tuple(next_states), segment.keep), backward

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 import numpy as np
 
-from .arrays import Array
+from .arrays import Array, Backward, Gradients
 
 
 @dataclass(frozen=True)
 class Config:
     """A model's settings, under the names that its config file gives them."""
 
+    n_head: int = 16
     ff_activation: str = "gelu"
     layer_norm_eps: float = 1e-12
     attn_type: str = "bi"  # "uni" is causal attention
@@ -37,8 +39,16 @@ class Run:
     def within(self, scope: str) -> "Run":
         return replace(self, scope=f"{self.scope}{scope}/")
 
+    def kept(self, backward: Backward[Gradients]) -> Backward[Gradients]:
+        """A layer's backward, if this pass keeps them."""
+        return backward if self.differentiable else _not_kept
+
     def show(self, **values: Array) -> None:
         """Offer intermediate values to whoever is tracing or drawing this pass."""
         if self.observer:
             for name, value in values.items():
                 self.observer(self.scope + name, value)
+
+
+def _not_kept(_: Array) -> NoReturn:
+    raise RuntimeError("This pass kept nothing for a backward. Use Run(differentiable=True).")

@@ -1,5 +1,7 @@
 """Losses. Each returns its value and its gradient at the logits, where backward begins."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from .arrays import Array, Ints, Mask
@@ -51,3 +53,34 @@ def span_loss(
     start_loss, dstart_BT = cross_entropy(np.where(allowed_BT, start_BT, -np.inf), start_B)
     end_loss, dend_BT = cross_entropy(np.where(allowed_BT, end_BT, -np.inf), end_B)
     return (start_loss + end_loss) / 2, dstart_BT / 2, dend_BT / 2
+
+
+def choice_loss(logits_N1: Array, label_B: Ints) -> tuple[float, Array]:
+    """Each option is a text with one logit, and the options of a question compete."""
+    loss, dlogits_BC = cross_entropy(logits_N1.reshape(len(label_B), -1), label_B)
+    return loss, dlogits_BC.reshape(logits_N1.shape)
+
+
+@dataclass(frozen=True)
+class AnswerLabel:
+    allowed_BT: Mask  # where an answer may start or end
+    start_B: Ints
+    end_B: Ints
+    impossible_B: Mask | None = None
+
+
+def simple_answer_loss(logits_BT2: Array, label: AnswerLabel) -> tuple[float, Array]:
+    start_BT, end_BT = logits_BT2[..., 0], logits_BT2[..., 1]
+    loss, *dlogits = span_loss(start_BT, end_BT, label.allowed_BT, label.start_B, label.end_B)
+    return loss, np.stack(dlogits, axis=-1)
+
+
+def beam_answer_loss(
+    start_BT: Array, end_BT: Array, none_B: Array, label: AnswerLabel
+) -> tuple[float, Array, Array, Array]:
+    """`span_loss`, plus half the loss of telling whether there is an answer, if that is known."""
+    loss, dstart, dend = span_loss(start_BT, end_BT, label.allowed_BT, label.start_B, label.end_B)
+    if label.impossible_B is None:
+        return loss, dstart, dend, np.zeros_like(none_B)
+    none_loss, dnone_B = binary_cross_entropy(none_B, label.impossible_B.astype(none_B.dtype))
+    return loss + none_loss / 2, dstart, dend, dnone_B / 2

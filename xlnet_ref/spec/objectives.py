@@ -9,14 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from .arrays import Ints, Mask
-from .backbone import Segment, backbone
+from .backbone import Segment
 from .config import Config, Run
 from .heads import Classifier, classifier, last_real
 from .losses import IGNORED, cross_entropy
 from .masks import visible_in_order
 from .memory import Memory
-from .model import LanguageHead, Model, Step, tied_gradients
-from .ops import Linear, linear
+from .model import Model, Step, forward, head
 
 
 def slots(chosen_BT: Mask) -> tuple[Ints, Mask]:
@@ -78,21 +77,23 @@ def with_next_sentence(
     run: Run,
 ) -> tuple[Step, Classifier]:
     """An objective's loss plus BERT's second one: does B follow A? It is only an ablation."""
-    assert isinstance(p.head, LanguageHead)
-    run = replace(run, differentiable=True)
     cls_B1 = last_real(shown.real_BT)[:, None]
     shown = replace(shown, read_BN=np.concatenate([shown.read_BN, cls_B1], axis=1))
-    h_BND, next_memory, backbone_backward = backbone(p.backbone, config, shown, memory, run)
+    run = replace(run, differentiable=True)
+    (h_BND,), next_memory, backward = forward(
+        replace(p, head=None), config, shown, memory, None, run
+    )
     targets_BPD, cls_B1D = h_BND[:, :-1], h_BND[:, -1:]
 
-    logits, lm_backward = linear(Linear(p.backbone.embedding_VD, p.head.bias_V), targets_BPD)
+    (logits,), lm_backward = head(p, config, targets_BPD, label_BP != IGNORED, None, run)
     lm_loss, dlogits = cross_entropy(logits, label_BP)
-    dlm, dtargets_BPD = lm_backward(dlogits)
+    dlm, dtied_VD, dtargets_BPD = lm_backward(dlogits)
 
     verdict, judge_backward = classifier(judge, config, cls_B1D, np.ones(cls_B1.shape, bool), run)
     judge_loss, dverdict = cross_entropy(verdict, is_next_B)
     djudge, dcls_B1D = judge_backward(dverdict)
 
-    dbackbone, dembedded_BTD = backbone_backward(np.concatenate([dtargets_BPD, dcls_B1D], axis=1))
-    gradients = tied_gradients(dbackbone, dlm)
-    return Step(lm_loss + judge_loss, gradients, dembedded_BTD, (logits,), next_memory), djudge
+    dp, dembedded_BTD = backward(np.concatenate([dtargets_BPD, dcls_B1D], axis=1))
+    dbackbone = replace(dp.backbone, embedding_VD=dp.backbone.embedding_VD + dtied_VD)
+    step = Step(lm_loss + judge_loss, Model(dbackbone, dlm), dembedded_BTD, (logits,), next_memory)
+    return step, djudge

@@ -29,7 +29,11 @@ def offsets(config: Config, length: int, memory_length: int) -> Ints:
 
 
 def position_scores(
-    query_BHQE: Array, key_GHRE: Array, position_BQ: Ints, key_count: int
+    query_BHQE: Array,
+    key_GHRE: Array,
+    position_BQ: Ints,
+    key_count: int,
+    position_BK: Ints | None = None,
 ) -> tuple[Array, Backward[tuple[Array, Array]]]:
     """score[i, j] = query[i] . key[offset i - j], where positions count from memory's start."""
     # Score each row against every offset, then pick each key's. With `bi_data`, G splits the batch
@@ -37,7 +41,11 @@ def position_scores(
     query_GBHQE = query_BHQE.reshape(len(key_GHRE), -1, *query_BHQE.shape[1:])
     by_offset_GBHQR = query_GBHQE @ key_GHRE[:, None].mT
     by_offset_BHQR = by_offset_GBHQR.reshape(*query_BHQE.shape[:-1], -1)
-    score_BHQK, look_up_backward = look_up_offsets(by_offset_BHQR, position_BQ, key_count)
+    score_BHQK, look_up_backward = (
+        look_up_offsets(by_offset_BHQR, position_BQ, key_count)
+        if position_BK is None
+        else pick_offsets(by_offset_BHQR, position_BQ[:, :, None] - position_BK[:, None, :])
+    )
 
     def backward(dscore_BHQK: Array) -> tuple[Array, Array]:
         dby_offset_GBHQR = look_up_backward(dscore_BHQK).reshape(*query_GBHQE.shape[:-1], -1)
@@ -47,10 +55,24 @@ def position_scores(
     return score_BHQK, backward
 
 
+def pick_offsets(by_offset_BHQR: Array, offset_BQK: Ints) -> tuple[Array, Backward[Array]]:
+    """y[i, j] = by_offset[i, the column of offset i - j]. The middle column holds offset 0."""
+    shape = by_offset_BHQR.shape
+    batch, head, row, _ = np.ogrid[: shape[0], : shape[1], : shape[2], :1]
+    index = batch, head, row, shape[3] // 2 - offset_BQK[:, None]
+
+    def backward(dy_BHQK: Array) -> Array:
+        dby_offset_BHQR = np.zeros(shape, dy_BHQK.dtype)
+        np.add.at(dby_offset_BHQR, index, dy_BHQK)
+        return dby_offset_BHQR
+
+    return by_offset_BHQR[index], backward
+
+
 def look_up_offsets(
     by_offset_BHQR: Array, position_BQ: Ints, key_count: int
 ) -> tuple[Array, Backward[Array]]:
-    """y[i, j] = by_offset[i, the column of offset i - j].
+    """`pick_offsets` for keys that stand in a row, which needs no index for each of them.
 
     Column c holds offset K - 1 - c. So a row at position i finds its offsets i, i - 1, i - 2, ...
     side by side, in the window of K columns that starts at K - 1 - i.

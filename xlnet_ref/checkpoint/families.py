@@ -1,0 +1,122 @@
+"""What the files of XLNet, BERT and DistilBERT call things. `names.py` lists their tensors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class HeadNames:
+    architecture: str  # transformers' class
+    output: str = ""  # the layer that gives the logits, by which the head is recognised
+
+
+@dataclass(frozen=True)
+class Family:
+    title: str
+    prefix: str  # of the backbone's tensors, in a model that has a head
+    embedding: str
+    tied: str  # the language head's weight, which is the embedding again
+    heads: Mapping[str, HeadNames]  # a fine-tuned file may still hold the last, the language head
+    keys: Mapping[str, str]  # a field of `ModelConfig`, and its key in config.json
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # where they are not XLNet's
+    required: Mapping[str, Any] = field(default_factory=dict)  # keys with one value that we run
+    needless: tuple[str, ...] = ()  # tensors that files carry without using them
+
+
+_COMMON = ("vocab_size", "initializer_range", "problem_type")
+_XLNET_KEYS = (
+    *("d_model", "n_layer", "n_head", "d_head", "d_inner", "ff_activation", "layer_norm_eps"),
+    *("mem_len", "reuse_len", "clamp_len", "attn_type", "same_length", "bi_data", "objective"),
+    *("summary_type", "summary_activation", "summary_use_proj", "start_n_top", "end_n_top"),
+    *("dropout", "dropatt", "summary_last_dropout"),
+)
+XLNET = Family(
+    title="XLNet",
+    prefix="transformer.",
+    embedding="word_embedding.weight",
+    tied="lm_loss.weight",
+    heads={
+        "bare": HeadNames("XLNetModel"),
+        "sequence": HeadNames("XLNetForSequenceClassification", "logits_proj"),
+        "choice": HeadNames("XLNetForMultipleChoice", "logits_proj"),
+        "token": HeadNames("XLNetForTokenClassification", "classifier"),
+        "beam": HeadNames("XLNetForQuestionAnswering", "start_logits.dense"),
+        "span": HeadNames("XLNetForQuestionAnsweringSimple", "qa_outputs"),
+        "language": HeadNames("XLNetLMHeadModel", "lm_loss"),
+    },
+    keys={key: key for key in (*_COMMON, *_XLNET_KEYS)},
+)
+
+
+def _bert_heads(title: str, language_output: str) -> dict[str, HeadNames]:
+    return {
+        "bare": HeadNames(f"{title}Model"),
+        "sequence": HeadNames(f"{title}ForSequenceClassification", "classifier"),
+        "choice": HeadNames(f"{title}ForMultipleChoice", "classifier"),
+        "token": HeadNames(f"{title}ForTokenClassification", "classifier"),
+        "span": HeadNames(f"{title}ForQuestionAnswering", "qa_outputs"),
+        "language": HeadNames(f"{title}ForMaskedLM", language_output),
+    }
+
+
+_BERT_KEYS = {key: key for key in _COMMON} | {"max_positions": "max_position_embeddings"}
+_BERT_DEFAULTS = {
+    **{"vocab_size": 30522, "d_model": 768, "n_head": 12, "d_inner": 3072, "max_positions": 512},
+    **{"mem_len": None, "objective": "mlm", "summary_type": "first"},
+}
+BERT = Family(
+    title="BERT",
+    prefix="bert.",
+    embedding="embeddings.word_embeddings.weight",
+    tied="cls.predictions.decoder.weight",
+    heads=_bert_heads("Bert", "cls.predictions"),
+    keys=_BERT_KEYS
+    | {
+        "d_model": "hidden_size",
+        "n_layer": "num_hidden_layers",
+        "n_head": "num_attention_heads",
+        "d_inner": "intermediate_size",
+        "segment_count": "type_vocab_size",
+        "ff_activation": "hidden_act",
+        "layer_norm_eps": "layer_norm_eps",
+        "dropout": "hidden_dropout_prob",
+        "dropatt": "attention_probs_dropout_prob",
+        "summary_last_dropout": "classifier_dropout",
+        "has_pooler": "has_pooler",
+    },
+    defaults=_BERT_DEFAULTS | {"n_layer": 12, "segment_count": 2},
+    required={
+        "position_embedding_type": "absolute",
+        "is_decoder": False,
+        "add_cross_attention": False,
+    },
+    needless=(
+        "embeddings.position_ids",
+        "cls.predictions.decoder.bias",
+        *("cls.seq_relationship.weight", "cls.seq_relationship.bias"),
+        *("pooler.dense.weight", "pooler.dense.bias"),
+    ),
+)
+DISTILBERT = Family(
+    title="DistilBERT",
+    prefix="distilbert.",
+    embedding=BERT.embedding,
+    tied="vocab_projector.weight",
+    heads=_bert_heads("DistilBert", "vocab_projector"),
+    keys=_BERT_KEYS
+    | {
+        "d_model": "dim",
+        "n_layer": "n_layers",
+        "n_head": "n_heads",
+        "d_inner": "hidden_dim",
+        "ff_activation": "activation",
+        "dropout": "dropout",
+        "dropatt": "attention_dropout",
+        "summary_last_dropout": "seq_classif_dropout",
+    },
+    defaults=_BERT_DEFAULTS
+    | {"n_layer": 6, "segment_count": 0, "summary_activation": "relu", "summary_last_dropout": 0.2},
+    needless=("embeddings.position_ids",),
+)
+FAMILIES = {"xlnet": XLNET, "bert": BERT, "distilbert": DISTILBERT}
