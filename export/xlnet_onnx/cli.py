@@ -1,7 +1,6 @@
 """The `xlnet-onnx` program."""
 
 import argparse
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -18,6 +17,7 @@ from xlnet_ref.cli.common import (
     run_program,
 )
 from xlnet_ref.cli.reading import add_read_options, read_options
+from xlnet_ref.tasks.records import to_json
 from xlnet_ref.text.readers import read_texts
 
 from .engine import Engine, load
@@ -45,14 +45,19 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _add_engine_options(parser: Parser) -> None:
     parser.add_argument("--device", choices=list(PROVIDERS), default="cpu")
     parser.add_argument("--threads", type=at_least(1), help="default: every core")
+    parser.add_argument("--revision", help="a branch, tag or commit, when the bundle is a hub id")
+    parser.add_argument(
+        "--pack-weights",
+        action=argparse.BooleanOptionalAction,
+        help="start later and run faster (default: unless a few texts are given as arguments)",
+    )
 
 
 def _load(args: argparse.Namespace) -> Engine:
-    engine = load(args.model, device=args.device, threads=args.threads)
     # Packing is most of the time to a first answer. It pays off over many calls, as in `generate`.
-    if 0 < len(getattr(args, "texts", ())) <= FEW_TEXTS and "max_new_tokens" not in args:
-        engine._backend.sessions.packs_weights = False
-    return engine
+    is_brief = 0 < len(getattr(args, "texts", ())) <= FEW_TEXTS and "max_new_tokens" not in args
+    packs = not is_brief if args.pack_weights is None else args.pack_weights
+    return load(args.model, args.device, args.threads, revision=args.revision, pack_weights=packs)
 
 
 def _register_export(commands: Commands) -> None:
@@ -75,12 +80,12 @@ def _register_verify(commands: Commands) -> None:
     parser = add_command(
         commands,
         "verify",
-        "compare a bundle with the spec; exit with 1 on a mismatch",
+        "check a bundle's hashes and answers; exit with 1 on a mismatch",
         f"{PROGRAM} verify bundle --against run --input dev.tsv",
         _verify,
     )
     parser.add_argument("folder", metavar="DIR", help="the bundle")
-    parser.add_argument("--against", metavar="MODEL", required=True, help="its checkpoint")
+    parser.add_argument("--against", metavar="MODEL", help="also run it beside its checkpoint")
     parser.add_argument("--device", choices=list(PROVIDERS), default="cpu")
     _add_check_options(parser)
 
@@ -136,14 +141,14 @@ def _verify(args: argparse.Namespace) -> int:
         device=args.device,
         revision=args.revision,
     )
-    verdict = f"{args.folder} matches {args.against}."
+    verdict = f"{args.folder} matches {args.against or 'its manifest'}."
     _print(report, args, verdict if report.ok else "\n".join(["MISMATCH", *report.problems]))
     return 0 if report.ok else MISMATCH
 
 
 def _print(report: "Report", args: argparse.Namespace, verdict: str) -> None:
     if args.json:
-        print(json.dumps({"ok": report.ok, **asdict(report)}))
+        print(to_json({"ok": report.ok, **asdict(report)}))
         return
     print(verdict)
     if report.error is not None:

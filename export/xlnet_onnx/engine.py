@@ -1,6 +1,7 @@
 """The engine, as users hold it."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -10,33 +11,94 @@ from numpy.typing import ArrayLike
 from xlnet_ref.call.labels import has_labels, loss_for
 from xlnet_ref.call.request import Keywords, parse_request
 from xlnet_ref.call.results import Output, named_logits
+from xlnet_ref.checkpoint import hub
 from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.errors import XLNetError
 from xlnet_ref.spec.model import Logits, real_rows
 from xlnet_ref.tasks.methods import Tasks
 
 from .running.backend import OnnxBackend, open_backend
-from .running.manifest import read_manifest
+from .running.manifest import Manifest, read_manifest
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A bundle on this computer, and the name that finds it on any other."""
+
+    source: str
+    revision: str | None
+    folder: Path
+    manifest: Manifest
+
+
+def find_bundle(source: str | os.PathLike[str], revision: str | None = None) -> Bundle:
+    folder = Path(source).expanduser().absolute()
+    if not folder.exists() and isinstance(source, str) and hub.is_hub_id(source):
+        folder = hub.download_bundle(source, revision)
+        return Bundle(source, revision, folder, read_manifest(folder))
+    manifest = read_manifest(folder)
+    if revision is not None:
+        raise XLNetError(f"{source} is on this computer, so it has no revision. Leave that out.")
+    return Bundle(str(folder), None, folder, manifest)
 
 
 def load(
-    folder: str | os.PathLike[str], device: str = "cpu", threads: int | None = None
+    folder: str | os.PathLike[str],
+    device: str = "cpu",
+    threads: int | None = None,
+    *,
+    revision: str | None = None,
+    pack_weights: bool = True,
 ) -> "Engine":
-    """Open a bundle. `device` is "cpu" or "cuda"; by default every core is used."""
-    path = Path(folder).expanduser().absolute()
-    return Engine(open_backend(path, read_manifest(path), device, threads))
+    """Open a bundle: a folder, or a hub id at an optional `revision`.
+
+    `device` is "cpu" or "cuda", and by default every core is used. Without `pack_weights` the
+    first answer comes sooner and the others later.
+    """
+    return Engine(find_bundle(folder, revision), device, threads, pack_weights)
+
+
+def _unpickled(source: str, revision: str | None, fingerprint: str, *settings: Any) -> "Engine":
+    bundle = find_bundle(source, revision)
+    if bundle.manifest.fingerprint != fingerprint:
+        raise XLNetError(
+            f"{source} now holds another model than the engine that was pickled. "
+            "Put the same bundle there, or load the new one."
+        )
+    return Engine(bundle, *settings)
 
 
 class Engine(Tasks):
-    """An XLNet that runs on onnxruntime. Threads may share one. It pickles as its folder's path."""
+    """A model that runs on onnxruntime. `xlnet_onnx.load` makes one.
+
+    Threads may share one. It pickles as its bundle's path or hub id.
+    """
 
     _backend: OnnxBackend
 
-    def __init__(self, backend: OnnxBackend) -> None:
-        self._backend = backend
+    def __init__(
+        self, bundle: Bundle, device: str, threads: int | None = None, pack_weights: bool = True
+    ) -> None:
+        self._bundle, self._settings = bundle, (device, threads, pack_weights)
+        self._backend = open_backend(bundle.folder, bundle.manifest, device, threads)
+        self._backend.sessions.packs_weights = pack_weights
+        # An export takes the manifest away first and brings the new one last.
+        if read_manifest(bundle.folder).fingerprint != bundle.manifest.fingerprint:
+            raise XLNetError(f"{bundle.folder} was replaced while it was opened. Open it again.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        sessions = self._backend.sessions
-        return load, (str(sessions.folder), sessions.device, sessions.threads)
+        bundle = self._bundle
+        identity = bundle.source, bundle.revision, bundle.manifest.fingerprint
+        return _unpickled, (*identity, *self._settings)
+
+    def __repr__(self) -> str:
+        manifest, config = self._bundle.manifest, self.config
+        like = f", like {manifest.manner['like']}" if manifest.manner.get("like") else ""
+        return (
+            f"<Engine {self._bundle.source}: {manifest.config['architectures'][0]}, "
+            f"{config.n_layer} layers of width {config.d_model}, "
+            f"{manifest.precision} on {self._settings[0]}{like}>"
+        )
 
     @property
     def config(self) -> ModelConfig:

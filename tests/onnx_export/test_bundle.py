@@ -5,6 +5,7 @@ import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -21,7 +22,10 @@ from tests.models import random_checkpoint, random_inputs, random_model
 from xlnet_onnx.building import exporter
 from xlnet_onnx.cli import main
 from xlnet_onnx.graph import layer
+from xlnet_onnx.running.backend import OnnxBackend
 from xlnet_ref import XLNetError
+
+RELEASED = Path(__file__).parents[1] / "released/version1/bundle"
 
 
 @pytest.fixture
@@ -124,10 +128,47 @@ def test_verify_notices_other_heads_labels_and_damaged_weights(exported, bundle,
     assert "weights.bin has changed" in problems[1]
 
 
+@pytest.mark.parametrize("name", ["weights.bin", "model.onnx", "tokenizer.json"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_verify_alone_finds_one_flipped_bit(exported, tmp_path, capsys, name, version):
+    bundle = shutil.copytree(RELEASED if version == 1 else exported().bundle, tmp_path / "bundle")
+    assert main(["verify", str(bundle)]) == 0
+    content = bytearray((bundle / name).read_bytes())
+    content[len(content) // 2] ^= 1
+    (bundle / name).write_bytes(content)
+    assert main(["verify", str(bundle)]) == 1
+    assert f"{name} has changed" in capsys.readouterr().out
+
+
+def test_verify_alone_finds_labels_that_changed_places(bundle):
+    config = json.loads((bundle / "manifest.json").read_text())["config"]
+    edit_manifest(bundle, config=config | {"id2label": {"0": "LABEL_1", "1": "LABEL_0"}})
+    assert xlnet_onnx.verify(bundle).problems == ["manifest.json has changed since the export."]
+
+
+def test_verify_alone_finds_a_runtime_that_computes_otherwise(bundle, monkeypatch):
+    right = OnnxBackend._logits
+    monkeypatch.setattr(OnnxBackend, "_logits", lambda *a: (right(*a)[0] + 0.01,))
+    (problem,) = xlnet_onnx.verify(bundle).problems
+    assert problem.startswith("The logits differ from the stored ones")
+
+
+def test_a_pickled_engine_refuses_another_model_in_its_place(exported, bundle):
+    pickled = pickle.dumps(xlnet_onnx.load(bundle))
+    xlnet_onnx.export(exported("token").source, bundle, overwrite=True)
+    with pytest.raises(XLNetError, match="another model"):
+        pickle.loads(pickled)
+
+
+def test_an_engine_says_what_it_is(exported):
+    what = "XLNetForSequenceClassification, 2 layers of width 16, fp32 on cpu"
+    assert repr(exported().engine) == f"<Engine {exported().bundle}: {what}>"
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 2}, "newer xlnet-ref"),
+        ({"format_version": 3}, "newer xlnet-ref"),
         ({"graphs": {"logits": "../model.onnx"}}, "invalid entry: graphs"),
         ({"precision": "int4"}, "invalid entry: precision"),
         ({"config": {"d_model": -1}}, "d_model is -1"),

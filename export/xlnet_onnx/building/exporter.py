@@ -15,6 +15,7 @@ from xlnet_ref.errors import XLNetError, warn
 from xlnet_ref.version import __version__
 
 from ..checking.probes import Text, checked_texts, random_batches, text_batches
+from ..checking.stored import answers_to_store
 from ..checking.verification import Report, compare, source_sha256, spec_for, tolerance_for
 from ..graph.builder import Graph, Options
 from ..graph.model import graphs_for
@@ -72,17 +73,24 @@ def export(
             precision=precision,
             target=target,
             graphs=graphs,
-            files={path.name: describe_file(path) for path in sorted(partial.iterdir())},
+            files={
+                path.relative_to(partial).as_posix(): describe_file(path)
+                for path in sorted(partial.rglob("*"))
+                if path.is_file()
+            },
             labels=list(spec.config.labels) if spec.config.head in ("sequence", "token") else [],
             source_sha256=source_sha256(checkpoint),
             weight_sample=list(spec.identity.sample),
             has_query_stream=spec.has_query_stream,
             measured={},
             config=config_json(spec.config),
+            manner=asdict(spec.text.manner) if spec.text else {},
         )
-        report = compare(spec, open_backend(partial, manifest, "cpu", None), sample, tolerance)
+        bundle = open_backend(partial, manifest, "cpu", None)
+        report = compare(spec, bundle, sample, tolerance)
         _judge(report, precision)
-        write_manifest(replace(manifest, measured=asdict(report)), partial)
+        stored = answers_to_store(bundle, manifest)
+        write_manifest(replace(manifest, measured=asdict(report), stored=stored), partial)
     return report
 
 

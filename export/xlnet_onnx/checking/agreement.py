@@ -10,14 +10,12 @@ from xlnet_ref.call.backend import Backend, plain_segment
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
 from xlnet_ref.inspection.compare import measure
-from xlnet_ref.spec.answers import Passage
 from xlnet_ref.spec.arrays import Array, Mask
 from xlnet_ref.spec.backbone import Segment
-from xlnet_ref.spec.heads import last_real
 from xlnet_ref.spec.model import Logits, real_rows
 
 from ..running.backend import OnnxBackend
-from .probes import Text, random_batches, recurrent_segments, text_batches
+from .probes import Text, random_batches, recurrent_runs, text_batches, whole_passage
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "int8": 1.5e-1}
 HEAD_ROWS = slice(-32, None)
@@ -86,20 +84,21 @@ def _check_hidden(found: Agreement, _: NumpyBackend, bundle: OnnxBackend, probes
 
 
 def _check_recurrent(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, _: Probes) -> None:
-    spec_mems = bundle_mems = None
-    for segment in recurrent_segments(spec):
-        can_be_traced = spec_mems is None
-        h_BND, spec_mems = spec.encode(segment, spec_mems)
-        got_BND, bundle_mems = bundle.encode(segment, bundle_mems)
-        real_BN = real_rows(segment)
-        found.add("recurrent", h_BND[real_BN], got_BND[real_BN], segment if can_be_traced else None)
+    for run in recurrent_runs(spec):
+        spec_mems = bundle_mems = None
+        for segment in run:
+            traceable = segment if spec_mems is None else None
+            h_BND, spec_mems = spec.encode(segment, spec_mems)
+            got_BND, bundle_mems = bundle.encode(segment, bundle_mems)
+            real_BN = real_rows(segment)
+            found.add("recurrent", h_BND[real_BN], got_BND[real_BN], traceable)
 
 
 def _check_head(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probes: Probes) -> None:
     rows = LANGUAGE_ROWS if spec.config.head == "language" else HEAD_ROWS
     for segment, h_BTD in probes:
         real_BN = segment.real_BT[:, rows]
-        inputs = h_BTD[:, rows], real_BN, _passage(spec, real_BN)
+        inputs = h_BTD[:, rows], real_BN, whole_passage(spec, real_BN)
         for expected, got in zip(spec.head(*inputs), bundle.head(*inputs), strict=True):
             found.add("head", _real(spec, expected, real_BN), _real(spec, got, real_BN))
 
@@ -114,7 +113,7 @@ def _check_model(
 ) -> None:
     """`model.onnx`, and the labels that it leads to."""
     config, real_BN = spec.config, segment.real_BT
-    passage = _passage(spec, real_BN)
+    passage = whole_passage(spec, real_BN)
     if config.head in ("bare", "language"):
         got_BTD = bundle.encode(segment, None)[0]
         found.add("hidden", h_BTD[real_BN], got_BTD[real_BN], segment)
@@ -142,10 +141,6 @@ def _check_model(
             same = expected.argmax(axis=-1) == given.argmax(axis=-1)
         found.same_labels += int(np.sum(same))
         found.labels += np.size(same)
-
-
-def _passage(backend: Backend, real_BT: Mask) -> Passage | None:
-    return Passage(real_BT, last_real(real_BT), None) if backend.config.head == "beam" else None
 
 
 def _real(backend: Backend, logits: Array, real_BT: Mask) -> Array:

@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -16,13 +15,12 @@ from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.names import shapes
 from xlnet_ref.errors import XLNetError
 
-from ..running.backend import OnnxBackend, open_backend
-from ..running.manifest import describe_file, read_manifest
+from ..engine import Engine, find_bundle
+from ..running.backend import OnnxBackend
 from .agreement import TOLERANCES, measure_agreement
 from .locate import locate_fault
-from .probes import Text
-
-TOKENIZER_PROBE = "The  Café's 1,000 ``Tokens'' of 2019, 東京 ①"
+from .probes import TEXTS, Text
+from .stored import check_alone
 
 
 @dataclass(frozen=True)
@@ -90,28 +88,35 @@ def compare(
 
 def verify(
     folder: str | os.PathLike[str],
-    against: str | os.PathLike[str],
+    against: str | os.PathLike[str] | None = None,
     *,
     texts: Iterable[Text] | None = None,
     tolerance: float | None = None,
     device: str = "cpu",
     revision: str | None = None,
 ) -> Report:
-    """Run a bundle and the spec side by side, on random tokens and on `texts`."""
-    path = Path(folder).expanduser().absolute()
-    manifest = read_manifest(path)
-    tolerance = tolerance_for(manifest.precision, tolerance)
+    """Check a bundle's hashes and its stored answers.
+
+    With `against`, its checkpoint, also run it beside the spec, on random tokens and on `texts`.
+    `revision` is that of `against` if that is given, and otherwise of the bundle.
+    """
+    if texts is not None and against is None:
+        raise XLNetError(
+            "Texts need something to be compared with. Add --against MODEL or --expect FILE "
+            "(`against` or `expect` in Python)."
+        )
+    found = find_bundle(folder, revision if against is None else None)
+    tolerance = tolerance_for(found.manifest.precision, tolerance)
+    engine = Engine(found, device)
+    if against is None:
+        return Report(check_alone(engine, tolerance), tolerance)
     checkpoint = load_checkpoint(against, revision=revision)
-    spec, bundle = spec_for(checkpoint), open_backend(path, manifest, device, None)
+    spec, bundle = spec_for(checkpoint), engine._backend
     if shapes(spec.config) != shapes(bundle.config):
         kinds = f"{_kind(bundle.config)}, but {against} is {_kind(spec.config)}"
         return Report([f"The bundle is {kinds}, and their tensors differ in shape."], tolerance)
-    others = [
-        f"{name} has changed since the export."
-        for name, entry in manifest.files.items()
-        if describe_file(path / name) != entry
-    ]
-    if source_sha256(checkpoint) != manifest.source_sha256:
+    others = check_alone(engine, tolerance)
+    if source_sha256(checkpoint) != found.manifest.source_sha256:
         others.append(f"The bundle was exported from other weights than those in {against}.")
     if spec.config.labels != bundle.config.labels and spec.config.head in ("sequence", "token"):
         others.append(f"The bundle's labels are not those of {against}.")
@@ -132,4 +137,4 @@ def _kind(config: ModelConfig) -> str:
 
 
 def _sample_ids(backend: NumpyBackend | OnnxBackend) -> tuple[int, list[int]] | None:
-    return (len(backend.text), backend.text.encode(TOKENIZER_PROBE)) if backend.text else None
+    return (len(backend.text), backend.text.encode(" ".join(TEXTS))) if backend.text else None

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -13,7 +13,7 @@ from xlnet_ref.errors import XLNetError
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PRECISIONS = ("fp32", "int8", "fp16")
 TARGETS = ("cpu", "cuda", "portable")
 MAX_BYTES = 2**26
@@ -33,15 +33,28 @@ class Manifest:
     has_query_stream: bool
     measured: dict[str, Any]
     config: dict[str, Any]
+    format_version: int = FORMAT_VERSION
+    # From version 2 on. The defaults say what version 1 meant.
+    manner: dict[str, Any] = field(default_factory=dict)  # like, segment_ids, special_tokens
+    stored: dict[str, Any] = field(default_factory=dict)  # see checking/stored.py
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything that decides the answers."""
+        return digest([self.files, self.config, self.manner])[:16]
 
     def model_config(self) -> ModelConfig:
         return parse_config(self.config, origin=f"The config in {MANIFEST}").for_tasks()
 
 
+def digest(values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
 def describe_file(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return {"bytes": path.stat().st_size, "sha256": digest}
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    return {"bytes": path.stat().st_size, "sha256": sha256}
 
 
 def bundle_files(folder: Path) -> list[Path]:
@@ -58,7 +71,7 @@ def bundle_files(folder: Path) -> list[Path]:
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
-    values = {"format_version": FORMAT_VERSION, **asdict(manifest)}
+    values = {"format_version": manifest.format_version, **asdict(manifest)}
     (folder / MANIFEST).write_text(json.dumps(values, indent=2) + "\n", encoding="utf-8")
 
 
@@ -71,11 +84,13 @@ def read_manifest(folder: Path) -> Manifest:
             f"{folder} is a bundle of format version {version}, from a newer xlnet-ref; this one "
             f"reads up to {FORMAT_VERSION}. Upgrade xlnet-ref, or export the model again."
         )
-    _require(version == FORMAT_VERSION, path, "format_version")
-    for field in fields(Manifest):
-        kind: Any = get_origin(field.type) or field.type
-        _require(isinstance(values.get(field.name), kind), path, field.name)
-    manifest = Manifest(**{field.name: values[field.name] for field in fields(Manifest)})
+    _require(type(version) is int and version >= 1, path, "format_version")
+    if version == 1:
+        values |= {"manner": {}, "stored": {}}
+    for entry in fields(Manifest):
+        kind: Any = get_origin(entry.type) or entry.type
+        _require(isinstance(values.get(entry.name), kind), path, entry.name)
+    manifest = Manifest(**{entry.name: values[entry.name] for entry in fields(Manifest)})
     _require(manifest.precision in PRECISIONS, path, "precision")
     _require(manifest.target in TARGETS, path, "target")
     _require(all(type(x) is float for x in manifest.weight_sample), path, "weight_sample")
@@ -86,9 +101,9 @@ def read_manifest(folder: Path) -> Manifest:
     listed = list(manifest.files)
     _require(roles == set(manifest.graphs), path, "graphs")
     _require(all(name in listed for name in [*manifest.graphs.values(), WEIGHTS]), path, "graphs")
-    for name, entry in manifest.files.items():
-        _require(isinstance(entry, dict) and _is_plain_name(name), path, f"files ({name!r:.60})")
-        _check_size(folder / name, entry.get("bytes"))
+    for name, file in manifest.files.items():
+        _require(isinstance(file, dict) and _is_plain_name(name), path, f"files ({name!r:.60})")
+        _check_size(folder / name, file.get("bytes"))
     return manifest
 
 
