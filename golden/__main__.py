@@ -37,11 +37,19 @@ def regenerate(pythons: dict[str, Path], cases: Path) -> dict[str, object]:
         origin = cases / source / "origin.json"
         sources[source] = json.loads(origin.read_text())
         origin.unlink()
-    hashes = {
-        file.relative_to(cases).as_posix(): hashlib.sha256(file.read_bytes()).hexdigest()
-        for file in sorted(cases.glob("*/*/*"))
+
+    def hashes(pattern: str) -> dict[str, str]:
+        return {
+            file.relative_to(cases).as_posix(): hashlib.sha256(file.read_bytes()).hexdigest()
+            for file in sorted(cases.glob(pattern))
+        }
+
+    return {
+        "format_version": 1,
+        "sources": sources,
+        "sha256": hashes("*/*/*"),
+        "masks_sha256": hashes("*/*.npz"),
     }
-    return {"format_version": 1, "sources": sources, "sha256": hashes}
 
 
 def main() -> None:

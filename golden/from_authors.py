@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 from .folder import write_cases
-from .recipes import IGNORED, Arrays, Recipe, authors_recipes
+from .recipes import IGNORED, Arrays, Recipe, authors_recipes, rows_to_permute
 from .tensorflow_1 import import_authors, tf
 
 modeling, function_builder = import_authors("modeling"), import_authors("function_builder")
@@ -81,7 +82,7 @@ def language_model(recipe: Recipe) -> Tensors:
             is_training=False,
             **settings(recipe),
         )
-        if len(recipe.segments) > 1:
+        if len(recipe.segments) > 1 and recipe.memories:
             expected[f"out/s{number}/mems"] = tf.transpose(tf.stack(mems), [0, 2, 1, 3])
         if recipe.architecture == "Model":
             expected[f"out/s{number}/last_hidden_state"] = tf.transpose(hidden, [1, 0, 2])
@@ -182,6 +183,28 @@ def compute(recipe: Recipe) -> tuple[Arrays, Arrays]:
     return renamed(recipe, weights), values
 
 
+def permutations() -> Arrays:
+    """The masks of the authors' data pipeline, and the shuffled index that each was made from."""
+    with mock.patch.dict(sys.modules, sentencepiece=mock.Mock()):  # imported, but not used here
+        data_utils = import_authors("data_utils")
+    calls = {}
+    for number, (tokens, is_masked, perm_size) in enumerate(rows_to_permute()):
+        with tf.Graph().as_default(), tf.Session() as session:
+            tf.set_random_seed(number)
+            inputs = tf.constant(tokens)
+            # `_local_perm` does not return the index, so catch it on its way into `where`.
+            with mock.patch.object(tf, "where", wraps=tf.where) as where:
+                perm_mask, _, target_mask, *_ = data_utils._local_perm(
+                    inputs, inputs, tf.constant(is_masked), perm_size, len(tokens)
+                )
+            index = where.call_args_list[0].args[2]
+            call = session.run({"index": index, "perm_mask": perm_mask, "target_mask": target_mask})
+        call |= {name: call[name].astype(bool) for name in ("perm_mask", "target_mask")}
+        call |= {"inputs": tokens, "is_masked": is_masked}
+        calls |= {f"c{number}/{name}": value for name, value in call.items()}
+    return calls
+
+
 if __name__ == "__main__":
     tf.logging.set_verbosity(tf.logging.ERROR)
     write_cases(
@@ -190,3 +213,4 @@ if __name__ == "__main__":
         "zihangdai/xlnet as packaged in xlnet-tensorflow, with float32 pointed at float64",
         ["xlnet-tensorflow", "tensorflow-cpu"],
     )
+    np.savez_compressed(Path(sys.argv[1], "local_perm.npz"), allow_pickle=False, **permutations())

@@ -35,7 +35,7 @@ def beam_outputs(model: Any, inputs: Tensors) -> Tensors:
 def outputs(recipe: Recipe, out: Any) -> Tensors:
     names = ("last_hidden_state", "logits", "start_logits", "end_logits")
     found = {name: out[name] for name in names if name in out}
-    if out.mems:
+    if out.mems and recipe.memories:
         found["mems"] = torch.stack(out.mems).transpose(1, 2)
     if recipe.intermediates:
         found["hidden_states"] = torch.cat(out.hidden_states, dim=1)

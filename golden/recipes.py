@@ -37,6 +37,7 @@ BASE = {
     "summary_activation": "tanh",
     "summary_last_dropout": 0.0,
 }
+NARROW = {"d_model": 8, "n_head": 2, "d_head": 4, "d_inner": 6}  # so that large cases stay small
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Recipe:
     config: dict[str, Any]
     segments: list[Arrays]
     intermediates: bool  # also record attentions and hidden states
+    memories: bool  # also record the memory after each segment
 
     @property
     def architecture(self) -> str:
@@ -66,12 +68,13 @@ def recipe(
     *,
     classes: int = 0,
     intermediates: bool = False,
+    memories: bool = True,
     **settings: Any,
 ) -> Recipe:
     config = BASE | {"architectures": [f"XLNet{architecture}"]} | settings
     if classes:
         config["id2label"] = {str(index): f"LABEL_{index}" for index in range(classes)}
-    return Recipe(name, covers, config, segments, intermediates)
+    return Recipe(name, covers, config, segments, intermediates, memories)
 
 
 class Inputs:
@@ -110,6 +113,22 @@ class Inputs:
         mapping[-1, -1], labels[-1, -1] = 0, IGNORED
         shown = text | {"perm_mask": hidden, "target_mapping": mapping}
         return shown | {"labels": labels} if labelled else shown
+
+    def in_paper_order(self, text: Arrays, count: int) -> Arrays:
+        """One row in which context too sees only what is earlier in the order, as in the paper."""
+        length = text["input_ids"].shape[1]
+        order = self.rng.permutation(length)
+        rank = np.argsort(order)
+        return text | {
+            "perm_mask": 1.0 * (rank[:, None] <= rank)[None],
+            "target_mapping": np.eye(length)[None, order[-count:]],
+            "labels": text["input_ids"][:, order[-count:]],
+        }
+
+    def windows(self, *lengths: int, count: int) -> list[Arrays]:
+        """One text. The last window has `count` labelled targets, and the others only a few."""
+        *earlier, last = (self.pairs(1, length) for length in lengths)
+        return [*(self.targets(t, 4, labelled=False) for t in earlier), self.targets(last, count)]
 
     def labelled(self, text: Arrays, classes: int) -> Arrays:
         return text | {"labels": self.rng.integers(classes, size=len(text["input_ids"]))}
@@ -246,6 +265,41 @@ def transformers_recipes() -> list[Recipe]:
             "ForQuestionAnswering",
             [make.passage() | spans()],
         ),
+        recipe(
+            "plain",
+            "token ids and segment ids, and nothing else",
+            "LMHeadModel",
+            [make.pairs(2, 9)],
+            ff_activation="gelu",
+        ),
+        recipe(
+            "paper_order",
+            "the paper's own masks, in which context is ordered too; memory",
+            "LMHeadModel",
+            [make.pairs(1, 6), make.in_paper_order(make.pairs(1, 9), 3)],
+            **NARROW,
+            ff_activation="gelu",
+            mem_len=4,
+        ),
+        recipe(
+            "deep",
+            "24 layers, with two streams and memory",
+            "LMHeadModel",
+            make.windows(12, 14, 20, count=6),
+            **NARROW,
+            n_layer=24,
+            mem_len=18,
+            memories=False,
+        ),
+        recipe(
+            "long",
+            "300 tokens, 140 targets, and a memory of 600 with no mem_len",
+            "LMHeadModel",
+            make.windows(310, 290, 300, count=141),
+            **NARROW,
+            ff_activation="gelu",
+            memories=False,
+        ),
     ]
 
 
@@ -284,4 +338,25 @@ def authors_recipes() -> list[Recipe]:
             "ForQuestionAnswering",
             [make.passage()],
         ),
+        recipe(
+            "deep_and_long",
+            "12 layers, 200 tokens, and a memory cut to 540",
+            "LMHeadModel",
+            make.windows(280, 290, 200, count=34),
+            **NARROW,
+            n_layer=12,
+            mem_len=540,
+            memories=False,
+        ),
+    ]
+
+
+def rows_to_permute() -> list[tuple[NDArray[np.int64], NDArray[np.bool_], int]]:
+    """Tokens, which of them are chosen for prediction, and `perm_size`. 3 is <cls>, 4 is <sep>."""
+    rng = np.random.default_rng(3)
+    sizes = [(4, 4), (8, 8), (8, 2), (12, 4), (16, 16), (30, 10), (256, 256), (512, 256)]
+    return [
+        (rng.integers(VOCABULARY, size=length), rng.random(length) < share, perm_size)
+        for length, perm_size in sizes
+        for share in (1 / 6, 0.6, 1)
     ]

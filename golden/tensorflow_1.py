@@ -50,8 +50,8 @@ class TensorFlow1(ModuleType):
     def shape(self, x: Any) -> list[int]:
         return x.shape.as_list()  # `bi_data` asserts on the batch size, so it must be an int
 
-    def range(self, *bounds: float) -> Any:
-        return tf.range(*bounds, dtype=tf.float64)
+    def range(self, *bounds: float, dtype: Any = tf.float64) -> Any:
+        return tf.range(*bounds, dtype=dtype)
 
     def one_hot(self, *arguments: Any, **keywords: Any) -> Any:
         return tf.one_hot(*arguments, **{"dtype": tf.float64} | keywords)

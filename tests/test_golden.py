@@ -1,9 +1,8 @@
-"""The public call against transformers and the authors' code. docs/testing.md has the format."""
+"""The public call against transformers and the authors' code. docs/conformance.md has the format."""
 
 import hashlib
 import json
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,12 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xlnet_ref
+from xlnet_ref.inspection.kit.cases import GOLDEN, counted, listed_cases, read_case, result
 
-GOLDEN = Path(__file__).parents[1] / "golden"
-MANIFEST = json.loads((GOLDEN / "manifest.json").read_text())
-CASES = [
-    f"{name}/{case}" for name, source in MANIFEST["sources"].items() for case in source["cases"]
-]
+CASES = list(listed_cases())
 SHARED_CASES = [
     *("plain", "padding_segments", "relu_clamp", "mems", "uni_same_length_mems"),
     *("plm", "plm_mems_bi_data", "classification", "squad"),
@@ -28,44 +24,19 @@ load = cache(xlnet_ref.load)
 
 @cache
 def read(folder):
-    """Each segment's inputs and outputs, and the loss and gradients of the last, if any."""
-    with np.load(folder / "case.npz") as file:
-        arrays = dict(file)
-
-    def under(prefix):
-        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-
-    count = len({name.split("/")[0] for name in under("in/")})
-    segments = [(under(f"in/s{n}/"), under(f"out/s{n}/")) for n in range(count)]
-    return segments, arrays.get("loss"), under("grad/")
+    case = read_case(folder)
+    return case.segments, case.loss, case.gradients
 
 
 def output(out, name, inputs):
     """One of our results, in the layout that the cases store."""
-    if name.endswith("_log_probs"):
-        logits = getattr(out, name.replace("log_probs", "logits"))
-        return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
     if name == "mems":
         return np.stack(out.mems.states)
     if name == "hidden_states":
         return np.concatenate(out.hidden_states, axis=1)
     if name == "attentions" and "target_mapping" in inputs:
         return np.stack([np.concatenate(streams, axis=2) for streams in out.attentions])
-    return np.asarray(getattr(out, name))
-
-
-def comparable(name, value, inputs):
-    """Without the entries that mean nothing: pads, unused slots, and ruled-out answers."""
-    if name.endswith("_log_probs"):
-        return value[inputs["p_mask"] == 0]
-    if name not in ("logits", "last_hidden_state", "start_logits", "end_logits"):
-        return value
-    if "target_mapping" in inputs:
-        return value[inputs["target_mapping"].any(axis=-1)]
-    by_token = value.ndim == 3 or name != "logits"
-    return (
-        value[inputs["attention_mask"] == 1] if by_token and "attention_mask" in inputs else value
-    )
+    return result(out, name)
 
 
 def assert_agrees(name, actual, expected, dtype):
@@ -92,8 +63,9 @@ def check(model, segments, loss, gradients, dtype="float64"):
             for name, expected in outputs.items():
                 if name == "attentions" and "target_mapping" in inputs:
                     expected = rows_of_targets(expected, inputs["target_mapping"])
-                actual = comparable(name, output(out, name, inputs), inputs)
-                assert_agrees(name, actual, comparable(name, expected, inputs), dtype)
+                actual, kept = output(out, name, inputs), counted(name, expected, inputs)
+                assert actual.shape == expected.shape, name
+                assert_agrees(name, actual[kept], expected[kept], dtype)
         mems = results[-1].mems
 
 
@@ -118,10 +90,11 @@ def test_case_recorded_from_the_authors_code(case, dtype, shared):
 
 
 def test_golden_files_are_those_of_the_manifest():
-    files = {f.relative_to(GOLDEN / "cases").as_posix(): f for f in GOLDEN.glob("cases/*/*/*")}
+    manifest, cases = json.loads((GOLDEN / "manifest.json").read_text()), GOLDEN / "cases"
+    files = {f.relative_to(cases).as_posix(): f for f in cases.rglob("*") if f.is_file()}
     hashes = {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
-    assert hashes == MANIFEST["sha256"]
-    assert sum(file.stat().st_size for file in files.values()) < 2_000_000
+    assert hashes == manifest["sha256"] | manifest["masks_sha256"]
+    assert sum(file.stat().st_size for file in files.values()) < 2_500_000  # they are in the wheel
 
 
 def pad(array, sides, *axes, value=0):
@@ -155,10 +128,11 @@ def padded(inputs, outputs, sides):
 # Left out: `bi_data`, `reuse_len` and `same_length`, which count rows or positions; the simple
 # answer head, whose softmax covers padding as in transformers; and the case without token ids.
 FIXED_LAYOUT = ("pretraining", "causal_same_length", "simple_answers", "inputs_embeds")
+SLOW = ("deep", "long")
 INNER_VALUES = ("mems", "attentions", "hidden_states")
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if not case.endswith(FIXED_LAYOUT)])
+@pytest.mark.parametrize("case", [case for case in CASES if not case.endswith(FIXED_LAYOUT + SLOW)])
 @given(st.data())
 def test_golden_case_padded_reordered_and_rebatched(case, data):
     folder = GOLDEN / "cases" / case

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from xlnet_ref.inspection.kit.cases import GOLDEN
 from xlnet_ref.spec.config import Config
 from xlnet_ref.spec.masks import ranks, stream_masks, visible_in_order, within_reach
 
@@ -52,13 +53,13 @@ def test_memory_is_visible_in_any_order_unless_it_is_padding():
     assert drawn(query[0]) == "0100 0000"
 
 
-def test_masks_equal_the_authors_local_perm(shared):
-    with np.load(shared / "authors" / "local_perm.npz") as calls:
-        for call in range(20):
-            tokens, index = calls[f"c{call}/in/inputs"], calls[f"c{call}/in/index"]
+def test_masks_equal_the_authors_local_perm():
+    with np.load(GOLDEN / "cases/authors/local_perm.npz") as calls:
+        for call in range(24):
+            tokens, index = calls[f"c{call}/inputs"], calls[f"c{call}/index"]
             special = np.isin(tokens, [CLS, SEP])
-            is_target = calls[f"c{call}/in/is_masked"].astype(bool) & ~special
+            is_target = calls[f"c{call}/is_masked"] & ~special
             rank = ranks(np.argsort(index)[None], (is_target | special)[None])
             visible = visible_in_order(rank, is_target[None])[0]
-            np.testing.assert_array_equal(is_target, calls[f"c{call}/out/target_mask"])
-            np.testing.assert_array_equal(~visible, calls[f"c{call}/out/perm_mask"])
+            np.testing.assert_array_equal(is_target, calls[f"c{call}/target_mask"])
+            np.testing.assert_array_equal(~visible, calls[f"c{call}/perm_mask"])

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import XLNetError
 from ..spec.arrays import Array, Ints, Mask
+from ..spec.losses import IGNORED
 from ..spec.masks import ranks, visible_in_order
 from ..spec.objectives import slots
 from . import checks
@@ -19,6 +20,17 @@ class PermutationMasks:
     target_mapping: Array  # [batch, targets, length], one-hot; targets run from left to right
     content_visible: Mask  # [batch, length, length]
     query_visible: Mask  # [batch, length, length]; only the targets' rows are ever computed
+    # [batch, targets]: the position that each row of the output predicts; -1 in an unused slot
+    target_positions: Ints
+
+    def labels(self, input_ids: ArrayLike) -> Ints:
+        """The targets' tokens, in the order of the output's rows, and -100 in unused slots."""
+        batch, _, length = self.target_mapping.shape
+        token_BT = checks.integers(
+            "input_ids", input_ids, ("batch" if batch == 1 else batch, length)
+        )
+        label_BP = np.take_along_axis(token_BT, self.target_positions, axis=1)
+        return np.where(self.target_positions < 0, IGNORED, label_BP)
 
 
 def permutation_masks(order: ArrayLike, targets: ArrayLike | None = None) -> PermutationMasks:
@@ -28,6 +40,9 @@ def permutation_masks(order: ArrayLike, targets: ArrayLike | None = None) -> Per
     [batch, length]. `targets` lists positions or is a boolean mask over them, for all rows or for
     each; the default is every position. The other positions are context: they come before all
     targets wherever `order` has them, and see only each other.
+
+    The model's output has the targets from left to right, however they were listed. The result's
+    `target_positions` says which row is which, and its `labels(input_ids)` gives their labels.
     """
     order_BT = np.atleast_2d(checks.orders("order", order, ("length",), ("batch", "length")))
     length = order_BT.shape[1]
@@ -41,6 +56,7 @@ def permutation_masks(order: ArrayLike, targets: ArrayLike | None = None) -> Per
         target_mapping=one_hot_BPT.astype(np.float32),
         content_visible=visible_BTT | np.eye(length, dtype=bool),
         query_visible=visible_BTT,
+        target_positions=np.where(used_BP, target_BP, -1),
     )
 
 

@@ -1,0 +1,1 @@
+"""`check_port`: one verdict on another implementation. No expected value comes from the spec."""
