@@ -1,16 +1,19 @@
-"""The authors' clean-up before SentencePiece, and the way back to the text as it was given."""
+"""The clean-up before a text is split, and the way back to the text as it was given."""
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 # Everything whose length the clean-up can change.
 _IRREGULAR = re.compile(r"(?P<merged>\s{2,}|``|'')|[^\x00-\x7f]")
 
 
 @dataclass(frozen=True)
 class Normalizer:
+    """The authors' rules."""
+
     lower_case: bool = False
     keep_accents: bool = False
 
@@ -19,7 +22,7 @@ class Normalizer:
 
     def _fold(self, text: str) -> str:
         if not text.isascii():
-            text = _SURROGATE.sub("\ufffd", text)  # half a pair has no UTF-8 form
+            text = without_surrogates(text)
             if not self.keep_accents:
                 text = unicodedata.normalize("NFKD", text)
                 marks = [ord(letter) for letter in set(text) if unicodedata.combining(letter)]
@@ -43,3 +46,40 @@ class Normalizer:
         starts += range(done, stop)
         ends += range(done + 1, stop + 1)
         return starts, ends
+
+
+class Rewriter:
+    """Passes each match of `pattern` through `change`, and leaves the rest."""
+
+    def __init__(self, pattern: str, change: Callable[[str], str]) -> None:
+        self._pattern, self._change = re.compile(pattern, re.DOTALL), lru_cache(1 << 14)(change)
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub(lambda match: self._change(match[0]), text)
+
+    def origins(self, text: str) -> tuple[list[int], list[int]]:
+        starts: list[int] = []
+        ends: list[int] = []
+        done = 0
+        for match in self._pattern.finditer(text):
+            starts += range(done, match.start())
+            ends += range(done + 1, match.start() + 1)
+            done, width = match.end(), len(self._change(match[0]))
+            # As in the tokenizers library, two quotes that become one point at the second,
+            # and a letter does not cover an accent that follows it.
+            first = done - 1 if match[0] in ("``", "''") else match.start()
+            sources = [min(first + n, done - 1) for n in range(width)]
+            starts += sources
+            ends += [source + 1 for source in sources]
+        starts += range(done, len(text))
+        ends += range(done + 1, len(text) + 1)
+        return starts, ends
+
+
+def without_surrogates(text: str) -> str:
+    """Half a pair has no UTF-8 form."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def without_marks(text: str, categories: tuple[str, ...]) -> str:
+    return "".join(letter for letter in text if unicodedata.category(letter) not in categories)

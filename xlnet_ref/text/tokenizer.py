@@ -1,25 +1,34 @@
-"""SentencePiece with the authors' rules, added tokens and character offsets."""
+"""One tokenizer for every vocabulary: special and added tokens, and character offsets."""
 
 import operator
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import XLNetError
+from ..errors import XLNetError, warn
 from ..spec.arrays import Mask
-from .manner import Manner, xlnet_form
+from .added import Finder, default_rules, is_text, with_added
+from .description import Json, Origin, describe, describe_form
+from .json_pieces import JsonPieces
+from .manner import Manner, bert_form, xlnet_form
 from .normalize import Normalizer
+from .spiece import SentencePiece
+from .splitter import SPACE, SPECIAL_PIECES, Piece, Splitter, stands_alone
+from .wordpiece import CONTINUES, WordPiece, joined
 
-SPECIAL_PIECES = ("<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>")
-SPACE = "▁"
-_STRETCH = 4096  # characters
-_UNSPACED_SCRIPTS = re.compile("[\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
+__all__ = ["SPACE", "SPECIAL_PIECES", "Span", "Token", "Tokenizer"]
 
 Span = tuple[int, int]
+ROLES = ("unk", "cls", "sep", "pad", "mask")
+
+
+class Token(NamedTuple):
+    id: int
+    start: int
+    end: int
+    word: int  # counted from 0
 
 
 class Tokenizer:
@@ -27,42 +36,55 @@ class Tokenizer:
 
     def __init__(
         self,
-        model: bytes,
+        model: bytes | Json,
         *,
         added: Mapping[str, int] | None = None,
         lower_case: bool = False,
         keep_accents: bool = False,
         manner: Manner | None = None,
         model_max_length: int | None = None,
+        origin: Origin | None = None,
     ) -> None:
-        """`model` is a SentencePiece file's content; `added` gives tokens that are never split."""
-        self._model = model
-        self.manner, self.model_max_length = manner or Manner(), model_max_length
-        self._added = dict(added or {})
+        """`model` is a SentencePiece file's content, or a WordPiece tokenizer.json's.
+
+        `added` gives tokens that are never split. `lower_case` and `keep_accents` are for
+        SentencePiece.
+        """
+        self._model, self._added = model, dict(added or {})
         self._normalize = Normalizer(lower_case, keep_accents)
-        self._processor, pieces = _open(model)
-        self._pieces = _with_added(pieces, self._added)
+        self.manner, self.origin = manner or Manner(), origin or Origin()
+        self.model_max_length = model_max_length
         self._added_ids = frozenset(self._added.values())
-        special = {name: id_ for name in SPECIAL_PIECES if (id_ := self._find(name)) is not None}
-        try:
-            self.unk_id, self.cls_id, self.sep_id, self.pad_id, self.mask_id, self.eod_id = (
-                special[name] for name in ("<unk>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>")
-            )
-        except KeyError as error:
+        self.marks_continuations = not isinstance(model, bytes)  # "##ing", where XLNet has "▁the"
+        self._vocabulary: SentencePiece | WordPiece
+        if isinstance(model, bytes):
+            self._vocabulary = SentencePiece(model, self._normalize, self._added_ids)
+            names = [f"<{role}>" for role in (*ROLES, "eod")]
+            special = list(SPECIAL_PIECES)
+        else:
+            names = [self.origin.names.get(role, f"[{role.upper()}]") for role in (*ROLES, "sep")]
+            special = names
+            self._vocabulary = WordPiece(model, folds=not self._added.keys() <= set(special))
+        self._pieces = with_added(self._vocabulary.pieces, self._added)
+        self._ids = {piece: id_ for id_, piece in enumerate(self._pieces)}
+        if missing := [name for name in names if name not in self._ids]:
             raise XLNetError(
-                f"The vocabulary has no {error.args[0]} token, so it is not XLNet's. "
+                f"The vocabulary has no {missing[0]} token, so it is not XLNet's or BERT's. "
                 "Use the tokenizer that came with the model."
-            ) from None
-        self.form = xlnet_form(self.cls_id, self.sep_id)
-        self.special_ids = frozenset(special.values())
-        self.space_ids = frozenset([] if (space := self._find(SPACE)) is None else [space])
-        self._whole = {
-            cleaned: id_
-            for token, id_ in self._added.items()
-            if id_ not in self.special_ids and (cleaned := self._normalize(token).strip())
-        }
-        longest_first = sorted(self._whole, key=len, reverse=True)
-        self._whole_pattern = re.compile("|".join(map(re.escape, longest_first)))
+            )
+        self.unk_id, self.cls_id, self.sep_id, self.pad_id, self.mask_id, self.eod_id = (
+            self._ids[name] for name in names
+        )
+        self.special_ids = frozenset(self._ids[name] for name in special if name in self._ids)
+        has_space = SPACE in self._ids and not self.marks_continuations
+        self.space_ids = frozenset([self._ids[SPACE]] if has_space else [])
+        self.form = (bert_form if self.marks_continuations else xlnet_form)(
+            self.cls_id, self.sep_id
+        )
+        self._splitter: Splitter = self._vocabulary
+        if self.manner.like and not self.marks_continuations:
+            self._splitter = JsonPieces(self.description, self.manner.special_tokens)
+        self._verbatim, self._cleaned = self._finders()
 
     def __len__(self) -> int:
         return len(self._pieces)
@@ -71,36 +93,43 @@ class Tokenizer:
         return f"Tokenizer({len(self)} tokens)"
 
     def __getstate__(self) -> dict[str, Any]:
-        settings = {"manner": self.manner, "model_max_length": self.model_max_length}
-        return {"model": self._model, "added": self._added, **vars(self._normalize), **settings}
+        kept = {name: getattr(self, name) for name in ("manner", "model_max_length", "origin")}
+        return {"model": self._model, "added": self._added, **vars(self._normalize), **kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Tokenizer.__init__(self, **state)
 
     def encode(self, text: str, pair: str | None = None) -> list[int]:
-        """`text <sep> <cls>`, or `text <sep> pair <sep> <cls>`."""
-        second = [] if pair is None else [*self.ids(pair), self.sep_id]
-        return [*self.ids(text), self.sep_id, *second, self.cls_id]
+        """The text, or the pair of texts, between the special tokens that the model expects."""
+        return self.form.ids(self.ids(text), None if pair is None else self.ids(pair))
 
     def ids(self, text: str) -> list[int]:
-        """The tokens of the text alone. A literal "<sep>" in it is ordinary text."""
+        """The tokens of the text alone. The manner says whether a literal "<sep>" is that token."""
         ids: list[int] = []
-        for _, part, added_id in self._parts(self._normalize(_checked(text))):
-            ids += self._processor.encode_as_ids(part) if added_id is None else [added_id]
-        splits = self._comma_splits
-        if splits.keys().isdisjoint(ids):
-            return ids
-        return [small for id_ in ids for small in splits.get(id_, (id_,))]
+        for _, given, given_id in self._verbatim.parts(_checked(text)):
+            if given_id is not None:
+                ids.append(given_id)
+                continue
+            for _, part, id_ in self._cleaned.parts(self._splitter.clean(given)):
+                ids += self._splitter.ids(part) if id_ is None else [id_]
+        return ids
+
+    def located(self, text: str) -> list[Token]:
+        """`ids(text)` with offsets and word numbers. With `like` they are transformers' own."""
+        tokens, word = [], -1
+        for id_, start, end, begins_word in self._located(_checked(text)):
+            word += begins_word or word < 0
+            tokens.append(Token(id_, start, end, word))
+        return tokens
 
     def spans(self, text: str) -> tuple[list[int], list[Span]]:
         """`ids(text)`, and where each token stands in `text`, without the space before it."""
-        cleaned = self._normalize(_checked(text))
-        starts, ends = self._normalize.origins(text)
-        starts.append(len(text))
         ids, spans = [], []
-        for id_, start, end in self._located(cleaned):
+        for id_, start, end, _ in self._located(_checked(text)):
+            while self.manner.like and start < end and text[start].isspace():
+                start += 1
             ids.append(id_)
-            spans.append((starts[start], ends[end - 1] if end > start else starts[start]))
+            spans.append((start, start if id_ in self.space_ids else end))
         return ids, spans
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -113,19 +142,34 @@ class Tokenizer:
             if id_ in self.special_ids:
                 continue
             if id_ in self._added_ids:
-                parts += [self._processor.decode(run), self._pieces[id_]]
+                parts += [self._vocabulary.decode(run), self._pieces[id_]]
                 run = []
             else:
                 run.append(id_)
-        return " ".join(filter(None, [*parts, self._processor.decode(run)]))
+        return " ".join(filter(None, [*parts, self._vocabulary.decode(run)]))
+
+    def join(self, pieces: Iterable[str]) -> str:
+        """Pieces as text, as transformers' `convert_tokens_to_string` gives it."""
+        if self.marks_continuations:
+            return joined(list(pieces))
+        first, *rest = list(pieces) or [""]
+        return first.replace(SPACE, "") + "".join(rest).replace(SPACE, " ")
 
     def piece(self, id: int) -> str:
-        """One token as the vocabulary spells it, with "▁" for the space before it."""
+        """One token as the vocabulary spells it: "▁the" and "ing", or "the" and "##ing"."""
         return self._pieces[self._checked_id(id)]
+
+    def surface(self, id: int) -> str:
+        """One token as it stands in a text: " the" begins a word, and "ing" continues one."""
+        piece = self.piece(id)
+        if not self.marks_continuations:
+            return piece.replace(SPACE, " ")
+        return piece.removeprefix(CONTINUES) if piece.startswith(CONTINUES) else f" {piece}"
 
     def word_starts(self) -> Mask:
         """For each id, whether the token begins a word rather than continuing one."""
-        starts_V = np.array([_begins_word(piece) for piece in self._pieces])
+        firsts = (self.surface(id_)[:1] for id_ in range(len(self)))
+        starts_V = np.array([first in ("", " ") or stands_alone(first) for first in firsts])
         starts_V[list(self.special_ids | self._added_ids)] = True
         return starts_V
 
@@ -134,118 +178,102 @@ class Tokenizer:
         if isinstance(tokens, str) or not np.iterable(tokens):
             raise XLNetError(f"Give the tokens to add as a list of strings, not as {tokens!r}.")
         added, size = dict(self._added), len(self)
+        special = {*map(self.piece, self.special_ids), *SPECIAL_PIECES}
         for token in tokens:
-            if not _is_text(token) or token in SPECIAL_PIECES or not self._normalize(token).strip():
+            if not is_text(token) or token in special or not self._normalize(token).strip():
                 raise XLNetError(
                     f"Cannot add the token {token!r}. Give text that is not blank "
                     "and is not one of the special tokens."
                 )
             if token not in added:
-                known = self._find(token)
-                added[token] = size if known is None else known
-                size += known is None
+                added[token] = self._ids.get(token, size)
+                size += token not in self._ids
         return Tokenizer(**{**self.__getstate__(), "added": added})
 
     def with_manner(self, manner: Manner) -> "Tokenizer":
-        return Tokenizer(**{**self.__getstate__(), "manner": manner})
+        """The same vocabulary, asked in another manner."""
+        same = manner == self.manner
+        return self if same else Tokenizer(**{**self.__getstate__(), "manner": manner})
 
-    def _find(self, piece: str) -> int | None:
-        id_: int = self._added.get(piece, self._processor.piece_to_id(piece))
-        return id_ if self._pieces[id_] == piece else None
+    @cached_property
+    def description(self) -> Json:
+        """The content of this tokenizer's tokenizer.json."""
+        model, like = self._model, self.manner.like is not None
+        body = (
+            describe(model, self._normalize, self.origin, like)
+            if isinstance(model, bytes)
+            else model
+        )
+        listed = {token["content"]: token for token in body.get("added_tokens", [])}
+        special = {self._pieces[id_] for id_ in self.special_ids}
+        if self.origin.generation == 5 and (like or self.origin.description):
+            special.discard("<eop>")  # it is matched as a piece, unless the files list it
+        added = [
+            {
+                **default_rules(
+                    id_ in self.special_ids, id_ == self.mask_id and isinstance(model, bytes)
+                ),
+                **listed.get(token, {}),
+                **self.origin.rules.get(token, {}),
+                "id": id_,
+                "content": token,
+            }
+            for id_, token in enumerate(self._pieces)
+            if token in special or token in listed or token in self._added
+        ]
+        layout = describe_form(self.form, self._pieces)
+        return {"version": "1.0", **body, "added_tokens": added, "post_processor": layout}
+
+    def _finders(self) -> tuple[Finder, Finder]:
+        """Of the tokens that are matched in the text as it was given, and in the cleaned text."""
+        if self._splitter is self._vocabulary and not self.marks_continuations:
+            tokens = [  # the authors know no rules for added tokens
+                {**default_rules(id_ in self.special_ids), "id": id_, "content": self._pieces[id_]}
+                for id_ in self.special_ids | self._added_ids
+            ]
+            if bounded := sorted(
+                t for t, rules in self.origin.rules.items() if rules.get("single_word")
+            ):
+                warn(
+                    f"The added tokens {bounded} ask for single_word, but also match inside "
+                    'words here. like="transformers" follows that rule.'
+                )
+        else:
+            tokens = self.description["added_tokens"]
+        if not self.manner.special_tokens:
+            tokens = [token for token in tokens if token["id"] not in self.special_ids]
+        return (
+            Finder({token["content"]: token for token in tokens if not token["normalized"]}),
+            Finder(
+                {
+                    self._splitter.clean(token["content"]).strip(): token
+                    for token in tokens
+                    if token["normalized"]
+                }
+            ),
+        )
+
+    def _located(self, text: str) -> Iterator[Piece]:
+        for shift, given, given_id in self._verbatim.parts(text):
+            if given_id is not None:
+                yield Piece(given_id, shift, shift + len(given), True)
+                continue
+            starts, ends = self._splitter.clean.origins(given)
+            starts.append(len(given))
+            for at, part, id_ in self._cleaned.parts(self._splitter.clean(given)):
+                whole = None if id_ is None else [Piece(id_, 0, len(part), True)]
+                for piece in whole or self._splitter.located(part):
+                    start = starts[at + piece.start]
+                    end = ends[at + piece.end - 1] if piece.end > piece.start else start
+                    yield Piece(piece.id, shift + start, shift + end, piece.begins_word)
 
     def _checked_id(self, id_: int) -> int:
         if not isinstance(id_, int | np.integer) or not 0 <= id_ < len(self):
             raise XLNetError(f"{id_!r} is no token id. Give integers from 0 to {len(self) - 1}.")
         return operator.index(id_)
 
-    def _parts(self, cleaned: str) -> Iterator[tuple[int, str, int | None]]:
-        """Added tokens and the text between them: each one's start, text, and id if added."""
-        done = 0
-        for match in self._whole_pattern.finditer(cleaned) if self._whole else ():
-            yield from _stretches(cleaned, done, match.start())
-            yield match.start(), match[0], self._whole[match[0]]
-            done = match.end()
-        yield from _stretches(cleaned, done, len(cleaned))
-
-    def _located(self, cleaned: str) -> Iterator[tuple[int, int, int]]:
-        """Each token's id, start and end in the cleaned text."""
-        # SentencePiece turns more characters into spaces than Python does.
-        unusual = {letter for letter in set(cleaned) if not "!" <= letter <= "~"}
-        blank = {letter for letter in unusual if not self._processor.normalize(letter).strip(SPACE)}
-        for shift, part, added_id in self._parts(cleaned):
-            if added_id is not None:
-                yield added_id, shift, shift + len(part)
-                continue
-            found = self._processor.encode_as_offset_mapping(part)
-            for id_, (start, end) in zip(found["ids"], found["offsets"], strict=True):
-                while start < end and part[start] in blank:
-                    start += 1
-                if id_ in self._comma_splits:
-                    *digits, comma = self._comma_splits[id_]
-                    for digit in digits:
-                        width = len(self._pieces[digit].lstrip(SPACE))
-                        stop = max(start, min(start + width, end - 1))
-                        yield digit, shift + start, shift + stop
-                        start = stop
-                    id_ = comma
-                yield id_, shift + start, shift + end
-
-    @cached_property
-    def _comma_splits(self) -> dict[int, list[int]]:
-        """The authors split a piece like "▁2008," again, so that a number has one spelling."""
-        splits = {}
-        for id_, piece in enumerate(self._pieces):
-            if piece[-1] == "," and piece[-2:-1].isdigit() and id_ not in self._added_ids:
-                small = self._processor.encode_as_pieces(piece[:-1].replace(SPACE, ""))
-                if small and not piece.startswith(SPACE):
-                    small[0] = small[0].removeprefix(SPACE)
-                splits[id_] = [self._processor.piece_to_id(part) for part in [*small, ","] if part]
-        return splits
-
-
-def _stretches(cleaned: str, start: int, stop: int) -> Iterator[tuple[int, str, None]]:
-    """Cut at spaces: SentencePiece sums scores in float32, which drifts over a long text."""
-    while (space := cleaned.find(" ", start + _STRETCH, stop)) >= 0:
-        yield start, cleaned[start:space], None
-        start = space
-    yield start, cleaned[start:stop], None
-
-
-def _open(model: bytes) -> tuple[Any, list[str]]:
-    import sentencepiece
-
-    processor = sentencepiece.SentencePieceProcessor()
-    try:
-        processor.load_from_serialized_proto(model)
-        return processor, processor.id_to_piece(list(range(len(processor))))
-    except (RuntimeError, ValueError, OSError, IndexError) as error:
-        raise XLNetError(
-            "The vocabulary is damaged or is not a SentencePiece model. Copy or download it again."
-        ) from error
-
-
-def _with_added(pieces: list[str], added: dict[str, int]) -> list[str]:
-    for token, id_ in sorted(added.items(), key=operator.itemgetter(1)):
-        if _is_text(token) and id_ == len(pieces):
-            pieces.append(token)
-        elif not 0 <= id_ < len(pieces) or pieces[id_] != token:
-            raise XLNetError(
-                f"The added token {token!r} has id {id_}, which does not fit a vocabulary of "
-                f"{len(pieces)}. Use tokenizer files that were saved together."
-            )
-    return pieces
-
-
-def _is_text(token: object) -> bool:
-    return isinstance(token, str) and re.fullmatch("[^\ud800-\udfff]+", token) is not None
-
 
 def _checked(text: str) -> str:
     if not isinstance(text, str):
         raise XLNetError(f"Expected text, but got {type(text).__name__}. Pass a str.")
     return text
-
-
-def _begins_word(piece: str) -> bool:
-    is_punctuation = unicodedata.category(piece[0])[0] in "PS"  # "▁" is a symbol too
-    return is_punctuation or _UNSPACED_SCRIPTS.match(piece) is not None

@@ -1,0 +1,232 @@
+"""A tokenizer as tokenizer.json describes it, to and from a SentencePiece model."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import XLNetError
+from .manner import Form
+from .normalize import Normalizer
+from .spiece import ends_in_digit_and_comma
+from .splitter import SPACE, SPECIAL_PIECES
+
+Json = dict[str, Any]
+GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")  # these follow the JSON
+_COMMA_PENALTY = 100  # comes close to the authors' rule, which a tokenizer.json cannot state
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the files that a tokenizer came from tell transformers."""
+
+    description: Json | None = None  # their tokenizer.json
+    generation: int | None = None  # the major version of transformers that saved them
+    tokenizer_class: str | None = None
+    segment_ids: bool = True  # whether that tokenizer sends token_type_ids
+    rules: Mapping[str, Json] = field(default_factory=dict)  # how each added token is matched
+    names: Mapping[str, str] = field(default_factory=dict)  # WordPiece's special tokens, by role
+
+
+def steps(part: Json | None) -> list[Json]:
+    """A normalizer or pre-tokenizer, which may be one step, several or none."""
+    return list(part.get("normalizers", part.get("pretokenizers", [part]))) if part else []
+
+
+def step(description: Json, kind: str) -> Json | None:
+    found = steps(description.get("normalizer")) + steps(description.get("pre_tokenizer"))
+    return next((each for each in found if each["type"] == kind), None)
+
+
+def model_type(description: Json) -> str:
+    """Early files do not name it."""
+    model = description["model"]
+    kind = "BPE" if "merges" in model else "Unigram" if "unk_id" in model else "WordPiece"
+    return str(model.get("type", kind))
+
+
+def new_model() -> Any:
+    from sentencepiece import sentencepiece_model_pb2
+
+    return sentencepiece_model_pb2.ModelProto()
+
+
+def to_sentencepiece(description: Json) -> bytes:
+    given, model = description["model"], new_model()
+    if "merges" in given and step(description, "Metaspace"):
+        # SentencePiece merges by score, and numbers its pieces in that order.
+        ordered = sorted(given["vocab"], key=given["vocab"].get)
+        scored = [(piece, -float(id_)) for id_, piece in enumerate(ordered)]
+        unk_id, model.trainer_spec.model_type = ordered.index(given["unk_token"]), "BPE"
+    elif model_type(description) == "Unigram":
+        scored, unk_id = given["vocab"], given["unk_id"]
+    else:
+        raise XLNetError("It is not XLNet's kind of tokenizer, nor BERT's. Use the model's own.")
+    kinds = model.SentencePiece
+    model.trainer_spec.byte_fallback = has_bytes = bool(given.get("byte_fallback"))
+    for id_, (piece, score) in enumerate(scored):
+        if id_ == unk_id:
+            kind = kinds.UNKNOWN
+        elif piece in SPECIAL_PIECES:
+            kind = kinds.USER_DEFINED if piece == "<eop>" else kinds.CONTROL
+        elif has_bytes and len(piece) == 6 and piece.startswith("<0x"):
+            kind = kinds.BYTE
+        else:  # the JSON has no kinds, but only a piece that was never learned scores 0
+            kind = kinds.USER_DEFINED if score == 0 else kinds.NORMAL
+        model.pieces.add(piece=piece, score=score, type=kind)
+    model.trainer_spec.vocab_size = len(model.pieces)
+    character_map = (step(description, "Precompiled") or {}).get("precompiled_charsmap")
+    model.normalizer_spec.name = "nmt_nfkc" if character_map else "identity"
+    model.normalizer_spec.precompiled_charsmap = base64.b64decode(character_map or "")
+    if not _adds_space(description):
+        model.normalizer_spec.add_dummy_prefix = False
+    return bytes(model.SerializeToString())
+
+
+def describe(model: bytes, clean: Normalizer, origin: Origin, like: bool) -> Json:
+    """The source's description, or else one made from the SentencePiece model.
+
+    Each generation of transformers makes another. With `like` it is that of the one that saved
+    the files, and otherwise the one that comes closest to the authors' rules.
+    """
+    generation = origin.generation if like or origin.description else None
+    given = origin.description or _converted(model, clean, generation)
+    normalizers, by_words = steps(given["normalizer"]), bool(step(given, "WhitespaceSplit"))
+    if generation == 5 and origin.tokenizer_class not in GENERIC_CLASSES:
+        # Its XLNet class keeps the vocabulary and the character map, and always drops accents.
+        normalizers, by_words = _normalizers(Normalizer(clean.lower_case)), True
+        normalizers += filter(None, [step(given, "Precompiled")])
+    scheme = "always" if _adds_space(given) else "never"
+    spaces = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": scheme, "split": True}
+    cutters = [{"type": "WhitespaceSplit"}, spaces] if by_words else [spaces]
+    return {
+        "added_tokens": given.get("added_tokens", []),
+        "normalizer": {"type": "Sequence", "normalizers": normalizers},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": cutters},
+        "decoder": spaces,
+        "model": {"type": model_type(given), "byte_fallback": False, **given["model"]},
+    }
+
+
+def describe_wordpiece(vocabulary: Mapping[str, int], unknown: str, rules: Json) -> Json:
+    """`rules` are BertNormalizer's. They default to leaving the text as it is."""
+    return {
+        "version": "1.0",
+        "normalizer": {
+            "type": "BertNormalizer",
+            "clean_text": True,
+            "handle_chinese_chars": True,
+            "strip_accents": None,
+            "lowercase": False,
+            **rules,
+        },
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "model": {
+            "type": "WordPiece",
+            "unk_token": unknown,
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+            "vocab": dict(vocabulary),
+        },
+    }
+
+
+def describe_form(form: Form, pieces: list[str]) -> Json:
+    def template(*texts: int) -> list[Json]:
+        ids, segments = form.ids(*([text] for text in texts)), form.segments(*[1] * len(texts))
+        return [
+            {"Sequence": {"id": "BA"[id_], "type_id": segment}}
+            if id_ < 0
+            else {"SpecialToken": {"id": pieces[id_], "type_id": segment}}
+            for id_, segment in zip(ids, segments, strict=True)
+        ]
+
+    return {
+        "type": "TemplateProcessing",
+        "single": template(-1),
+        "pair": template(-1, -2),
+        "special_tokens": {
+            pieces[id_]: {"id": pieces[id_], "ids": [id_], "tokens": [pieces[id_]]}
+            for id_ in sorted(form.ids([], []))
+        },
+    }
+
+
+def _adds_space(description: Json) -> bool:
+    spaces = step(description, "Metaspace") or {}
+    return spaces.get("prepend_scheme") != "never" and spaces.get("add_prefix_space") is not False
+
+
+def _normalizers(clean: Normalizer) -> list[Json]:
+    found: list[Json] = [
+        {"type": "Replace", "pattern": {"String": quotes}, "content": '"'}
+        for quotes in ("``", "''")
+    ]
+    if not clean.keep_accents:
+        found += [{"type": "NFKD"}, {"type": "StripAccents"}]
+    if clean.lower_case:
+        found.append({"type": "Lowercase"})
+    return found
+
+
+def _converted(content: bytes, clean: Normalizer, generation: int | None) -> Json:
+    model = new_model()
+    model.ParseFromString(content)
+    spec, kinds = model.trainer_spec, model.SentencePiece
+    if spec.model_type == spec.WORD:
+        raise XLNetError(
+            "A vocabulary of whole words cannot be saved. Use a unigram, BPE or character one."
+        )
+    is_bpe = spec.model_type == spec.BPE and generation != 5
+    normalizers = _normalizers(clean)
+    if character_map := model.normalizer_spec.precompiled_charsmap:
+        if clean.keep_accents and generation is None and "nfkc" in model.normalizer_spec.name:
+            normalizers.append({"type": "NFKC"})  # readers of the map leave kana uncomposed
+        encoded = base64.b64encode(character_map).decode()
+        normalizers.append({"type": "Precompiled", "precompiled_charsmap": encoded})
+    by_words = generation != 4 and model.normalizer_spec.add_dummy_prefix
+    if not by_words:
+        normalizers.append({"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "})
+    adds_space = model.normalizer_spec.add_dummy_prefix or generation is not None
+    cutters = [{"type": "WhitespaceSplit"}] if by_words else []
+    cutters.append({"type": "Metaspace", "prepend_scheme": "always" if adds_space else "never"})
+    scored = [
+        [
+            each.piece,
+            each.score - _COMMA_PENALTY * (generation != 5 and ends_in_digit_and_comma(each.piece)),
+        ]
+        for each in model.pieces
+    ]
+    unigram = {"type": "Unigram", "unk_id": spec.unk_id, "vocab": scored}
+    return {
+        "added_tokens": [
+            {"id": id_, "content": each.piece, "normalized": False}
+            for id_, each in enumerate(model.pieces)
+            if each.type == kinds.USER_DEFINED
+            and (generation == 4 or (is_bpe and len(each.piece) > 1))
+        ],
+        "normalizer": {"normalizers": normalizers},
+        "pre_tokenizer": {"pretokenizers": cutters},
+        "model": {
+            **(_merges(model, generation) if is_bpe else unigram),
+            "byte_fallback": spec.byte_fallback and generation is None,
+        },
+    }
+
+
+def _merges(model: Any, generation: int | None) -> Json:
+    ids = {each.piece: id_ for id_, each in enumerate(model.pieces)}
+    learned = [
+        each.piece
+        for each in sorted(model.pieces, key=lambda each: -each.score)
+        if each.type == each.NORMAL and (generation or not ends_in_digit_and_comma(each.piece))
+    ]
+    halves = ([piece[:cut], piece[cut:]] for piece in learned for cut in range(1, len(piece)))
+    return {
+        "type": "BPE",
+        "unk_token": model.pieces[model.trainer_spec.unk_id].piece,
+        "fuse_unk": True,
+        "vocab": ids,
+        "merges": [pair for pair in halves if pair[0] in ids and pair[1] in ids],
+    }
