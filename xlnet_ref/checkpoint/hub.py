@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import XLNetError, import_extra, warn
 from . import tokenizer_files
-from .config import require_xlnet
+from .config import require_known_type
 from .folder import AUTHORS_CONFIG, CONFIG
 from .model_files import read_json
 
@@ -40,7 +40,7 @@ def download(model_id: str, revision: str | None) -> Path:
         files = [file.rfilename for file in info.siblings or ()]
         if CONFIG in files:  # before gigabytes of another model's weights
             config = hub.hf_hub_download(model_id, CONFIG, revision=revision)
-            require_xlnet(read_json(Path(config)), f"The config of {model_id}")
+            require_known_type(read_json(Path(config)), f"The config of {model_id}")
         wanted = _wanted(files)
         return Path(hub.snapshot_download(model_id, revision=revision, allow_patterns=wanted))
     except XLNetError:

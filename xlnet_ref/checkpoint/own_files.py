@@ -9,7 +9,7 @@ from .sentence import read_steps
 # We write each group together, so its first file shows that the others are ours.
 GROUPS = (
     ("config.json", "model.safetensors"),
-    ("tokenizer_config.json", "tokenizer.json", "spiece.model"),
+    ("tokenizer_config.json", "tokenizer.json", "spiece.model", "vocab.txt"),
     ("training_state.safetensors", "log.jsonl", "loss.png", "corpus.tokens", "held_out.tokens"),
 )
 

@@ -27,6 +27,7 @@ SETTINGS, ADDED, NAMES = "tokenizer_config.json", "added_tokens.json", "special_
 FILES = (MODEL, JSON, VOCABULARY, SETTINGS, ADDED, NAMES)
 MANNER, MANNER_VERSION = "xlnet_ref_manner", 1  # our key in the settings
 _BERT_CLASSES = {"bert": "BertTokenizer", "distilbert": "DistilBertTokenizer"}
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError)
 _NO_LIMIT = 10**9  # transformers writes 1e30
 
 
@@ -77,7 +78,7 @@ def save_tokenizer(tokenizer: Tokenizer, folder: str | Path) -> None:
 
 def _settings(tokenizer: Tokenizer) -> Json:
     description, origin = tokenizer.description, tokenizer.origin
-    settings = {
+    settings: Json = {
         f"{role}_token": tokenizer.piece(getattr(tokenizer, f"{role}_id")) for role in ROLES
     }
     if rules := step(description, "BertNormalizer"):
@@ -154,14 +155,7 @@ def _load(path: Path, given: Json) -> Tokenizer:
         )
     except XLNetError as error:
         raise XLNetError(f"Cannot load the tokenizer {path}. {error}") from error
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        OverflowError,
-        RuntimeError,
-    ) as error:
+    except MALFORMED as error:
         raise damaged(path, f"in it or the tokenizer files beside it: {error!r}") from error
 
 

@@ -30,7 +30,8 @@ class Origin:
 
 def steps(part: Json | None) -> list[Json]:
     """A normalizer or pre-tokenizer, which may be one step, several or none."""
-    return list(part.get("normalizers", part.get("pretokenizers", [part]))) if part else []
+    inner: Any = part.get("normalizers", part.get("pretokenizers", [part])) if part else []
+    return list(inner)
 
 
 def step(description: Json, kind: str) -> Json | None:

@@ -30,7 +30,7 @@ class WordPiece:
         self.pieces = [""] * (max(vocabulary.values()) + 1)  # a repeated line leaves a gap
         for piece, id_ in vocabulary.items():
             self.pieces[id_] = piece
-        plain = {**description, "added_tokens": [], "post_processor": None}
+        plain: Json = {**description, "added_tokens": [], "post_processor": None}
         try:
             made = library.Tokenizer.from_str(json.dumps(plain))
             self._library = made.compile() if hasattr(made, "compile") else made  # version 1 on
