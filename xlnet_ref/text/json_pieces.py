@@ -143,7 +143,9 @@ def _character_map(table: bytes) -> Callable[[str], str]:
     import sentencepiece
 
     model = new_model()
-    model.normalizer_spec.precompiled_charsmap = table
+    spec = model.normalizer_spec
+    spec.precompiled_charsmap = table
+    spec.add_dummy_prefix = spec.escape_whitespaces = spec.remove_extra_whitespaces = False
     change = sentencepiece.SentencePieceNormalizer(model_proto=model.SerializeToString()).normalize
     # The tokenizers library looks up a cluster whole only if it is shorter than six bytes.
     return lambda text: change(text) if len(text.encode()) < 6 else "".join(map(change, text))
