@@ -33,7 +33,7 @@ def test_plain_text_is_kept_as_it_is(read, reader, encoding):
         ("a.tsv", "A fine, warm film\nOh, so dull\n", ["A fine, warm film", "Oh, so dull"]),
         ("a.txt", "id,text\n1,good\n2,\n", ["good", ""]),
         ("a.txt", "input, text\nis prose\nas well\n", ["input, text", "is prose", "as well"]),
-        ("a.txt", "Zoë B-PER\nran O\n\nHi O\n", ["Zoë ran", "Hi"]),
+        ("a.conll", "Zoë B-PER\nran O\n\nHi O\n", ["Zoë ran", "Hi"]),
         (
             "a.jsonl",
             '"one"\n{"Text": null, "data": []}\n{"tokens": ["a", "b"]}',

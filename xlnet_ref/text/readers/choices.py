@@ -4,18 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from xlnet_ref.text.readers import names
-from xlnet_ref.text.readers.options import ReadOptions
-from xlnet_ref.text.readers.rows import Columns, at_line, read_rows
-from xlnet_ref.text.readers.source import PathName, open_source
-from xlnet_ref.text.readers.values import (
-    BadValueError,
-    as_label,
-    as_list,
-    as_text,
-    is_missing,
-    shown,
-)
+from . import names
+from .columns import Columns
+from .options import ReadOptions
+from .rows import read_rows
+from .source import Data, Source
+from .values import BadValueError, as_label, as_list, as_text, is_missing, shown
 
 
 @dataclass(frozen=True)
@@ -27,18 +21,19 @@ class Choices:
     line: int
 
 
-def read_choices(path: PathName, options: ReadOptions | None = None) -> Iterator[Choices]:
-    with open_source(path, options) as source:
-        for line, row in read_rows(source, lambda columns: _assign(columns, source.options)):
-            with at_line(source, line):
-                examples = [_choices(part, line) for part in _questions(row)]
-            yield from examples
+def read_choices(path: Data, options: ReadOptions | None = None) -> Iterator[Choices]:
+    return Source(options).read(path, choices)
+
+
+def choices(source: Source) -> Iterator[Choices]:
+    fields = ("context", "question", "options", "answer")
+    for line, row in read_rows(source, lambda columns: _assign(columns, source.options), fields):
+        with source.at(line):
+            yield from [_choices(part, line) for part in _questions(row)]
 
 
 def _assign(columns: Columns, options: ReadOptions) -> None:
-    columns.choose("context", options.text_column, "--text-column")
-    columns.choose("question", options.question_column, "--question-column")
-    columns.choose("answer", options.label_column, "--label-column")
+    columns.choose(options, context="text", question="question", answer="label")
     columns.find("context", (*names.CONTEXT, "sent1 ctx premise"), "--text-column")
     columns.find("questions", ("questions",))
     columns.find("question", (*names.QUESTION, "sent2"), "--question-column")
@@ -48,11 +43,11 @@ def _assign(columns: Columns, options: ReadOptions) -> None:
     columns.find("options", names.OPTIONS)
     if "options" in columns.roles:
         return
-    for index, name in enumerate(columns.plain_names):
+    for index, name in enumerate(columns.names):
         if (match := names.OPTION_COLUMN.fullmatch(name)) and index not in columns.roles.values():
             role = f"option {match[1] or match[2]:0>2}"
             if role in columns.roles:
-                raise columns.unsettled(role, None)
+                raise columns.unsettled(role, "")
             columns.roles[role] = index
     if not any(role.startswith("option ") for role in columns.roles):
         raise BadValueError(
@@ -80,10 +75,7 @@ def _choices(row: dict[str, Any], line: int) -> Choices:
     keys = [role.removeprefix("option ").removeprefix("0") for role in roles]
     values = row["options"] if "options" in row else [row[role] for role in roles]
     if isinstance(values, dict) and isinstance(values.get("text"), list):  # as in ARC
-        keys, values = (
-            [names.plain(key) for key in as_list(values.get("label")) or ()],
-            values["text"],
-        )
+        keys, values = [*map(names.plain, as_list(values.get("label")) or ())], values["text"]
     elif isinstance(values, dict):
         keys, values = [names.plain(key) for key in values], list(values.values())
     options = [as_text(option, "option") for option in as_list(values) or ()]
@@ -91,13 +83,9 @@ def _choices(row: dict[str, Any], line: int) -> Choices:
         options.pop()  # a table is as wide as its longest question
     if len(options) < 2:
         raise BadValueError(f"the options are {shown(values)}. Give a list of at least two.")
-    return Choices(
-        as_text(row.get("context"), "context"),
-        as_text(row.get("question"), "question"),
-        tuple(options),
-        _answer(row.get("answer"), options, keys[: len(options)]),
-        line,
-    )
+    context, question = (as_text(row.get(role), role) for role in ("context", "question"))
+    answer = _answer(row.get("answer"), options, keys[: len(options)])
+    return Choices(context, question, tuple(options), answer, line)
 
 
 def _answer(value: Any, options: list[str], keys: list[str]) -> int | None:
@@ -115,14 +103,9 @@ def _answer(value: Any, options: list[str], keys: list[str]) -> int | None:
     spelled = str(value).strip().casefold()
     by_text = texts.index(spelled) if spelled in texts else None
     # A letter is always a key, since "a" is a common option; so is a number in JSON.
-    if (
-        None not in (by_key, by_text)
-        and by_key != by_text
-        and key.isdigit()
-        and isinstance(value, str)
-    ):
+    if len({by_key, by_text} - {None}) == 2 and key.isdigit() and isinstance(value, str):
         raise BadValueError(
-            f"the answer {answer} is both one option's number and another's text. Give a letter."
+            f"{answer} is both an option's number and another's text. Give a letter."
         )
     if by_key is None and by_text is None:
         first = keys[0] if numbered else "0"

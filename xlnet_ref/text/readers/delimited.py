@@ -1,107 +1,80 @@
-"""Lines into cells.
+"""Lines into cells. `csv` does that, a record at a time, so that a stray quote swallows no rows."""
 
-The csv module cannot serve: after a stray quote it swallows the rows up to the next one.
-"""
-
+import csv
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from xlnet_ref.text.readers.decoding import Line
-from xlnet_ref.text.readers.source import MAX_LINE
+from .source import MAX_LINE, Line
+from .values import is_value
 
 ONE_COLUMN = "\n"  # the delimiter that no line contains
-_INSIDE_QUOTES = re.compile(r'(?:[^"]++|"")*+')
-_OPENING = re.compile(r' *"')
-_SPACES = re.compile(" *")
+csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(NamedTuple):
     line: int
     cells: list[str]
-    has_quotes: bool = False
-    unclosed: bool = False  # a quote opens a cell and nothing closes it
+    # "quoted"; "stray" or "unclosed" if the quotes are not as a program writes them; "joined" if
+    # they join lines that would each be a row
+    quotes: str = ""
 
     @property
     def filled(self) -> int:
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-class _Lookahead:
-    def __init__(self, lines: Iterable[Line]) -> None:
-        self._lines = iter(lines)
-        self._returned: deque[Line] = deque()
-
-    def take(self) -> Line | None:
-        return self._returned.popleft() if self._returned else next(self._lines, None)
-
-    def give_back(self, lines: list[Line]) -> None:
-        self._returned.extendleft(reversed(lines))
+def has_no_quoting(records: Sequence[Record]) -> bool:
+    """Whether some quotes are plainly text, and no cell needed any, as in GLUE's files."""
+    quoted = (cell for record in records if record.quotes == "quoted" for cell in record.cells)
+    stray = any(record.quotes in ("stray", "unclosed") for record in records)
+    return stray and not any(re.search('["\t\n]', cell) for cell in quoted)
 
 
 def split_records(lines: Iterable[Line], delimiter: str, quotes: bool | None) -> Iterator[Record]:
-    """A quote delimits a cell only if it opens it and its partner closes it. Others are text."""
-    ahead, width = _Lookahead(lines), 0
-    while line := ahead.take():
+    lines, again, width = iter(lines), None, 0
+    while line := again or next(lines, None):
+        taken, again = [line], None
         record = plain = Record(line[0], line[1].split(delimiter))
         if quotes is not False and '"' in line[1]:
-            taken: list[Line] = []
-            record = _quoted_record(line, ahead, delimiter, taken)
-            if quotes is None and delimiter == "\t" and _are_stray(record, plain, taken, width):
-                ahead.give_back(taken)
-                record = plain
-        if record.filled:
-            width = len(record.cells)
-        yield record
+            record = _quoted(taken, lines, delimiter)
+            rows = [[*map(is_value, text.split(delimiter))] for _, text in taken if text.strip()]
+            if record.quotes != "quoted" or quotes:
+                pass
+            elif len(taken) > 1 and all(row == [*map(is_value, record.cells)] for row in rows):
+                # Between tabs, quotes that pair up by chance are far likelier than such a cell.
+                by_chance = delimiter == "\t" and (len(rows) > 2 or any(rows[0]))
+                record = record._replace(quotes="stray" if by_chance else "joined")
+            elif delimiter == "\t" and len(taken) == 1 and len(rows[0]) == width != len(record[1]):
+                record = record._replace(quotes="stray")
+        if record.quotes in ("stray", "unclosed"):
+            again = taken.pop() if len(taken) > 1 else None  # its quote may open a cell of its own
+            yield plain._replace(quotes=record.quotes)
+            yield from (Record(number, text.split(delimiter)) for number, text in taken[1:])
+        else:
+            yield record
+        width = len(record.cells) if record.quotes in ("", "quoted") and record.filled else width
 
 
-def _are_stray(quoted: Record, plain: Record, taken: list[Line], width: int) -> bool:
-    """Whether two quotes only happen to pair up, across cells or rows that are already whole."""
-    if not taken:
-        return len(plain.cells) == width != len(quoted.cells)
-    tabs = len(plain.cells) - 1
-    return tabs > 0 and all(text.count("\t") == tabs for _, text in taken if text.strip())
+def _quoted(taken: list[Line], lines: Iterator[Line], delimiter: str) -> Record:
+    """The record that starts at the one line in `taken`, to which any further ones are added."""
+    (number, first), size = taken[0], 0
 
+    def texts() -> Iterator[str]:
+        nonlocal size
+        yield first + "\n"
+        while size < MAX_LINE and (line := next(lines, None)):
+            taken.append(line)
+            size += len(line[1]) + 100  # a held line costs memory even when it is empty
+            yield line[1] + "\n"
+        size = -1
 
-def _quoted_record(line: Line, ahead: _Lookahead, delimiter: str, taken: list[Line]) -> Record:
-    number, text = line
-    cells, start, unclosed = [], 0, False
-    while start <= len(text):
-        if opening := _OPENING.match(text, start):
-            parts, further, close = _to_next_quote(text, opening.end(), ahead)
-            last = further[-1][1] if further else text
-            end = close + 1 if delimiter == " " else _skip(_SPACES, last, close + 1)
-            if close >= 0 and last[end : end + 1] in ("", delimiter):
-                cells.append("\n".join(parts).replace('""', '"'))
-                taken += further
-                text, start = last, end + 1
-                continue
-            unclosed |= close < 0
-            ahead.give_back(further)
-        end = text.find(delimiter, start)
-        end = len(text) if end < 0 else end
-        cells.append(text[start:end])
-        start = end + 1
-    return Record(number, cells, has_quotes=True, unclosed=unclosed)
-
-
-def _to_next_quote(text: str, start: int, ahead: _Lookahead) -> tuple[list[str], list[Line], int]:
-    """The text up to the next quote that is not doubled, the lines this took, and where it is."""
-    parts, further, size = [], list[Line](), 0
-    while True:
-        end = _skip(_INSIDE_QUOTES, text, start)
-        parts.append(text[start:end])
-        if end < len(text):
-            return parts, further, end
-        size += end - start + 100  # a held line costs memory even when it is empty
-        if size > MAX_LINE or (line := ahead.take()) is None:
-            return parts, further, -1
-        further.append(line)
-        text, start = line[1], 0
-
-
-def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
-    match = pattern.match(text, start)
-    return match.end() if match else start
+    mark = "\ud800" if delimiter == ONE_COLUMN else delimiter
+    if not (opening := re.findall(f'(?:^|{re.escape(mark)})( *)"', first)):
+        return Record(number, [], "stray")
+    spaced = any(opening) and mark != " "
+    try:
+        cells = next(csv.reader(texts(), delimiter=mark, strict=True, skipinitialspace=spaced))
+    except csv.Error:
+        return Record(number, [], "unclosed" if size < 0 else "stray")
+    return Record(number, cells, "quoted")

@@ -1,24 +1,19 @@
 """Texts with classes, and texts with numbers."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from xlnet_ref.text.readers import names
-from xlnet_ref.text.readers.options import ReadOptions
-from xlnet_ref.text.readers.roles import CLASS, Text, assign_text, text_of
-from xlnet_ref.text.readers.rows import Row, at_line, read_rows
-from xlnet_ref.text.readers.source import SAMPLE_LINES, PathName, Source, open_source
-from xlnet_ref.text.readers.values import (
-    BadValueError,
-    as_label,
-    as_list,
-    as_number,
-    decimal_mark,
-    shown,
-)
+from . import names
+from .columns import CLASS, Columns, Text, assign_text, text_of
+from .options import ReadOptions
+from .rows import Row, read_rows
+from .source import SAMPLE_LINES, Data, Source
+from .values import BadValueError, as_label, as_list, as_number, decimal_mark, shown
 
+_TOTALS = {"total", "totals", "grandtotal", "sum", "average", "mean"}
 _MAX_SPELLINGS = 10_000
 _FLAGS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 
@@ -38,50 +33,72 @@ class Scored:
     line: int
 
 
-def read_labelled(path: PathName, options: ReadOptions | None = None) -> Iterator[Labelled]:
-    with open_source(path, options) as source:
-        spellings: dict[str, str] = {}
-        for line, row in _rows(source, names.LABEL):
-            with at_line(source, line):
-                labels, multi = _labels(row, source.options)
-                example = Labelled(text_of(row), labels, multi, line)
-            for label in labels if len(spellings) < _MAX_SPELLINGS else ():
-                if spellings.setdefault(label.casefold(), label) not in (label, ""):
-                    other, spellings[label.casefold()] = spellings[label.casefold()], ""
-                    source.warn(
-                        line,
-                        f"the labels {shown(label)} and {shown(other)} count as two classes. "
-                        "Spell them alike if they are one.",
-                    )
-            yield example
+def read_labelled(path: Data, options: ReadOptions | None = None) -> Iterator[Labelled]:
+    return Source(options).read(path, _labelled)
 
 
-def read_scored(path: PathName, options: ReadOptions | None = None) -> Iterator[Scored]:
-    with open_source(path, options) as source:
-        if source.options.class_columns:
-            raise source.problem(1, "regression has one target. Name it with --label-column.")
-        rows = _rows(source, names.SCORE)
-        head = list(islice(rows, SAMPLE_LINES))
-        marks = (decimal_mark(row["label"]) for _, row in head)
-        decimal = source.options.decimal or next(filter(None, marks), None)
-        for line, row in chain(head, rows):
-            decimal = decimal or decimal_mark(row["label"])
-            with at_line(source, line):
-                example = Scored(text_of(row), as_number(row["label"], decimal), line)
-            yield example
+def read_scored(path: Data, options: ReadOptions | None = None) -> Iterator[Scored]:
+    return Source(options).read(path, _scored)
+
+
+def _labelled(source: Source) -> Iterator[Labelled]:
+    spellings: dict[str, str] = {}
+    for line, row in _rows(source, names.LABEL):
+        with source.at(line):
+            example = Labelled(text_of(row), *_labels(row, source.options), line)
+        for label in example.labels if len(spellings) < _MAX_SPELLINGS else ():
+            if (other := spellings.setdefault(label.casefold(), label)) != label:
+                both = f"the labels {shown(label)} and {shown(other)} count as two classes"
+                source.warn(line, f"{both}. Spell them alike if they are one.")
+        yield example
+
+
+def _scored(source: Source) -> Iterator[Scored]:
+    if source.options.class_columns:
+        raise source.problem(1, "regression has one target. Name it with --label-column.")
+    rows = _rows(source, names.SCORE)
+    head = list(islice(rows, SAMPLE_LINES))
+    marks = (decimal_mark(row["label"]) for _, row in head)
+    decimal, total, count = source.options.decimal or next(filter(None, marks), None), 0.0, 0
+    for line, row in chain(head, rows):
+        decimal = decimal or decimal_mark(row["label"])
+        with source.at(line):
+            example = Scored(text_of(row), as_number(row["label"], decimal), line)
+        total, count = total + example.value, count + 1
+        yield example
+    if count > 3 and math.isclose(2 * example.value, total) and len(str(row["text"])) < 20:
+        source.warn(line, "the last target is the sum of the others. Remove a row of totals.")
 
 
 def _rows(source: Source, label: names.Groups) -> Iterator[Row]:
+    def assign(columns: Columns) -> None:
+        assign_text(columns, source.options, label)
+        if "goldlabel" in columns.names:
+            columns.roles.setdefault("gold", columns.names.index("goldlabel"))
+
+    if source.within and source.format in (None, "text") and not source.options.delimiter:
+        source.format = "documents"
+        if len(source.within) != 2:
+            raise source.problem(
+                1, "no class. Name the folder that has a subfolder for each class."
+            )
+        if source.within[0] == "unsup":  # IMDB's reviews without a label
+            source.skipped["file(s) in unsup"] += 1
+            return
     if source.format in ("text", "conll"):
-        raise source.problem(
-            1, f"a {source.format} file has no label for each text. Give a table or JSON Lines."
-        )
-    warned = False
-    for line, row in read_rows(source, lambda columns: assign_text(columns, source.options, label)):
-        if not warned and any(row.get(role, "-") in ("", None) for role in ("text", "pair")):
-            warned = True
-            source.warn(line, "a text is empty. Remove the row if it holds totals or units.")
-        yield line, row
+        raise source.problem(1, f"{source.format} has no labels. Give a table or JSON Lines.")
+    line, row = 0, dict[str, Any]()
+    for line, row in read_rows(source, assign, ("text", "label")):
+        if row.get("gold") == "-":  # in SNLI and MNLI, where the annotators did not agree
+            source.skipped["row(s) with no gold label"] += 1
+        elif source.format == "fasttext" and not any(row.values()):
+            source.skipped["empty row(s)"] += 1
+        else:
+            if any(row.get(role, "-") in ("", None) for role in ("text", "pair")):
+                source.warn(line, "a text is empty. Remove the row if it holds totals or units.")
+            yield line, row
+    if names.plain(row.get("text")) in _TOTALS and not source.within:
+        source.warn(line, f"the last row is called {row['text']!r}. Remove a row of totals.")
 
 
 def _labels(row: dict[str, Any], options: ReadOptions) -> tuple[tuple[str, ...], bool]:

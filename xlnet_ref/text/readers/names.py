@@ -2,6 +2,8 @@
 
 import re
 
+from .options import ReadOptions
+
 # Spelled as `plain` gives them.
 PAIRS = (
     ("sentence1", "sentence2"), ("sentencea", "sentenceb"), ("premise", "hypothesis"),
@@ -32,15 +34,16 @@ ANSWER: Groups = ("answers answer", "answertext")
 OPTIONS: Groups = ("options choices endings",)
 CHOICE: Groups = ("answer answerkey", "label correct gold answers")
 ID: Groups = ("id", "qid questionid")
-IDENTIFIERS = {"", "id", "idx", "index", "no", "nr", "row", "uid", "guid", "unnamed0", "pairid"}
+IDS = {"", "id", "idx", "index", "no", "nr", "row", "uid", "guid", "unnamed0", "pairid"}
 OPTION_COLUMN = re.compile(r"(?:option|choice|ending|answer)(\d{1,2}|[a-z])|([a-h])")
 
 KNOWN = {
     *(name for pair in PAIRS for name in pair),
     *" ".join(TEXT + LABEL + SCORE + WORDS + TAGS + CONTEXT + ANSWER + OPTIONS + ID).split(),
-    *(IDENTIFIERS - {"", "no"}),
+    *(IDS - {"", "no"}),
     "answerstart", "answerkey", "isimpossible",
 } - {"y", "pos", "gold"}  # fmt: skip
+SURE = {"text", "sentence", "id"}  # a header even alone
 COMMON_LABELS = {
     "positive", "negative", "neutral", "pos", "neg", "true", "false", "yes", "no", "spam", "ham",
     "entailment", "notentailment", "contradiction",
@@ -50,3 +53,10 @@ COMMON_LABELS = {
 def plain(name: object) -> str:
     """A name without case, spaces or punctuation: "Gold Label" and "gold_label" are the same."""
     return "".join(filter(str.isalnum, str(name)[:200].casefold()))
+
+
+def known(options: ReadOptions) -> set[str]:
+    """With the names that the user gave."""
+    given = options.text_column, options.pair_column, options.label_column, options.question_column
+    named = (name for name in (*given, *(options.class_columns or ())) if not str(name).isdigit())
+    return KNOWN | {plain(name) for name in named if name}

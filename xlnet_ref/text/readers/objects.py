@@ -1,102 +1,129 @@
-"""JSON, JSON Lines and Parquet, as numbered values."""
+"""The formats whose rows are objects: JSON, Parquet, fastText, a folder's texts, data in memory."""
 
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
-from xlnet_ref.errors import XLNetError, import_extra
-from xlnet_ref.text.readers import names
-from xlnet_ref.text.readers.decoding import Line
-from xlnet_ref.text.readers.source import MAX_DOCUMENT, Source
+from ...errors import XLNetError, import_extra
+from . import names
+from .source import MAX_DOCUMENT, Source
+from .values import BadValueError, shown
 
-OBJECT_FORMATS = ("json", "jsonl", "parquet")
+Objects = Iterator[tuple[int, Any]]  # each with its line, or a BadValueError in its place
+OBJECT_FORMATS = ("json", "jsonl", "parquet", "fasttext", "documents", "memory")
 _WRAPPERS = ("data", "rows", "records", "examples")
 _OF_A_ROW = names.KNOWN - {"id", "title", "description", "labels", "tags"}
 _BETWEEN = re.compile(r"[\s,]*")
+_FASTTEXT = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is still text
 
 
-def read_objects(source: Source) -> Iterator[tuple[int, Any]]:
-    if source.format == "parquet":
-        yield from enumerate(_parquet_rows(source), 1)
-        return
-    # Either suffix is used for either layout, so the first line decides.
-    first = next((line for line in source.lines if line[1].strip()), None)
-    if first is None:
-        return
-    try:
-        _DECODER.decode(first[1])
-    except (ValueError, RecursionError):
-        if source.format == "json" or first[1].strip() in ("[", "{"):
-            yield from _document(source, first)
-            return
-    lines = (line for line in source.lines if line[1].strip())
-    is_array = source.format == "json" and first[1].lstrip().startswith("[")
-    second = list(islice(lines, 1)) if is_array else []
-    for number, text in chain([first], second, lines):
-        yield from _values(source, number, text, is_document=is_array and not second)
+def read_objects(source: Source) -> Objects:
+    if source.format == "memory":
+        yield from enumerate(map(_plain, _in_memory(source.content)), 1)
+    elif source.format == "parquet":
+        yield from enumerate(_parquet(source), 1)
+    elif source.format == "documents":
+        label = {"label": source.within[0]} if len(source.within) == 2 else {}
+        yield 1, {"text": _whole(source), "file": "/".join(source.within)} | label
+    elif source.format == "fasttext":
+        for line, text in source.lines:
+            labels = _FASTTEXT.findall(text)
+            label = {"label": labels if labels[1:] else "".join(labels)}
+            yield line, {"text": _FASTTEXT.sub("", text).strip()} | label
+    else:
+        yield from _json(source)
 
 
-def _document(source: Source, first: Line) -> Iterator[tuple[int, Any]]:
+def _whole(source: Source) -> str:
     whole = io.StringIO()
-    for number, text in chain([first], source.lines):
-        whole.write(text + "\n")
-        if whole.tell() > MAX_DOCUMENT:
-            raise source.problem(
-                number, f"a JSON document may hold {MAX_DOCUMENT:,} characters. Use JSON Lines."
-            )
-    text = whole.getvalue().rstrip()
-    whole.close()
-    yield from _values(source, first[0], text, is_document=True)
+    for number, text in source.lines:
+        if whole.write(text + "\n") and whole.tell() > MAX_DOCUMENT:
+            raise source.problem(number, f"over {MAX_DOCUMENT:,} characters. Use JSON Lines.")
+    return whole.getvalue().rstrip("\n")
 
 
-def _values(
-    source: Source, line: int, text: str, *, is_document: bool
-) -> Iterator[tuple[int, Any]]:
+def _json(source: Source) -> Objects:
+    """Either suffix is used for either layout, so the first line decides."""
+    lines = (line for line in source.lines if line[1].strip())
+    for first in islice(lines, 1):
+        try:
+            _DECODER.decode(first[1])
+        except (ValueError, RecursionError):
+            if source.format == "json" or first[1].strip() in ("[", "{"):
+                yield from _values(source, first[0], f"{first[1]}\n{_whole(source)}", is_whole=True)
+                return
+        is_array = source.format == "json" and first[1].lstrip().startswith("[")
+        second = list(islice(lines, is_array))
+        for number, text in chain([first], second, lines):
+            yield from _values(source, number, text, is_whole=is_array and not second)
+
+
+def _values(source: Source, line: int, text: str, *, is_whole: bool) -> Objects:
     """The values in `text` one by one, so that those of an outer array have their own lines."""
     start, stop, counted, first_line = 0, len(text.rstrip()), 0, line
-    opened = re.match(r"\s*\[" if is_document else r"\s*\[(?=\s*\{)", text)
-    if opened and text[stop - 1] == "]":
+    if text[stop - 1] == "]" and (
+        opened := re.match(r"\s*\[" + r"(?=\s*\{)" * (not is_whole), text)
+    ):
         start, stop = opened.end(), stop - 1
     while (gap := _BETWEEN.match(text, start)) and (start := gap.end()) < stop:
         line, counted = line + text.count("\n", counted, start), start
         try:
             value, start = _DECODER.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise source.problem(
-                first_line + error.lineno - 1,
-                f"not valid JSON at column {error.colno} ({error.msg}). "
-                "Mend it, or pass --format if the file is not JSON.",
-            ) from None
-        except (ValueError, RecursionError):
-            raise source.problem(
-                line, "the JSON is nested too deeply or holds an enormous number. Mend it."
-            ) from None
-        yield from ((line, item) for item in _unwrapped(value))
+        except (ValueError, RecursionError) as error:
+            cause = "too deep, or with an enormous number"
+            if isinstance(error, json.JSONDecodeError):
+                line, cause = first_line + error.lineno - 1, f"{error.msg} column {error.colno}"
+            fault = f"not valid JSON ({cause}). Mend it, or pass --format if it is not JSON."
+            if is_whole:
+                raise source.problem(line, fault) from None
+            yield line, BadValueError(fault)
+            return
+        wraps = isinstance(value, dict) and _OF_A_ROW.isdisjoint(map(names.plain, value))
+        lists = (value[key] for key in _WRAPPERS if wraps and isinstance(value.get(key), list))
+        items = next((each for each in lists if all(isinstance(i, dict) for i in each)), [value])
+        yield from ((line, item) for item in items)
 
 
-def _unwrapped(value: Any) -> list[Any]:
-    is_wrapper = isinstance(value, dict) and not any(names.plain(key) in _OF_A_ROW for key in value)
-    for key in _WRAPPERS if is_wrapper else ():
-        items = value.get(key)
-        if isinstance(items, list) and all(isinstance(item, dict) for item in items):
-            return items
-    return [value]
-
-
-def _parquet_rows(source: Source) -> Iterator[dict[str, Any]]:
+def _parquet(source: Source) -> Iterator[dict[str, Any]]:
     parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
     arrow = import_extra("pyarrow", "parquet", "Reading Parquet")
     # The index is at the end of the file, so a pipe has to be read whole.
-    stream = source.stream if source.stream.seekable() else io.BytesIO(b"".join(source.chunks))
+    stream = source.content if source.content.seekable() else io.BytesIO(b"".join(source.chunks))
     try:
         for batch in parquet.ParquetFile(stream).iter_batches(256, use_threads=False):
             yield from batch.to_pylist()
     except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        cause = f"{str(error).strip():.120}"
         raise XLNetError(
-            f"{source.name} is not a whole Parquet file ({str(error).strip():.120}). "
-            "Copy or write it again."
+            f"{source.name} is not a whole Parquet file ({cause}). Copy it again."
         ) from None
+
+
+def _in_memory(data: Any) -> Iterator[Any]:
+    try:
+        if hasattr(data, "to_pylist"):
+            return iter(data.to_pylist())
+        if hasattr(data, "itertuples"):
+            return iter(data.to_dict("records"))
+        if isinstance(data, Mapping) and not any(isinstance(v, str) for v in data.values()):
+            rows = list(zip(*data.values(), strict=True))
+            return (dict(zip(data, row, strict=True)) for row in rows)
+        if not isinstance(data, bytes | Mapping | set | frozenset):
+            return iter(data)
+    except (TypeError, ValueError):
+        pass
+    raise XLNetError(
+        f"Cannot read {shown(data)}. Give a path, a list, a DataFrame, or columns of one length."
+    )
+
+
+def _plain(value: Any) -> Any:
+    """As JSON would hold it, without NumPy's types."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    return [*map(_plain, value)] if isinstance(value, list | tuple) else value

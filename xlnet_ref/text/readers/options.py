@@ -4,9 +4,9 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xlnet_ref.errors import XLNetError
+from ...errors import XLNetError
 
-FORMATS = ("text", "tsv", "csv", "jsonl", "json", "conll", "parquet")
+FORMATS = ("text", "tsv", "csv", "jsonl", "json", "conll", "parquet", "fasttext")
 
 
 @dataclass(frozen=True, kw_only=True)

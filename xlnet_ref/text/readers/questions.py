@@ -1,29 +1,23 @@
 """Questions on a context: SQuAD's JSON, one object for each question, or a table."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
-from xlnet_ref.text.readers import names
-from xlnet_ref.text.readers.objects import OBJECT_FORMATS, read_objects
-from xlnet_ref.text.readers.options import ReadOptions
-from xlnet_ref.text.readers.rows import Columns, Row, at_line, object_picker, read_rows
-from xlnet_ref.text.readers.source import PathName, Source, open_source
-from xlnet_ref.text.readers.values import (
-    BadValueError,
-    as_index,
-    as_label,
-    as_text,
-    is_missing,
-    shown,
-    unpacked,
-)
+from . import names
+from .columns import Columns
+from .options import ReadOptions
+from .rows import read_rows
+from .source import Data, Source
+from .values import BadValueError, as_label, as_text, is_missing, shown, unpacked
 
 
 @dataclass(frozen=True)
 class Span:
     text: str
-    start: int  # context[start:] begins with `text`
+    start: int  # context[start:] begins with `text`; -1, never for the first, if it is not there
 
 
 @dataclass(frozen=True)
@@ -34,54 +28,37 @@ class Question:
     answers: tuple[Span, ...] | None  # () if it has no answer, None if the file does not say
 
 
-def read_questions(path: PathName, options: ReadOptions | None = None) -> Iterator[Question]:
-    with open_source(path, options) as source:
-        warned = set()
-        for position, (line, row) in enumerate(_rows(source), 1):
-            with at_line(source, line):
-                id = (
-                    str(position) if is_missing(row.get("id")) else as_text(row["id"], "id").strip()
-                )
-                try:
-                    question, moved = _question(id, row)
-                except BadValueError as error:
-                    raise BadValueError(f"in question {shown(id)}, {error}") from None
-            if not question.question.strip() and "empty" not in warned:
-                warned.add("empty")
+def read_questions(path: Data, options: ReadOptions | None = None) -> Iterator[Question]:
+    positions = count(1)
+    return Source(options).read(path, lambda source: questions(source, positions))
+
+
+def questions(source: Source, positions: Iterator[int] | None = None) -> Iterator[Question]:
+    """Without `positions` to number them, the questions are only to be asked: answers stay out."""
+
+    def assign(columns: Columns) -> None:
+        columns.choose(source.options, question="question", context="text", answers="label")
+        columns.find("question", names.QUESTION, "--question-column", needed=True)
+        columns.find("context", names.CONTEXT, "--text-column", needed=True)
+        if positions:
+            columns.find("answers", names.ANSWER, "--label-column")
+            columns.find("start", ("answerstart", "start"))
+            columns.find("impossible", ("isimpossible",))
+            columns.find("id", names.ID)
+
+    for line, row in read_rows(source, assign, ("question", "context", "answer"), parts=_flattened):
+        with source.at(line):
+            position = str(next(positions)) if positions else ""
+            id = position if is_missing(row.get("id")) else as_text(row["id"], "id").strip()
+            question, context = (as_text(row[role], role) for role in ("question", "context"))
+            if not question.strip():
                 source.warn(
                     line, "a question is empty. Remove the row if it holds totals or units."
                 )
-            if moved and "moved" not in warned:
-                warned.add("moved")
-                source.warn(
-                    line,
-                    f"the answer to question {shown(id)} is not at its answer_start. "
-                    "Such answers are placed at their nearest occurrence.",
-                )
-            yield question
-
-
-def _rows(source: Source) -> Iterator[Row]:
-    def assign(columns: Columns) -> None:
-        options = source.options
-        columns.choose("question", options.question_column, "--question-column")
-        columns.choose("context", options.text_column, "--text-column")
-        columns.choose("answers", options.label_column, "--label-column")
-        columns.require("question", names.QUESTION, "--question-column")
-        columns.require("context", names.CONTEXT, "--text-column")
-        columns.find("answers", names.ANSWER, "--label-column")
-        columns.find("start", ("answerstart", "start"))
-        columns.find("impossible", ("isimpossible",))
-        columns.find("id", names.ID)
-
-    if source.format not in OBJECT_FORMATS:
-        yield from read_rows(source, assign)
-        return
-    pick = object_picker(assign)
-    for line, value in read_objects(source):
-        with at_line(source, line):
-            rows = [pick(item) for item in _flattened(value)]
-        yield from ((line, row) for row in rows)
+            try:
+                yield Question(id, question, context, _spans(source, id, row, context))
+            except BadValueError as error:
+                raise BadValueError(f"in question {shown(id)}, {error}") from None
 
 
 def _flattened(value: Any) -> Iterator[Any]:
@@ -101,22 +78,29 @@ def _children(value: Any, key: str) -> list[dict[str, Any]]:
     return children
 
 
-def _question(id: str, row: dict[str, Any]) -> tuple[Question, bool]:
-    """The question, and whether an answer had to be moved."""
-    question, context = as_text(row["question"], "question"), as_text(row["context"], "context")
+def _spans(source: Source, id: str, row: dict[str, Any], context: str) -> tuple[Span, ...] | None:
     if not is_missing(flag := row.get("impossible")) and as_label(flag) in ("true", "1", "yes"):
-        return Question(id, question, context, ()), False
+        return ()
     if "answers" not in row:
-        return Question(id, question, context, None), False
-    spans, moved = [], False
+        return None
+    spans = []
     for value, start in _answers(row["answers"], row.get("start"), context):
         if text := as_text(value, "answer").strip():
-            given = None if is_missing(start) else as_index(start, "answer_start")
-            if given is not None:
-                given += str(value).index(text)  # past the spaces that were stripped
-            spans.append(_located(text, given, context))
-            moved |= given not in (None, spans[-1].start)
-    return Question(id, question, context, tuple(spans)), moved
+            given = "0" if is_missing(start) else as_label(start, "answer_start")
+            if not re.fullmatch(r"-?\d{1,12}", given):
+                raise BadValueError(f"the answer_start is {shown(start)}. Give a whole number.")
+            near = max(int(given) + str(value).index(text), 0)  # past the stripped spaces
+            found = {context.find(text, near), context.rfind(text, 0, near + len(text))} - {-1}
+            spans.append(Span(text, min(found, key=lambda i: (abs(i - near), -i), default=-1)))
+            if found and near not in found and not is_missing(start):
+                moved = f"the answer to question {shown(id)} is not at its answer_start"
+                source.warn(source.line, f"{moved}. Such answers go to their nearest occurrence.")
+    if spans and all(span.start < 0 for span in spans):
+        raise BadValueError(
+            f"the answer {shown(spans[0].text)} is not in the context. "
+            "Copy it exactly, or leave it empty if there is none."
+        )
+    return tuple(sorted(spans, key=lambda span: span.start < 0))
 
 
 def _answers(value: Any, start: Any, context: str) -> list[tuple[Any, Any]]:
@@ -140,16 +124,3 @@ def _text_and_start(answer: dict[Any, Any]) -> tuple[Any, Any]:
     if "text" not in fields:
         raise BadValueError(f"the answer {shown(answer)} has no 'text'. Add it.")
     return fields["text"], fields.get("answerstart", fields.get("start"))
-
-
-def _located(text: str, start: int | None, context: str) -> Span:
-    near = max(start or 0, 0)
-    found = [
-        i for i in (context.find(text, near), context.rfind(text, 0, near + len(text))) if i >= 0
-    ]
-    if not found:
-        raise BadValueError(
-            f"the answer {shown(text)} is not in the context. "
-            "Copy it exactly, or leave it empty if there is none."
-        )
-    return Span(text, min(found, key=lambda index: abs(index - near)))

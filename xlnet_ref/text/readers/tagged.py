@@ -3,20 +3,22 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
-from xlnet_ref.text.readers import names
-from xlnet_ref.text.readers.delimited import split_records
-from xlnet_ref.text.readers.objects import OBJECT_FORMATS
-from xlnet_ref.text.readers.options import ReadOptions
-from xlnet_ref.text.readers.rows import Columns, at_line, read_rows
-from xlnet_ref.text.readers.source import MAX_LINE, PathName, Source, open_source
-from xlnet_ref.text.readers.values import BadValueError, as_label, as_list, as_text, shown
+from . import names
+from .columns import Columns
+from .delimited import split_records
+from .objects import OBJECT_FORMATS
+from .options import ReadOptions
+from .rows import read_rows
+from .source import MAX_LINE, Data, Source
+from .table import first_records
+from .values import BadValueError, as_label, as_list, as_text, shown
 
-_ENTITY_TAG = re.compile(r"O|[BIESLU]-\S+")
-_ENDS_IN_TAG = re.compile(r"\S+(?:[\t ]+\S+){0,3}[\t ]+(?:O|[BIESLU]-\S+)\s*")
+_ENTITY_TAG = re.compile(r"O|[BIESLUM]-\S+")
+_ENDS_IN_TAG = re.compile(r"\S+(?:[\t ]+\S+){0,3}[\t ]+(?:O|[BIESLUM]-\S+)\s*")
 _COMMENT = re.compile(r"# .*(?:=|:| .* )|# new(?:doc|par)")
-_WORD_NAMES = " ".join(names.WORDS).split()
 _TAG_NAMES = " ".join(names.TAGS).split()
 
 
@@ -27,19 +29,25 @@ class Tagged:
     line: int
 
 
-def read_tagged(path: PathName, options: ReadOptions | None = None) -> Iterator[Tagged]:
-    with open_source(path, options) as source:
-        if source.format not in OBJECT_FORMATS and not _has_sentence_rows(source):
-            yield from conll_sentences(source, needs_tags=True)
-            return
-        for line, row in read_rows(source, lambda columns: _assign(columns, source.options)):
-            with at_line(source, line):
-                words = word_list(row["words"])
-                tags = tuple(as_label(tag, "tag") for tag in _items(row["tags"], "tags"))
-                if len(words) != len(tags):
-                    raise BadValueError(
-                        f"{len(words)} words but {len(tags)} tags. Give each word one tag."
-                    )
+def read_tagged(path: Data, options: ReadOptions | None = None) -> Iterator[Tagged]:
+    return Source(options).read(path, _tagged)
+
+
+def _tagged(source: Source) -> Iterator[Tagged]:
+    def assign(columns: Columns) -> None:
+        columns.choose(source.options, words="text", tags="label")
+        columns.find("words", (*names.WORDS, "text sentence"), "--text-column", needed=True)
+        columns.find("tags", names.TAGS, "--label-column", needed=True)
+
+    if source.format not in OBJECT_FORMATS and not _has_sentence_rows(source):
+        yield from conll_sentences(source, needs_tags=True)
+        return
+    for line, row in read_rows(source, assign, ("tokens", "tags")):
+        with source.at(line):
+            words = word_list(row["words"])
+            tags = tuple(as_label(tag, "tag") for tag in _items(row["tags"], "tags"))
+            if len(words) != len(tags):
+                raise BadValueError(f"{len(words)} words but {len(tags)} tags. Give one each.")
             yield Tagged(words, tags, line)
 
 
@@ -48,67 +56,49 @@ def word_list(value: Any) -> tuple[str, ...]:
 
 
 def looks_like_conll(source: Source) -> bool:
+    """Sentences can end in "E-mail" or "B-side" too, but not in "O"."""
     lines = [text for _, text in source.sample() if text.strip() and not _is_comment(text)]
-    tagged = sum(bool(len(text) < 500 and _ENDS_IN_TAG.fullmatch(text)) for text in lines)
-    return tagged >= max(2, 0.9 * len(lines) - 1) and not _has_sentence_rows(source)
+    tagged = [text.split() for text in lines if len(text) < 500 and _ENDS_IN_TAG.fullmatch(text)]
+    is_plain = any(cells[-1] == "O" for cells in tagged) or {*map(len, tagged)} == {2}
+    return (
+        is_plain and len(tagged) >= max(2, 0.9 * len(lines) - 1) and not _has_sentence_rows(source)
+    )
 
 
 def conll_sentences(source: Source, *, needs_tags: bool) -> Iterator[Tagged]:
-    columns: Columns | None = None
-    words: list[str] = []
-    tags: list[str] = []
-    start = width = size = 0
-    sentence, entity_tags = "", looks_like_conll(source)
+    for _, group in groupby(_words(source, needs_tags), lambda word: word[0]):
+        _, lines, words, tags = zip(*group, strict=True)
+        source.line = lines[0]
+        yield Tagged(words, tags, lines[0])
+    source.format = "conll"  # only now: in a file with that suffix, all quotes are words
+
+
+def _words(source: Source, needs_tags: bool) -> Iterator[tuple[int, int, str, str]]:
+    """Each word's sentence number, line, text and tag."""
+    columns, sentence, name, size, entities = None, 0, "", 0, looks_like_conll(source)
     for line, cells in _cells(source):
         if not cells or cells[0] == "-DOCSTART-":
-            if words:
-                yield Tagged(tuple(words), tuple(tags), start)
-            words, tags, size = [], [], 0
+            sentence, size = sentence + 1, 0
             continue
-        with at_line(source, line):
+        with source.at(line, fatal=True):
             if columns is None:
-                columns, width = _word_columns(cells, source.options, needs_tags), len(cells)
+                columns = _word_columns(source, cells, needs_tags, entities)
                 if columns.header:
                     continue
-                if (
-                    entity_tags
-                    and source.options.header is None
-                    and not any(map(_ENTITY_TAG.fullmatch, cells))
-                ):
-                    raise BadValueError(
-                        f"cannot tell if {shown(' '.join(cells))} is a header or data. "
-                        "Pass --header, --no-header or --skip-lines."
-                    )
-            if len(cells) != width:
+            if len(cells) != (width := len(columns.sample)):
                 raise BadValueError(
                     f"{len(cells)} column(s) where the first word has {width}. Give each line a "
                     "word and its tag, or pass --delimiter; --skip-lines passes over a title."
                 )
             if width == 10 and re.fullmatch(r"\d+[-.]\d+", cells[0]):
                 continue  # CoNLL-U lists a contraction again beside its words
-            if "sentence" in columns.roles and cells[columns.roles["sentence"]] not in (
-                "",
-                sentence,
-            ):
-                if words:
-                    yield Tagged(tuple(words), tuple(tags), start)
-                sentence, words, tags, size = cells[columns.roles["sentence"]], [], [], 0
-            start = start if words else line
-            words.append(cells[columns.roles["words"]])
-            if needs_tags:
-                tags.append(as_label(cells[columns.roles["tags"]], "tag"))
-            size += len(words[-1]) + 1
-            if size > MAX_LINE:
-                raise BadValueError("the sentence is too long. Part sentences with blank lines.")
-    if words:
-        yield Tagged(tuple(words), tuple(tags), start)
-
-
-def _assign(columns: Columns, options: ReadOptions) -> None:
-    columns.choose("words", options.text_column, "--text-column")
-    columns.choose("tags", options.label_column, "--label-column")
-    columns.require("words", (*names.WORDS, "text sentence"), "--text-column")
-    columns.require("tags", names.TAGS, "--label-column")
+            row = {role: cells[index] for role, index in columns.roles.items()}
+            if row.get("sentence", "") not in ("", name):
+                sentence, name, size = sentence + 1, row["sentence"], 0
+            if (size := size + len(row["words"]) + 1) > MAX_LINE:
+                raise BadValueError("the sentence is too long. Put blank lines between sentences.")
+            tag = as_label(row["tags"], "tag") if needs_tags else ""
+            yield sentence, line, as_text(row["words"], "word"), tag
 
 
 def _items(value: Any, what: str) -> list[Any]:
@@ -124,7 +114,7 @@ def _has_sentence_rows(source: Source) -> bool:
     options = source.options
     tag_names = {names.plain(options.label_column)} if options.label_column else set(_TAG_NAMES)
     for delimiter in () if source.format == "conll" else options.delimiter or "\t;,":
-        records = list(split_records(source.sample(), delimiter, options.quotes))
+        records = first_records(source, delimiter)
         for start, header in enumerate(records[:10], 1):
             found = [i for i, cell in enumerate(header.cells) if names.plain(cell) in tag_names]
             below = (r.cells[i].strip() for r in records[start:] for i in found if i < len(r.cells))
@@ -135,11 +125,8 @@ def _has_sentence_rows(source: Source) -> bool:
 
 def _is_comment(text: str) -> bool:
     # "#" alone is also a word, and then a tag follows it.
-    return (
-        "\t" not in text
-        and bool(_COMMENT.match(text[:200]))
-        and not _ENTITY_TAG.fullmatch(text.split()[-1])
-    )
+    is_marked = "\t" not in text and _COMMENT.match(text[:200])
+    return bool(is_marked) and not _ENTITY_TAG.fullmatch(text.split()[-1])
 
 
 def _cells(source: Source) -> Iterator[tuple[int, list[str]]]:
@@ -165,27 +152,29 @@ def _cells(source: Source) -> Iterator[tuple[int, list[str]]]:
         yield number, cells
 
 
-def _word_columns(cells: list[str], options: ReadOptions, needs_tags: bool) -> Columns:
-    plain = {names.plain(cell) for cell in cells}
-    named = bool(plain & {*_WORD_NAMES, "text"} and plain & (set(_TAG_NAMES) - {"pos"}))
-    named |= any(str(given) in cells and not str(given).isdigit() for given in
-                 (options.text_column, options.label_column) if given)  # fmt: skip
-    is_header = named if options.header is None else options.header
+def _word_columns(source: Source, cells: list[str], needs_tags: bool, entities: bool) -> Columns:
+    options, plain = source.options, {names.plain(cell) for cell in cells}
+    given = {str(name) for name in (options.text_column, options.label_column) if name}
+    named = plain & {*" ".join(names.WORDS).split(), "text"} and plain & {*_TAG_NAMES} - {"pos"}
+    named = named or {name for name in given if name in cells and not name.isdigit()}
+    is_header = bool(named) if options.header is None else options.header
     columns = Columns(cells if is_header else None, [[cell] for cell in cells])
-    columns.choose("words", options.text_column, "--text-column")
-    columns.choose("tags", options.label_column, "--label-column")
+    columns.choose(options, words="text", tags="label")
     columns.find("words", names.WORDS, "--text-column")
     columns.find("tags", names.TAGS, "--label-column")
     columns.find("sentence", ("sentenceid sentid sentence sentenceno",))
     numbered = len(cells) > 2 and cells[0] in ("0", "1", "1-2", "1-3")
-    tag_first = len(cells) == 2 and [bool(_ENTITY_TAG.fullmatch(c)) for c in cells] == [True, False]
-    if tag_first and not columns.roles and cells[0] != "O":
+    is_tag = [bool(_ENTITY_TAG.fullmatch(cell)) for cell in cells]
+    if is_tag == [True, False] and not columns.roles and cells[0] != "O":
         columns.roles.update(words=1, tags=0)
     columns.roles.setdefault("words", 1 if numbered and len(cells) != 4 else 0)
     columns.roles.setdefault("tags", 3 if numbered and len(cells) == 10 else len(cells) - 1)
     if needs_tags and columns.roles["words"] == columns.roles["tags"]:
+        raise columns.unsettled("tags", "--label-column")
+    if entities and options.header is None and not (is_header or any(is_tag)):
         raise BadValueError(
-            "found no tag beside the word. Give each line a word and its tag, "
-            "or pass --text-column and --label-column."
+            f"cannot tell if {shown(' '.join(cells))} is a header or data. "
+            "Pass --header, --no-header or --skip-lines."
         )
+    source.columns = columns.summary()
     return columns

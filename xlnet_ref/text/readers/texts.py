@@ -1,56 +1,71 @@
 """Texts without answers: a corpus to pretrain on, or the inputs of a task."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from xlnet_ref.text.readers import names
-from xlnet_ref.text.readers.options import ReadOptions
-from xlnet_ref.text.readers.roles import Text, assign_text, text_of
-from xlnet_ref.text.readers.rows import Columns, at_line, read_rows
-from xlnet_ref.text.readers.source import PathName, Source, open_source
-from xlnet_ref.text.readers.table import has_named_columns
-from xlnet_ref.text.readers.tagged import conll_sentences, looks_like_conll, word_list
+from . import names
+from .columns import Columns, Text, assign_text, text_of
+from .options import ReadOptions
+from .rows import read_rows
+from .source import Data, Source
+from .table import named_table
+from .tagged import conll_sentences, looks_like_conll, word_list
+from .values import as_text
 
 
-def read_lines(path: PathName, options: ReadOptions | None = None) -> Iterator[str]:
+def read_lines(path: Data, options: ReadOptions | None = None) -> Iterator[str]:
     """Lines without their ends, blank ones included.
 
-    In a table or JSON Lines each text is a document: its lines are followed by a blank one.
+    In a table, JSON Lines or a list, each text is a document: a blank line follows its lines.
     """
-    with open_source(path, options) as source:
-        if source.format == "text" or (source.format is None and not _asks_for_table(source)):
-            yield from (text for _, text in source.lines)
-            return
-        for text in _texts(source):
-            for part in [text] if isinstance(text, str) else text:
-                yield from part.replace("\r\n", "\n").split("\n")
-            yield ""
+    return Source(options).read(path, _lines)
 
 
-def read_texts(path: PathName, options: ReadOptions | None = None) -> Iterator[Text]:
-    """One text or pair for each line, row or sentence. Empty texts are kept."""
-    with open_source(path, options) as source:
-        yield from _texts(source)
+def read_texts(
+    path: Data, options: ReadOptions | None = None, *, conll: bool = False
+) -> Iterator[Text]:
+    """One text or pair for each line or row, empty ones included.
+
+    With `conll`, a .txt file or standard input may also have a word and its tag on each line.
+    """
+    return Source(options).read(path, partial(texts, conll=conll))
 
 
-def _texts(source: Source) -> Iterator[Text]:
+def _lines(source: Source) -> Iterator[str]:
+    if source.format in (None, "fasttext") and not _asks_for_table(source):
+        source.format = source.options.format or "text"
+    is_plain = source.format == "text"
+    for text in texts(source):
+        for part in [text] if isinstance(text, str) else text:
+            yield from part.replace("\r\n", "\n").split("\n")
+        yield from [""] * (not is_plain)
+
+
+def texts(source: Source, *, conll: bool = False) -> Iterator[Text]:
     def assign(columns: Columns) -> None:
-        named = set(columns.plain_names) & set(" ".join(names.TEXT).split())
+        named = set(columns.names) & set(" ".join(names.TEXT).split())
         if not named and source.options.text_column is None:
             columns.find("words", names.WORDS[:1], "--text-column")
         if "words" not in columns.roles:
-            assign_text(columns, source.options, None)
+            assign_text(columns, source.options)
 
-    source.format = source.format or _format_by_content(source)
+    is_open = source.format is None and not _asks_for_table(source)
+    may_be_conll = source.format == "tsv" or (conll and source.format is None)
+    is_conll = source.format == "conll" or (may_be_conll and looks_like_conll(source))
+    if is_open and not is_conll:
+        source.format = "documents" if source.within else None if _is_table(source) else "text"
+    if source.keep and (is_conll or source.format == "text"):
+        raise source.problem(1, "this is no table, so it has no column to --keep. Leave it out.")
     if source.format == "text":
-        yield from (text for _, text in source.lines)
-    elif source.format == "conll" or (source.format == "tsv" and looks_like_conll(source)):
-        for sentence in conll_sentences(source, needs_tags=False):
-            yield " ".join(sentence.words)
+        for line, text in source.lines:
+            with source.at(line):
+                yield as_text(text)
+    elif is_conll:
+        yield from (" ".join(each.words) for each in conll_sentences(source, needs_tags=False))
     else:
-        for line, row in read_rows(source, assign, one_column=True):
-            with at_line(source, line):
-                text = " ".join(word_list(row["words"])) if "words" in row else text_of(row)
-            yield text
+        for line, row in read_rows(source, assign):
+            with source.at(line):
+                yield " ".join(word_list(row["words"])) if "words" in row else text_of(row)
 
 
 def _asks_for_table(source: Source) -> bool:
@@ -58,14 +73,15 @@ def _asks_for_table(source: Source) -> bool:
     return bool(options.delimiter or options.header or options.text_column or options.pair_column)
 
 
-def _format_by_content(source: Source) -> str:
-    if looks_like_conll(source):
-        return "conll"
-    if _asks_for_table(source) or has_named_columns(source):
-        return "csv" if not any("\t" in text for _, text in source.sample()) else "tsv"
+def _is_table(source: Source) -> bool:
+    """As programs write one: with a known header and no space after the delimiter, or tabs."""
+    if named := named_table(source):
+        delimiter, (header, *rows) = named
+        spaced = delimiter != "\t" and any(cell.startswith(" ") for cell in header.cells)
+        if not spaced and 2 * sum(len(row.cells) == len(header.cells) for row in rows) > len(rows):
+            return True
     lines = [line for line in source.sample() if line[1].strip()]
     tabbed = [number for number, text in lines if "\t" in text.strip()]
-    if len(tabbed) <= 0.8 * len(lines):
-        return "text"
-    source.warn(tabbed[0], "tabs are read as parting columns. Pass --format text if they do not.")
-    return "tsv"
+    if len(tabbed) > 0.8 * len(lines):
+        source.warn(tabbed[0], "tabs are read as separating columns. Pass --format text if not.")
+    return len(tabbed) > 0.8 * len(lines)

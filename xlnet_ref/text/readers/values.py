@@ -5,12 +5,11 @@ import json
 import math
 import re
 import reprlib
-import unicodedata
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from xlnet_ref.text.readers.decoding import SURROGATE
+from . import names
 
 
 class BadValueError(Exception):
@@ -18,6 +17,8 @@ class BadValueError(Exception):
 
 
 _NUMBER = re.compile(r"[-+−]?(?:\d[\d.,' \u00a0\u202f]*+|[.,]\d++)(?:[eE][-+]?\d+)?")
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}(?:[T, ]+\d\d?:\d\d.{0,24})?")
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)} | {ord("−"): ord("-")}
 _WHOLE = re.compile(r"(-?\d+)(?:[.,]0{1,2})?|(-?\d+)\.0+")
 _EXPONENT = re.compile(r"-?\d(?:\.\d+)?[eE]\+0\d")
 _THOUSANDS_OR_FRACTION = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
@@ -35,9 +36,19 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
+def is_value(cell: str) -> bool:
+    """Whether a cell is plainly neither a text nor a name: a number, a date, a usual label."""
+    cell = cell.strip()
+    return (
+        is_number(cell) or bool(_DATE.fullmatch(cell)) or names.plain(cell) in names.COMMON_LABELS
+    )
+
+
 def mostly_numbers(column: Sequence[str]) -> bool:
-    """One mistyped value should be reported with its line, not change the column's kind."""
-    return sum(map(is_number, column)) > 0.6 * len(column)
+    """Or dates. One mistyped value is reported with its line, and leaves the column's kind."""
+    return sum(is_number(cell) or bool(_DATE.fullmatch(cell)) for cell in column) > 0.6 * len(
+        column
+    )
 
 
 def is_missing(value: Any) -> bool:
@@ -50,29 +61,23 @@ def as_text(value: Any, what: str = "text") -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise BadValueError(f"the {what} is {shown(value)}. It must be a string.")
     text = str(value)
-    if not text.isascii() and SURROGATE.search(text):
-        raise BadValueError(f"the {what} holds half of a \\u surrogate pair. Mend or remove it.")
+    if not text.isascii() and re.search("[\ud800-\udfff]", text):
+        raise BadValueError(
+            f"the file mixes encodings, or the {what} holds half of a \\u surrogate pair. "
+            "Mend it, or pass --encoding."
+        )
     return text
 
 
 def as_label(value: Any, what: str = "label") -> str:
     if is_missing(value):
-        raise BadValueError(
-            f"the {what} is missing. Add it or remove the row; --skip-lines passes over a title."
-        )
+        raise BadValueError(f"the {what} is missing. Add it, or pass --skip-lines for a title.")
     label = str(value) if isinstance(value, bool) else as_text(value, what).strip()
-    if len(label) < 40 and (whole := _WHOLE.fullmatch(digits := _narrow(label))):
+    if len(label) < 40 and (whole := _WHOLE.fullmatch(digits := label.translate(_NARROW))):
         return whole[1] or whole[2]
     if len(label) < 40 and _EXPONENT.fullmatch(digits) and float(digits).is_integer():
         return str(int(float(digits)))  # as np.savetxt writes it
     return label.lower() if label.lower() in ("true", "false") else label
-
-
-def _narrow(cell: str) -> str:
-    """With ASCII in place of full-width digits and the typographic minus."""
-    return re.sub("[\uff0b-\uff19]", lambda m: unicodedata.normalize("NFKC", m[0]), cell).replace(
-        "−", "-"
-    )
 
 
 def as_list(value: Any) -> list[Any] | None:
@@ -101,13 +106,6 @@ def unpacked(value: Any) -> Any:
         return value
 
 
-def as_index(value: Any, what: str) -> int:
-    label = as_label(value, what)
-    if not re.fullmatch(r"-?\d{1,12}", label):
-        raise BadValueError(f"the {what} is {shown(value)}. It must be a whole number.")
-    return int(label)
-
-
 def decimal_mark(value: Any) -> str | None:
     """The decimal mark that a value proves its file to use. 1,234 proves nothing."""
     cell = value.strip() if isinstance(value, str) else ""
@@ -120,7 +118,7 @@ def decimal_mark(value: Any) -> str | None:
 def as_number(value: Any, decimal: str | None) -> float:
     if is_missing(value):
         raise BadValueError("the target is missing. Fill it in or remove the row.")
-    cell = _narrow(str(value).strip())
+    cell = str(value).strip().translate(_NARROW)
     if isinstance(value, str) and is_number(cell):
         if decimal is None and "," in cell and _THOUSANDS_OR_FRACTION.fullmatch(cell):
             raise BadValueError(
