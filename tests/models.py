@@ -25,9 +25,7 @@ def small_tokenizer():
 def random_checkpoint(head="language", *, seed=0, dtype="float64", text=False, **settings):
     """Weights are large, and no bias is zero, so that every term moves the result."""
     model_type = settings.get("model_type", "xlnet")
-    tokenizer = (
-        small_tokenizer() if text else None
-    )
+    tokenizer = small_tokenizer() if text else None
     pooled = {"has_pooler": head == "bare" and model_type == "bert"}
     vocabulary = len(tokenizer) if text else 40
     config = ModelConfig(

@@ -53,6 +53,8 @@ class Backend(ABC):
     has_query_stream: bool
     text: Tokenizer | None
     steps: Steps | None = None
+    batch_tokens = 1536  # in one call, padding included
+    batch_padding = 32  # tokens; another call costs about as much as computing these
     keeps_positions = False  # whether its memory can follow `Segment.position_BT`
 
     @abstractmethod

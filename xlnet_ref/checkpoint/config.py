@@ -122,6 +122,7 @@ _RULES: dict[str, Rule] = {
     "reuse_len": _whole(0, 2**20, optional=True),
     "max_positions": _whole(1, 2**20),
     "segment_count": _whole(1, 2**20),
+    "frozen_token": _whole(0, 2**22, optional=True),
     "clamp_len": _whole(-(2**31), 2**31),
     "start_n_top": _whole(1, 1000),
     "end_n_top": _whole(1, 1000),
@@ -206,9 +207,6 @@ def require_known_type(values: dict[str, Any], origin: str) -> str:
             f"{origin} is for {model_type!r:.60}. Give an XLNet, BERT or DistilBERT checkpoint."
         )
     return model_type
-
-
-require_xlnet = require_known_type
 
 
 def _current_names(
@@ -328,6 +326,8 @@ def _labels(values: dict[str, Any], origin: str) -> tuple[str, ...]:
 def _check_sizes(config: ModelConfig, origin: str) -> None:
     if config.max_positions and config.d_model % config.n_head:
         raise XLNetError(f"{origin}: the width must be a multiple of the number of heads.")
+    if (config.frozen_token or 0) >= config.vocab_size:
+        raise XLNetError(f"{origin}: pad_token_id is outside the vocabulary. Correct it.")
     if config.d_model % 2 and not config.max_positions:
         raise XLNetError(f"{origin}: d_model must be even, as sinusoids come in pairs.")
     per_layer = 5 * config.n_head * config.d_head + 2 * config.d_inner

@@ -60,10 +60,13 @@ def _bert_heads(title: str, language_output: str) -> dict[str, HeadNames]:
     }
 
 
-_BERT_KEYS = {key: key for key in _COMMON} | {"max_positions": "max_position_embeddings"}
+_BERT_KEYS = {key: key for key in _COMMON} | {
+    "max_positions": "max_position_embeddings",
+    "frozen_token": "pad_token_id",
+}
 _BERT_DEFAULTS = {
     **{"vocab_size": 30522, "d_model": 768, "n_head": 12, "d_inner": 3072, "max_positions": 512},
-    **{"mem_len": None, "objective": "mlm", "summary_type": "first"},
+    **{"mem_len": None, "objective": "mlm", "summary_type": "first", "frozen_token": 0},
 }
 BERT = Family(
     title="BERT",

@@ -80,6 +80,8 @@ def start_stream(
         run.show(d_embedding=dy_BTD)
         dnorm, dsum_BTD = norm_backward(dropout_backward(dy_BTD))
         dembedding_VD = token_backward(dsum_BTD * (segment.embedded_BTD is None))
+        if config.frozen_token is not None:
+            dembedding_VD[config.frozen_token] = 0
         dsegment_SD = None if p.segment_SD is None else segment_backward(dsum_BTD)
         dp = Backbone(dembedding_VD, position_backward(dsum_BTD), dsegment_SD, dnorm, layers=())
         return dp, dsum_BTD

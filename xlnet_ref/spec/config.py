@@ -14,6 +14,7 @@ class Config:
     """A model's settings, under the names that its config file gives them."""
 
     n_head: int = 16
+    frozen_token: int | None = None  # BERT's padding: looking it up gives its row no gradient
     ff_activation: str = "gelu"
     layer_norm_eps: float = 1e-12
     attn_type: str = "bi"  # "uni" is causal attention
