@@ -1,4 +1,4 @@
-"""The public call against transformers and the authors' code. docs/conformance.md has the format."""
+"""The public call against transformers and the authors' code."""
 
 import hashlib
 import json
