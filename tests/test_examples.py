@@ -1,9 +1,11 @@
-"""The two demonstrations that run transformers beside us."""
+"""The demonstrations that run transformers beside us."""
 
 import runpy
 from pathlib import Path
 
 import pytest
+
+import xlnet_ref
 
 pytest.importorskip("torch")
 pytest.importorskip("transformers")
@@ -20,3 +22,16 @@ def test_the_first_target_leaks_in_transformers_and_not_here():
 def test_compare_passes_transformers_and_finds_the_fault_planted_in_it(tmp_path, capfd):
     assert runpy.run_path(EXAMPLES / "planted_fault.py")["main"](tmp_path) == 0
     assert "layer2/attention/output.h departs" in capfd.readouterr().out
+
+
+def test_check_port_finds_just_the_documented_differences_in_transformers():
+    verdict = xlnet_ref.check_port(runpy.run_path(EXAMPLES / "check_transformers.py")["Port"])
+    assert not verdict.skipped
+    assert [failure.check for failure in verdict.failures] == [
+        "a first target without context sees nothing",
+        "padding in memory changes nothing",
+        "a summary never reads padding",
+        "gradients of authors/squad",  # answerability in training
+        "authors/causal_two_streams",  # causal attention with padding, in a batch
+        "gradients of authors/causal_two_streams",
+    ]

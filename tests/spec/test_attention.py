@@ -10,6 +10,7 @@ from tests.spec.examples import assert_close, configs, randoms
 from xlnet_ref.spec.attention import attention
 from xlnet_ref.spec.backbone import make_view
 from xlnet_ref.spec.config import Config, Run
+from xlnet_ref.spec.memory import Keys
 from xlnet_ref.spec.relative import look_up_offsets, offsets, sinusoids
 
 
@@ -91,6 +92,6 @@ def test_attention_equals_plain_loops(r, config):
     p, (segment, _) = r.attention(), r.two_streams()
     real = np.concatenate([r.coins(r.batch, r.memory_length), segment.real_BT], axis=1)
     x, context = r.states(r.length + segment.target_BP.shape[1]), r.states(real.shape[1])
-    encoding = sinusoids(offsets(config, r.length, r.memory_length), r.width, x.dtype)
-    y, _ = attention(p, config, x, context, make_view(config, segment, real, encoding), Run())
+    keys = Keys(real, np.pad(segment.segment_id_BT, ((0, 0), (r.memory_length, 0))), None)
+    y, _ = attention(p, config, x, context, make_view(config, segment, keys, x, Run()), Run())
     assert_close(y, plain_attention(p, config, x, context, segment, real))

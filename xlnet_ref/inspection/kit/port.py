@@ -45,7 +45,10 @@ class Port:
             }
             (folder / "config.json").write_text(json.dumps(config), "utf-8")
             write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
-            self._models[key] = self.load(folder)
+            model = self.load(folder)
+            if config["bi_data"] and getattr(getattr(model, "config", None), "bi_data", 1) is False:
+                raise NotImplementedError("the port turns off bi_data, which is for pretraining")
+            self._models[key] = model
         return self._models[key]
 
     def expect(self, name: str, found: Any, expected: Any) -> None:

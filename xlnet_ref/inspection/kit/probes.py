@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from .port import Port
+from .port import Port, WrongAnswerError
 
 Array = NDArray[Any]
 Probe = Callable[[Port, Generator], None]
@@ -181,4 +181,4 @@ def the_two_gelus_differ(port: Port, rng: Generator) -> None:
     tokens = _tokens(rng, batch=16)
     erf, tanh = (_logits(port.model(ff_activation=f), tokens) for f in ("gelu", "gelu_new"))
     if np.array_equal(erf, tanh):
-        port.expect_change("ff_activation", erf, tanh)
+        raise WrongAnswerError("both names give the very same logits")

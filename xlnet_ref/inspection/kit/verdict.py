@@ -89,7 +89,8 @@ def check_port(load: Callable[[Path], Any], *, tolerance: float = 2e-5) -> Verdi
                     skipped[name] = reason or "not implemented"
                 else:
                     raised = f"{type(error).__name__}: {reason}"
-                    crashed.append(Failure(name, f"It crashes on {name}, with {raised}", raised))
+                    mistake = f"It crashes on this check: {listed_cases().get(name, name)}."
+                    crashed.append(Failure(name, mistake, raised))
     return Verdict(tuple(passed), (*wrong, *crashed), skipped)
 
 
