@@ -22,6 +22,11 @@ def model(head, **settings):
     return random_model(head, text=True, **settings)
 
 
+@cache
+def bert(head, **settings):
+    return random_model(head, text=True, model_type="bert", max_positions=64, **settings)
+
+
 def call(model, first, second=None, **keywords):
     """The array call on one text or pair, laid out by hand."""
     ids = model.tokenizer.encode(first, second)

@@ -42,11 +42,11 @@ def test_a_result_is_the_same_alone_and_in_any_batch(task):
 
 @given(st.lists(st.integers(0, 40) | st.integers(0, 700), max_size=200))
 def test_batches_keep_to_their_budgets(lengths):
-    batches = list(batching.plan(lengths, 512))
+    batches = list(batching.plan(lengths, 512, 1536, 32))
     assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
     for sizes in ([lengths[index] for index in batch] for batch in batches if len(batch) > 1):
-        assert max(sizes) <= 512 and max(sizes) * len(sizes) <= batching.BATCH_TOKENS
-        assert max(sizes) * len(sizes) - sum(sizes) <= batching.BATCH_PADDING
+        assert max(sizes) <= 512 and max(sizes) * len(sizes) <= 1536
+        assert max(sizes) * len(sizes) - sum(sizes) <= 32
 
 
 def test_short_texts_share_calls(monkeypatch):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.tasks.helpers import TAGS, TEXTS, model
-from xlnet_ref import XLNetError
+from xlnet_ref import XLNetError, XLNetWarning
 
 SENTENCES = [text for text in TEXTS if text]
 
@@ -102,3 +102,28 @@ def test_perplexity_is_per_token(tmp_path):
 def test_an_empty_file_has_no_measures(write, head):
     with pytest.raises(XLNetError):
         model(head).evaluate(write([]))
+
+
+def test_options_reach_the_task_or_are_refused(write):
+    path = write({"question": "What?", "context": text, "answer": ""} for text in SENTENCES)
+    for threshold in (0, 1):
+        measures = model("span").evaluate(path, no_answer_threshold=threshold)
+        assert measures["exact_match"] == 1 - threshold
+    with pytest.raises(XLNetError, match="aggregation has no effect"):
+        model("span").evaluate(path, aggregation="max")
+
+
+@pytest.mark.parametrize("labels", [("LABEL_0", "LABEL_1"), ("0", "1"), ("NOUN", "VERB")])
+def test_an_unknown_scheme_has_no_entity_f1(write, labels):
+    path = write([{"tokens": ["a", "class"], "ner_tags": [0, 1]}])
+    with pytest.warns(XLNetWarning, match="no entit"):
+        assert list(model("token", labels=labels).evaluate(path)) == ["accuracy", "count"]
+
+
+@pytest.mark.parametrize("aggregation", [None, "max"])
+def test_entities_are_measured_as_the_task_gives_them(write, aggregation):
+    tagger, words = model("token", labels=TAGS), TEXTS[4].split()
+    (result,) = tagger.tag([words], aggregation=aggregation)
+    path = write([{"tokens": words, "tags": [word.label for word in result.words]}])
+    assert tagger.evaluate(path, aggregation=aggregation)["f1"] == 1
+    assert tagger.evaluate(path, aggregation="simple")["f1"] < 1

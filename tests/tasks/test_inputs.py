@@ -1,4 +1,5 @@
 import math
+import pickle
 from dataclasses import replace
 
 import pytest
@@ -28,7 +29,11 @@ MISTAKES = [
     ("zero_shot", {"labels": ["x", "x"]}, "twice"),
     ("zero_shot", {"template": "It is."}, "template"),
     ("zero_shot", {"entailment": None}, "trained on entailment"),
-    ("embed", {"pooling": "max"}, "pooling"),
+    ("embed", {"pooling": "min"}, "pooling"),
+    *(("embed", {"layer": layer}, "layer is") for layer in (3, -4, None)),
+    ("embed", {"normalize": "yes"}, "normalize"),
+    ("tag", {"aggregation": "none"}, "aggregation"),
+    ("tag", {"texts": [{"text": "a", "text_pair": "b"}]}, "str"),
     ("tag", {"texts": [[1]]}, "words"),
     ("answer", {"questions": ["Why?", "Because."]}, "no context"),
     ("answer", {"questions": [{"question": "a"}]}, "question, context"),
@@ -98,3 +103,26 @@ def test_targets_need_the_query_stream(task):
 
 def test_a_lone_string_is_one_text():
     assert model("sequence").classify("Some text") == model("sequence").classify(["Some text"])
+
+
+def test_pyarrow_arrays_and_the_pipelines_dicts_are_inputs():
+    pyarrow = pytest.importorskip("pyarrow")
+    classify, dicts = model("sequence").classify, [{"text": "a", "text_pair": "b"}, {"text": "c"}]
+    expected = classify([("a", "b"), "c"])
+    assert classify(dicts) == classify(pyarrow.array(dicts)) == expected
+    assert classify(dicts[1]) == classify(["c"])
+    assert classify(pyarrow.chunked_array([["a"], ["c"]])) == classify(["a", "c"])
+    with pytest.raises(XLNetError, match="a table's column"):
+        classify(pyarrow.table({"text": ["a"]}))
+
+
+@pytest.mark.parametrize("task", ["classify", "zero_shot", "embed", "tag", "answer", "choose"])
+def test_a_bad_item_is_named_by_its_index_and_a_bar_shows_on_request(task, capsys):
+    heads, arguments = CALLS[task]
+    method, (name, good) = getattr(model(heads[0]), task), next(iter(arguments.items()))
+    with pytest.raises(XLNetError, match="index 2: ") as caught:
+        method(**arguments | {name: [*good, *good, None]})
+    assert pickle.loads(pickle.dumps(caught.value)).index == 2
+    assert capsys.readouterr().err == ""
+    method(**arguments | {name: good * 3}, progress=True)
+    assert "3/3" in capsys.readouterr().err

@@ -1,9 +1,11 @@
+from itertools import chain
+
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.tasks import metrics
+from xlnet_ref.tasks import metrics, schemes
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the references warn of empty classes
 
@@ -23,6 +25,7 @@ def test_classification_matches_scikit_learn(sides):
         {
             "accuracy": reference.accuracy_score(*sides),
             "f1": reference.f1_score(*sides, average="macro"),
+            "matthews_correlation": reference.matthews_corrcoef(*sides),
         }
     )
 
@@ -69,8 +72,10 @@ def test_entities_match_seqeval(sentences):
     gold, predicted = map(list, zip(*sentences, strict=True))
     for tags in gold:
         expected = [(type, start, last + 1) for type, start, last in reference.get_entities(tags)]
-        assert metrics.entities(tags) == expected
-    assert metrics.entity_scores(gold, predicted) == pytest.approx(
+        assert schemes.entities(tags) == expected
+    sets = [[set(schemes.entities(tags)) for tags in side] for side in (gold, predicted)]
+    tags = [list(chain(*side)) for side in (gold, predicted)]
+    assert metrics.entity_scores(*sets) | metrics.accuracy(*tags) == pytest.approx(
         {
             name: getattr(reference, f"{name}_score")(gold, predicted)
             for name in ("precision", "recall", "f1", "accuracy")
@@ -79,7 +84,7 @@ def test_entities_match_seqeval(sentences):
 
 
 def test_tags_without_a_prefix_are_single_words():
-    assert metrics.entities(["NOUN", "NOUN", "O"]) == [("NOUN", 0, 1), ("NOUN", 1, 2)]
+    assert schemes.entities(["NOUN", "NOUN", "O"]) == [("NOUN", 0, 1), ("NOUN", 1, 2)]
 
 
 @pytest.mark.parametrize(
@@ -88,6 +93,8 @@ def test_tags_without_a_prefix_are_single_words():
         (["The Normans"], "normans.", 1, 1),
         (["in France", "10th century"], "the 10th and 11th century", 0, 2 / 3),
         (["very very old"], "very", 0, 1 / 2),
+        (["市立图书馆"], "图书馆", 0, 3 / 4),
+        (["《红楼梦》"], "红楼梦。", 1, 1),
         ([], "", 1, 1),
         ([], "Rome", 0, 0),
         (["Rome", "the"], "", 0, 0),

@@ -1,11 +1,15 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.tasks.helpers import TAGS, TEXTS, call, model, softmax
-from xlnet_ref.tasks import metrics
+from tests.models import random_checkpoint, small_tokenizer
+from tests.tasks.helpers import TAGS, TEXTS, call, model, softmax, spy
+from xlnet_ref import Model, XLNetWarning
+from xlnet_ref.tasks import schemes
+from xlnet_ref.text.words import align_words, join_words
 
 
 def test_a_word_has_the_tag_of_its_first_token():
@@ -16,7 +20,7 @@ def test_a_word_has_the_tag_of_its_first_token():
             first = next(n for n, (a, b) in enumerate(spans) if b > max(a, word.start))
             assert word.label == TAGS[expected[first].argmax()]
             assert word.score == pytest.approx(expected[first].max())
-        groups = metrics.entities([word.label for word in result.words])
+        groups = schemes.entities([word.label for word in result.words])
         assert [(e.label, e.start, e.end) for e in result.entities] == [
             (kind, result.words[a].start, result.words[b - 1].end) for kind, a, b in groups
         ]
@@ -39,3 +43,48 @@ def test_offsets_point_into_the_text_as_given(text):
     (result,) = model("token", labels=TAGS).tag([text], window=16)
     assert all(text[t.start : t.end] == t.text != "" for t in result.words + result.entities)
     assert all(a.end <= b.start for a, b in pairwise(result.words))
+
+
+@pytest.mark.parametrize("tags", ["B-X M-X E-X S-X", "B-X I-X L-X U-X", "B-X I-X E-X S-X"])
+def test_bmes_bilou_and_iobes_mark_the_same_entities(tags):
+    labels = tags.split()
+    assert schemes.entities(labels) == [("X", 0, 3), ("X", 3, 4)]
+    assert schemes.spread(labels[3], 3, labels) == labels[:3]
+    assert schemes.spread(labels[0], 2, labels) == labels[:2]
+
+
+def test_numbered_tags_mark_no_entities():
+    with pytest.warns(XLNetWarning, match="--label-names"):
+        (result,) = model("token").tag([TEXTS[0]])
+    assert result.words and not result.entities
+
+
+def test_a_tag_without_a_prefix_is_an_entity_of_its_own():
+    (result,) = model("token", labels=("NOUN", "L", "M")).tag([TEXTS[4]])
+    assert result.entities == result.words
+
+
+@pytest.mark.parametrize(
+    ("words", "text"),
+    [
+        ("住 在 上 海 。", "住在上海。"),
+        ("他 在 1 9 9 8 年 去 了 New York 的 公 园", "他在1998年去了New York的公园"),
+        ("I saw a 上 海 map", "I saw a 上海 map"),
+        ("서울 에 살다", "서울 에 살다"),
+    ],
+)
+def test_words_are_joined_as_people_write_them(words, text):
+    joined, spans = join_words(words.split())
+    assert joined == text and [joined[a:b] for a, b in spans] == words.split()
+
+
+def test_chinese_is_read_alike_in_training_as_words_and_as_text(monkeypatch):
+    text, checkpoint = "朋友住在上海附近", random_checkpoint("token", labels=TAGS, vocab_size=402)
+    tokenizer = small_tokenizer().with_tokens(["上海", "附近"])
+    tagger = Model(replace(checkpoint, tokenizer=tokenizer))
+    seen = spy(tagger, monkeypatch)
+    (plain,), (listed,) = tagger.tag([text]), tagger.tag([list(text)])
+    ids, taught = align_words(tokenizer, list(text))
+    assert [segment.token_BT[0, :-2].tolist() for segment, _ in seen] == [ids, ids]
+    assert [token is None for token in taught[4:]] == [False, True, False, True]
+    assert [e.text for e in plain.entities] == [e.text.replace(" ", "") for e in listed.entities]

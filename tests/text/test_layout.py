@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.models import small_tokenizer
 from xlnet_ref import XLNetError
-from xlnet_ref.text import layout
+from xlnet_ref.text import layout, words
 
 SEP, CLS, PAD = 4, 3, 5
 
@@ -19,7 +19,7 @@ def test_rows_are_closed_and_padded_on_the_left():
 
 @given(st.integers(0, 30), st.integers(0, 30), st.integers(4, 40))
 def test_truncation_takes_from_the_longer_text(a, b, max_length):
-    first, second = layout.truncate([1] * a, [2] * b, max_length)
+    first, second = layout.cut(small_tokenizer(), [1] * a, [2] * b, max_length)
     while a + b + 3 > max_length:
         a, b = (a - 1, b) if a > b else (a, b - 1)
     assert (len(first), len(second)) == (a, b)
@@ -64,7 +64,7 @@ def test_a_question_that_fills_the_window_is_refused():
 
 def test_a_label_never_sits_on_a_lone_space():
     tokenizer = small_tokenizer()
-    ids, firsts = layout.align_words(tokenizer, ["The", "(", "\x07", "", "."])
+    ids, firsts = words.align_words(tokenizer, ["The", "(", "\x07", "", "."])
     assert "▁" in map(tokenizer.piece, ids)
     pieces = [None if n is None else tokenizer.piece(ids[n]) for n in firsts]
     assert pieces == ["▁The", "(", None, None, "."]

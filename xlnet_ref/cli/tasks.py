@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 
 from ..errors import XLNetError
+from ..tasks.aggregation import AGGREGATIONS
 from ..tasks.answer import MAX_ANSWER_LENGTH
 from ..tasks.classify import TEMPLATE
 from ..tasks.embed import POOLINGS
@@ -72,10 +73,14 @@ def _pairs(parser: Parser) -> None:
     _max_length(parser)
 
 
-def _classify(parser: Parser) -> None:
+def _threshold(parser: Parser) -> None:
     parser.add_argument(
         "--threshold", type=float, metavar="P", help="for multiple labels (default 0.5)"
     )
+
+
+def _classify(parser: Parser) -> None:
+    _threshold(parser)
     _pairs(parser)
 
 
@@ -89,24 +94,49 @@ def _zero_shot(parser: Parser) -> None:
 
 
 def _embed(parser: Parser) -> None:
-    parser.add_argument(
-        "--pooling", choices=POOLINGS, help="none gives a vector for each token (default mean)"
+    add = parser.add_argument
+    add(
+        "--pooling",
+        choices=POOLINGS,
+        help="none gives a vector for each token (default: the folder's own steps, or mean)",
     )
+    add("--layer", type=int, metavar="N", help="0 is the embeddings (default -1, the last)")
+    add("--normalize", action=argparse.BooleanOptionalAction, help="scale vectors to length 1")
     _pairs(parser)
 
 
-def _answer(parser: Parser) -> None:
+def _tag(parser: Parser) -> None:
+    parser.add_argument(
+        "--aggregation", choices=AGGREGATIONS, help="group tokens as transformers' pipeline does"
+    )
+
+
+def _spans(parser: Parser) -> None:
     add = parser.add_argument
-    add("--context", metavar="TEXT", help="the passage that each question is about")
-    add("--top-k", type=int, metavar="K", help="spans to list (default 1)")
     add(
         "--max-answer-length",
         type=int,
         metavar="N",
-        help=f"in tokens (default {MAX_ANSWER_LENGTH})",
+        help=f"in tokens (default {MAX_ANSWER_LENGTH}, or 15 with --like)",
     )
-    add("--no-answer-threshold", type=float, metavar="P", help="1 always answers (default 0.5)")
-    add("--stride", type=int, metavar="N", help="tokens between windows (default: half overlap)")
+    add(
+        "--no-answer-threshold",
+        type=float,
+        metavar="P",
+        help="1 always answers (default 0.5, or 1 with --like)",
+    )
+    add("--stride", type=int, metavar="N", help="tokens between the starts of an answer's windows")
+
+
+def _answer(parser: Parser) -> None:
+    parser.add_argument("--context", metavar="TEXT", help="the passage that each question is about")
+    parser.add_argument("--top-k", type=int, metavar="K", help="spans to list (default 1)")
+    _spans(parser)
+
+
+def _evaluate(parser: Parser) -> None:
+    for add_options in (_max_length, _threshold, _tag, _spans):
+        add_options(parser)
 
 
 def _choose(parser: Parser) -> None:
@@ -156,7 +186,7 @@ _COMMANDS: list[
         task_runs.tag,
         "Find entities, with character offsets.",
         '"Ada lived in London."',
-        lambda parser: None,
+        _tag,
     ),
     (
         task_runs.answer,
@@ -183,5 +213,5 @@ _COMMANDS: list[
         _score,
     ),
     (task_runs.generate, "Continue a prompt.", '"New York is" --top-p 0.9 --seed 1', _generate),
-    (task_runs.evaluate, "Measure a model on a file with answers.", "dev.tsv --json", _max_length),
+    (task_runs.evaluate, "Measure a model on a file with answers.", "dev.tsv --json", _evaluate),
 ]

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
+from ..call.backend import Backend
+
 Item = TypeVar("Item")
 Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 CHUNK_TOKENS = 32_768  # read ahead, to be sorted by length
 BATCH_TOKENS = 1536
-BATCH_PADDING = 32  # tokens; another call costs about as much as computing these
+_LONG = 512  # past this length a row counts for more, as attention grows with its square
 
 
 def chunks(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
@@ -28,14 +30,14 @@ def chunks(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> It
         yield chunk
 
 
-def plan(lengths: list[int], window: int) -> Iterator[list[int]]:
+def plan(lengths: list[int], window: int, tokens: int, most_padding: int) -> Iterator[list[int]]:
     """Batches of indices, the longest first. Whatever is longer than a window goes alone."""
     batch: list[int] = []
     width = padding = 0
     for index in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
         padding += width - lengths[index]
-        is_full = width > window or width * (len(batch) + 1) > BATCH_TOKENS
-        if batch and (is_full or padding > BATCH_PADDING):
+        is_full = width > window or width * max(1, width / _LONG) * (len(batch) + 1) > tokens
+        if batch and (is_full or padding > most_padding):
             yield batch
             batch = []
         if not batch:
@@ -50,11 +52,13 @@ def in_batches(
     length: Callable[[Item], int],
     window: int,
     run: Callable[[list[Item]], Iterable[Result]],
+    backend: Backend | type[Backend] = Backend,
 ) -> Iterator[Result]:
     """One result for each item. `run` gets items of about one length, or one long item."""
-    for chunk in chunks(items, length, CHUNK_TOKENS):
+    tokens, padding = backend.batch_tokens, backend.batch_padding
+    for chunk in chunks(items, length, max(CHUNK_TOKENS, 8 * tokens)):
         results: dict[int, Result] = {}
-        for batch in plan([length(item) for item in chunk], window):
+        for batch in plan([length(item) for item in chunk], window, tokens, padding):
             results.update(zip(batch, run([chunk[index] for index in batch]), strict=True))
         yield from (results.pop(index) for index in range(len(chunk)))
 

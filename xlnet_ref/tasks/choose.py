@@ -24,11 +24,15 @@ class Choice:
 
 
 def choose(
-    backend: Backend, questions: Iterable[Any], *, window: int, max_length: int | None
+    backend: Backend,
+    questions: Iterable[Any],
+    *,
+    window: int | None = None,
+    max_length: int | None = None,
 ) -> Iterator[Choice]:
     tokenizer = backend.tokenizer
-    inputs.require_head(backend.config, "choose", "choice")
-    inputs.check_lengths(window, max_length)
+    inputs.require_head(backend.config, "choose")
+    size = inputs.window_for(backend.config, tokenizer, window, max_length)
 
     def group(value: Any) -> tuple[list[str], list[Document]]:
         context, question, given = inputs.fields(value, "context", "question", "options")
@@ -37,11 +41,11 @@ def choose(
         if len(options) < 2:
             raise XLNetError(f"The options are {given!r:.60}. Give a list of at least two.")
         pairs = (layout.choice_pair(tokenizer, context, question, option) for option in options)
-        cut = (layout.truncate(*pair, max_length) for pair in pairs)
-        return options, [list(layout.windows(tokenizer, *pair, window)) for pair in cut]
+        cut = (layout.cut(tokenizer, *pair, max_length) for pair in pairs)
+        return options, [list(layout.windows(tokenizer, *pair, size)) for pair in cut]
 
-    groups = map(group, inputs.each(questions, "questions"))
-    for options, logits in in_groups(groups, lambda rows: summary_logits(backend, rows, window)):
+    groups = inputs.parsed(questions, group, "questions")
+    for options, logits in in_groups(groups, lambda rows: summary_logits(backend, rows, size)):
         scores = np.exp(log_softmax(np.ravel(logits))).tolist()
         best = scores.index(max(scores))
         yield Choice(index=best, option=options[best], score=scores[best], scores=tuple(scores))

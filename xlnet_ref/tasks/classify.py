@@ -31,36 +31,50 @@ def classify(
     texts: Iterable[inputs.Text],
     *,
     threshold: float = 0.5,
-    window: int,
-    max_length: int | None,
+    window: int | None = None,
+    max_length: int | None = None,
 ) -> Iterator[Classification]:
-    config, tokenizer = backend.config, backend.tokenizer
-    inputs.require_head(config, "classify", "sequence")
-    inputs.check_lengths(window, max_length)
+    config = backend.config
+    inputs.require_head(config, "classify")
     inputs.number("threshold", threshold, 0, 1)
+    # The pipeline takes a lone logit for a probability's, unless the config says "regression".
+    is_lone = backend.tokenizer.manner.like and len(config.labels) == 1 and not config.problem_type
+    problem = MULTI_LABEL if is_lone else config.problem
+    for logits_C in text_logits(backend, texts, window=window, max_length=max_length):
+        yield _classification(config.labels, logits_C, problem, threshold)
+
+
+def text_logits(
+    backend: Backend,
+    texts: Iterable[inputs.Text],
+    *,
+    window: int | None = None,
+    max_length: int | None = None,
+) -> Iterator[Array]:
+    tokenizer = backend.tokenizer
+    size = inputs.window_for(backend.config, tokenizer, window, max_length)
     pairs = inputs.token_pairs(tokenizer, texts, max_length)
-    documents = (list(layout.windows(tokenizer, *pair, window)) for pair in pairs)
-    for logits_C in summary_logits(backend, documents, window):
-        yield _classification(config.labels, logits_C, config.problem, threshold)
+    documents = (list(layout.windows(tokenizer, *pair, size)) for pair in pairs)
+    return summary_logits(backend, documents, size)
 
 
 def zero_shot(
     backend: Backend,
-    texts: Iterable[str],
+    texts: Iterable[inputs.Text],
     labels: Iterable[str],
     *,
     template: str,
     multi_label: bool,
     entailment: str | None,
     threshold: float,
-    window: int,
+    window: int | None,
     max_length: int | None,
 ) -> Iterator[Classification]:
     tokenizer = backend.tokenizer
-    inputs.require_head(backend.config, "zero_shot", "sequence")
-    inputs.check_lengths(window, max_length)
+    inputs.require_head(backend.config, "zero_shot")
+    size = inputs.window_for(backend.config, tokenizer, window, max_length)
     inputs.number("threshold", threshold, 0, 1)
-    yes, no = _entailment_classes(backend.config, entailment)
+    yes, no = _entailment_classes(backend.config, entailment, by_name=not tokenizer.manner.like)
     names = inputs.strings(labels, "labels")
     if not names or len(set(names)) < len(names) or not all(map(str.strip, names)):
         raise XLNetError(f"The labels are {names!r:.80}. Give at least one, none blank or twice.")
@@ -68,13 +82,21 @@ def zero_shot(
         raise XLNetError(f"The template has no {{}} for the label. Give one like {TEMPLATE!r}.")
     hypotheses = [tokenizer.ids(template.replace("{}", name)) for name in names]
 
-    def documents(text: str) -> list[Document]:
-        premise = tokenizer.ids(inputs.text(text))
-        pairs = (layout.truncate(premise, hypothesis, max_length) for hypothesis in hypotheses)
-        return [list(layout.windows(tokenizer, *pair, window)) for pair in pairs]
+    limit = tokenizer.model_max_length if tokenizer.manner.like and window is None else None
 
-    groups = ((None, documents(text)) for text in inputs.each(texts))
-    for _, logits in in_groups(groups, lambda rows: summary_logits(backend, rows, window)):
+    def document(premise: list[int], hypothesis: list[int]) -> Document:
+        free = layout.room(tokenizer, max_length or limit or 0, pair=True) - len(hypothesis)
+        if tokenizer.manner.like and free > 0:  # the pipeline never cuts the hypothesis
+            premise = premise[:free]
+        pair = layout.cut(tokenizer, premise, hypothesis, max_length)
+        return list(layout.windows(tokenizer, *pair, size))
+
+    def group(value: inputs.Text) -> tuple[None, list[Document]]:
+        premise = tokenizer.ids(inputs.one_text(value))
+        return None, [document(premise, hypothesis) for hypothesis in hypotheses]
+
+    groups = inputs.parsed(texts, group)
+    for _, logits in in_groups(groups, lambda rows: summary_logits(backend, rows, size)):
         yes_C, no_C = np.array(logits)[:, [yes, no]].T
         if multi_label or len(names) == 1:  # a lone label has no rival but its own denial
             yield _classification(names, yes_C - no_C, MULTI_LABEL, threshold)
@@ -100,7 +122,9 @@ def _classification(
     )
 
 
-def _entailment_classes(config: ModelConfig, entailment: str | None) -> tuple[int, int]:
+def _entailment_classes(
+    config: ModelConfig, entailment: str | None, *, by_name: bool
+) -> tuple[int, int]:
     """The classes that say "it follows" and "it does not"."""
     folded = [label.casefold() for label in config.labels]
     if entailment is None:
@@ -116,4 +140,4 @@ def _entailment_classes(config: ModelConfig, entailment: str | None) -> tuple[in
     others = [index for index in range(len(folded)) if index != found[0]]
     denials = [index for index in others if folded[index].startswith("contradict")]
     # Without a name to go by, take the class at the far end, as transformers does.
-    return found[0], denials[0] if denials else others[-1 if found[0] == 0 else 0]
+    return found[0], denials[0] if denials and by_name else others[-1 if found[0] == 0 else 0]

@@ -2,45 +2,47 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from ..call.backend import Backend
 from ..checkpoint.config import MULTI_LABEL, REGRESSION
-from ..errors import XLNetError
+from ..errors import XLNetError, warn
 from ..text import readers
-from . import inputs, metrics
+from . import inputs, metrics, schemes
 from .answer import answer
 from .batching import in_groups
 from .choose import choose
-from .classify import Classification, classify
+from .classify import classify, text_logits
 from .score import perplexity, score
 from .tag import tag
 
 Measures = dict[str, float]
 Gold = TypeVar("Gold")
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class _Job:
     backend: Backend
-    path: str | os.PathLike[str]
+    data: Any  # whatever the readers take
     options: readers.ReadOptions | None
-    window: int
-    max_length: int | None
+    keywords: Mapping[str, Any]  # for the task
     progress: bool
 
+    @property
+    def name(self) -> str:
+        return str(self.data) if isinstance(self.data, str | os.PathLike) else "the data"
+
     def paired(
-        self,
-        examples: Iterable[tuple[Gold, Item]],
-        run: Callable[[Iterator[Item]], Iterator[Result]],
+        self, examples: Iterable[tuple[Gold, Any]], task: Callable[..., Iterator[Result]]
     ) -> Iterator[tuple[Gold, Result]]:
         """Each example's gold value beside the task's result."""
         pairs: Iterable[tuple[Gold, list[Result]]] = in_groups(
-            ((gold, [item]) for gold, item in examples), run
+            ((gold, [item]) for gold, item in examples),
+            lambda items: task(self.backend, items, **self.keywords),
         )
         if self.progress:
             from tqdm import tqdm
@@ -56,46 +58,43 @@ class _Job:
             raise self.empty()
         return measure(*zip(*both, strict=True)) | {"count": len(both)}
 
-    def classified(self, texts: Iterable[inputs.Text]) -> Iterator[Classification]:
-        return classify(self.backend, texts, window=self.window, max_length=self.max_length)
-
     def problem(self, line: int, message: str) -> XLNetError:
-        return XLNetError(f"{self.path}, line {line}: {message}")
+        unit = "line" if isinstance(self.data, str | os.PathLike) else "row"
+        return XLNetError(f"{self.name}, {unit} {line}: {message}")
 
     def empty(self) -> XLNetError:
-        return XLNetError(f"{self.path} has nothing to evaluate on. Give a file with examples.")
+        return XLNetError(f"{self.name} has nothing to evaluate on. Give a file with examples.")
 
 
 def evaluate(
     backend: Backend,
-    path: str | os.PathLike[str],
+    data: Any,
     *,
     options: readers.ReadOptions | None,
-    window: int,
-    max_length: int | None,
     progress: bool,
+    **keywords: Any,
 ) -> Measures:
+    """`keywords` go to the task, unless they are None."""
     config = backend.config
-    if not isinstance(path, str | os.PathLike):
-        raise XLNetError(f"evaluate reads a file, but got {type(path).__name__}. Give its path.")
     if not isinstance(options, readers.ReadOptions | None):
         raise XLNetError("options must be a ReadOptions, from xlnet_ref.text.readers.")
-    if config.head == "bare":
+    task = next((name for name in config.kind.tasks if name in _TASKS), None)
+    if task is None:
         raise XLNetError(
             "This model has no head, so there is nothing to measure. "
             "`xlnet-ref finetune --from` adds one."
         )
-    if max_length is not None and config.head not in ("sequence", "choice"):
-        raise XLNetError("max_length is for classifiers and multiple choice. Leave it out.")
-    by_head = {
-        "sequence": _regression if config.problem == REGRESSION else _classification,
-        "token": _tagging,
-        "choice": _choices,
-        "span": _answers,
-        "beam": _answers,
-        "language": _perplexity,
-    }
-    return by_head[config.head](_Job(backend, path, options, window, max_length, progress))
+    measure, accepted = _TASKS[task]
+    if task == "classify" and config.problem != MULTI_LABEL:
+        accepted = ("max_length",)
+        measure = _regression if config.problem == REGRESSION else measure
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if wrong := [name for name in given if name not in ("window", *accepted)]:
+        raise XLNetError(
+            f"{wrong[0]} has no effect on this model, whose task is {task}. Leave it out; "
+            f"it takes {', '.join(('window', *accepted))}."
+        )
+    return measure(_Job(backend, data, options, given, progress))
 
 
 def _label_finder(job: _Job) -> Callable[[str, int], str]:
@@ -115,7 +114,7 @@ def _label_finder(job: _Job) -> Callable[[str, int], str]:
             raise job.problem(
                 line,
                 f"the label {gold!r:.60} is not one of the model's: {', '.join(labels):.200}. "
-                "Use those, or name the model's labels with id2label in its config.json.",
+                "Use those, or name the model's labels with `label_names` (--label-names).",
             )
         return label
 
@@ -132,8 +131,8 @@ def _classification(job: _Job) -> Measures:
             )
         return [find(label, example.line) for label in example.labels]
 
-    examples = ((gold(each), each.text) for each in readers.read_labelled(job.path, job.options))
-    pairs = job.paired(examples, job.classified)
+    examples = ((gold(each), each.text) for each in readers.read_labelled(job.data, job.options))
+    pairs = job.paired(examples, classify)
     if several:
         return job.measured(metrics.multi_label, ((want, got.labels) for want, got in pairs))
     return job.measured(metrics.classification, ((want[0], got.label) for want, got in pairs))
@@ -144,57 +143,68 @@ def _regression(job: _Job) -> Measures:
         raise XLNetError(
             "This model predicts several numbers, and a file gives one. Compare classify's scores."
         )
-    examples = ((each.value, each.text) for each in readers.read_scored(job.path, job.options))
-    pairs = job.paired(examples, job.classified)
-    return job.measured(metrics.correlation, ((want, got.score) for want, got in pairs))
+    examples = ((each.value, each.text) for each in readers.read_scored(job.data, job.options))
+    pairs = job.paired(examples, text_logits)
+    return job.measured(metrics.correlation, ((want, float(got[0])) for want, got in pairs))
 
 
 def _tagging(job: _Job) -> Measures:
     find = _label_finder(job)
     examples = (
         ([find(label, each.line) for label in each.tags], each.words)
-        for each in readers.read_tagged(job.path, job.options)
+        for each in readers.read_tagged(job.data, job.options)
     )
-    pairs = job.paired(examples, lambda words: tag(job.backend, words, window=job.window))
-    tags = ((want, [word.label for word in got.words]) for want, got in pairs)
-    return job.measured(metrics.entity_scores, tags)
+    gold_tags, found_tags, gold_entities, found_entities = [], [], [], []
+    for want, got in job.paired(examples, tag):
+        words = got.words
+        gold_tags += want
+        found_tags += [word.label for word in words]
+        spans = schemes.entities(want)
+        gold_entities.append({(type, words[a].start, words[b - 1].end) for type, a, b in spans})
+        # Under `like`, an offset may include the space before a word.
+        found_entities.append(
+            {(e.label, e.end - len(e.text.lstrip()), e.end) for e in got.entities}
+        )
+    if not gold_entities:
+        raise job.empty()
+    measures = metrics.accuracy(gold_tags, found_tags) | {"count": len(gold_entities)}
+    if schemes.is_known(gold_tags):
+        return metrics.entity_scores(gold_entities, found_entities) | measures
+    if not schemes.are_numbered(gold_tags):  # for those, `tag` has said what to do
+        odd = next(label for label in gold_tags if not schemes.is_known([label]))
+        warn(f"There is no entity F1, because {odd!r:.40} is not IOB, IOBES, BILOU or BMES.")
+    return measures
 
 
 def _choices(job: _Job) -> Measures:
     def examples() -> Iterator[tuple[int, Any]]:
-        for each in readers.read_choices(job.path, job.options):
+        for each in readers.read_choices(job.data, job.options):
             if each.answer is None:
                 raise job.problem(each.line, "no answer is given. Add it, or pass --label-column.")
             yield each.answer, (each.context, each.question, each.options)
 
-    def accuracy(gold: list[int], predicted: list[int]) -> Measures:
-        return {"accuracy": metrics.classification(gold, predicted)["accuracy"]}
-
-    pairs = job.paired(
-        examples(),
-        lambda asked: choose(job.backend, asked, window=job.window, max_length=job.max_length),
-    )
-    return job.measured(accuracy, ((want, got.index) for want, got in pairs))
+    pairs = job.paired(examples(), choose)
+    return job.measured(metrics.accuracy, ((want, got.index) for want, got in pairs))
 
 
 def _answers(job: _Job) -> Measures:
     def examples() -> Iterator[tuple[list[str], Any]]:
-        for each in readers.read_questions(job.path, job.options):
+        for each in readers.read_questions(job.data, job.options):
             if each.answers is None:
                 raise XLNetError(
-                    f"{job.path} gives no answers for question {each.id!r:.60}. "
+                    f"{job.name} gives no answers for question {each.id!r:.60}. "
                     "Add them, or pass --label-column."
                 )
             yield [span.text for span in each.answers], (each.question, each.context)
 
-    pairs = job.paired(examples(), lambda asked: answer(job.backend, asked, window=job.window))
+    pairs = job.paired(examples(), answer)
     return job.measured(metrics.squad, ((want, got.answer) for want, got in pairs))
 
 
 def _perplexity(job: _Job) -> Measures:
-    lines = ((None, line) for line in readers.read_lines(job.path, job.options) if line.strip())
+    lines = ((None, line) for line in readers.read_lines(job.data, job.options) if line.strip())
     total, tokens, count = 0.0, 0, 0
-    for _, got in job.paired(lines, lambda texts: score(job.backend, texts, window=job.window)):
+    for _, got in job.paired(lines, partial(score, window=inputs.WINDOW)):
         total, tokens, count = total + got.log_likelihood, tokens + len(got.tokens), count + 1
     if not tokens:
         raise job.empty()
@@ -204,3 +214,13 @@ def _perplexity(job: _Job) -> Measures:
         "tokens": tokens,
         "count": count,
     }
+
+
+# How each task is measured, and which of its options, beside `window`, bear on that.
+_TASKS: dict[str, tuple[Callable[[_Job], Measures], tuple[str, ...]]] = {
+    "classify": (_classification, ("max_length", "threshold")),
+    "tag": (_tagging, ("aggregation",)),
+    "choose": (_choices, ("max_length",)),
+    "answer": (_answers, ("max_answer_length", "no_answer_threshold", "stride")),
+    "score": (_perplexity, ()),
+}

@@ -1,39 +1,42 @@
 """What users pass to a task, checked: texts, options, and whether the head can do it."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..call.limits import MAX_WINDOW
 from ..checkpoint.config import ModelConfig
+from ..checkpoint.heads import HEADS
 from ..errors import XLNetError
 from ..text import layout
 from ..text.tokenizer import Tokenizer
 
-Text = str | Sequence[str]  # a text, or a pair of texts
+Text = str | Sequence[str] | Mapping[str, str]  # a text, a pair, or {"text": a, "text_pair": b}
+Item = TypeVar("Item")
 WINDOW = 512
 
-_HEADS = {  # what each head is, and the tasks that it can do
-    "bare": ("no head", "embed"),
-    "language": ("a language-model head", "fill, score, generate or embed"),
-    "sequence": ("a classification head", "classify or embed"),
-    "token": ("a tagging head", "tag or embed"),
-    "choice": ("a multiple-choice head", "choose or embed"),
-    "span": ("an answer head", "answer or embed"),
-    "beam": ("an answer head", "answer or embed"),
-}
+
+class ItemError(XLNetError):
+    """One input of a list is bad."""
+
+    def __init__(self, index: int, reason: str) -> None:
+        super().__init__(index, reason)
+        self.index, self.reason = index, reason
+
+    def __str__(self) -> str:
+        return f"Input at index {self.index}: {self.reason}"
 
 
-def require_head(config: ModelConfig, task: str, *heads: str) -> None:
-    if config.head not in heads:
-        has, tasks = _HEADS[config.head]
-        source = "use a pretrained model" if "language" in heads else "run `xlnet-ref finetune`"
+def require_head(config: ModelConfig, task: str, *_: str) -> None:
+    if task not in config.kind.tasks:
+        needed = next(kind for kind in HEADS.values() if task in kind.tasks)
+        source = "use a pretrained model" if "fill" in needed.tasks else "run `xlnet-ref finetune`"
         raise XLNetError(
-            f"{task} needs {_HEADS[heads[0]][0]}, but this model has {has}. "
-            f"It can {tasks}; to get that head, {source}."
+            f"{task} needs {needed.description}, but this model has {config.kind.description}. "
+            f"It can {', '.join(config.kind.tasks)}; to get that head, {source}."
         )
 
 
@@ -55,34 +58,93 @@ def _range(low: float, high: float) -> str:
     return f"of at least {low}" if high == math.inf else f"from {low} to {high}"
 
 
+def one_of(name: str, value: Any, choices: Sequence[Any]) -> None:
+    if value is not None and value not in choices:
+        raise XLNetError(f"{name} is {value!r:.40}. Give one of {', '.join(map(repr, choices))}.")
+
+
 def check_lengths(window: int, max_length: int | None = None) -> None:
     whole("window", window, layout.MIN_WINDOW, MAX_WINDOW)
     if max_length is not None:
-        whole("max_length", max_length, layout.CLOSING + 2)
+        whole("max_length", max_length, layout.MIN_LENGTH)
+
+
+def longest_window(config: ModelConfig) -> int:
+    return min(config.max_positions or MAX_WINDOW, MAX_WINDOW)
+
+
+def window_for(
+    config: ModelConfig, tokenizer: Tokenizer, window: int | None, max_length: int | None = None
+) -> int:
+    """The window that was given, checked along with `max_length`, or else the model's default."""
+    longest = longest_window(config)
+    if window is None:
+        window = longest if tokenizer.manner.like else min(WINDOW, longest)
+    check_lengths(window, max_length)
+    if window > longest:
+        raise XLNetError(
+            f"window is {window}, but this model has only {longest} positions. "
+            "Leave it out: a longer text is read in several windows."
+        )
+    return window
 
 
 def is_list(value: Any) -> bool:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
+def _is_lone(values: Any) -> bool:
+    if isinstance(values, Mapping):
+        values = values.get("text", values.get("question"))
+    return isinstance(values, str)
+
+
 def each(values: Any, name: str = "texts") -> Iterator[Any]:
-    """The inputs of a task. A lone string is one input, not a list of letters."""
-    if isinstance(values, str):
+    """The inputs of a task. A lone string or dict is one input, not a list of letters or keys."""
+    if _is_lone(values):
         return iter([values])
     # A set has no order for results to follow, and a table iterates over its column names.
     if not (isinstance(values, bytes | Mapping | set | frozenset) or hasattr(values, "columns")):
-        try:
-            items: Iterator[Any] = iter(values)
-            return items
+        try:  # the items of a pyarrow array are scalars of its own
+            return (value.as_py() if hasattr(value, "as_py") else value for value in values)
         except TypeError:
             pass
-    raise XLNetError(f"{name} must be a list, not {type(values).__name__}. Pass a list.")
+    raise XLNetError(
+        f"{name} must be a list, not {type(values).__name__}. Pass a list, or a table's column."
+    )
+
+
+def parsed(values: Any, parse: Callable[[Any], Item], name: str = "texts") -> Iterator[Item]:
+    """What `parse` makes of each input. Its errors gain that input's index."""
+    for index, value in enumerate(each(values, name)):
+        try:
+            item = parse(value)
+        except XLNetError as error:
+            raise ItemError(index, str(error)) from None
+        yield item
+
+
+def collected(results: Iterable[Item], values: Any, progress: bool) -> list[Item]:
+    """The results for these inputs, with a bar on standard error if `progress` is set."""
+    if not progress:
+        return list(results)
+    from tqdm import tqdm
+
+    total = 1 if _is_lone(values) else len(values) if isinstance(values, Sized) else None
+    return list(tqdm(results, total=total, unit=" inputs"))
 
 
 def text(value: Any, what: str = "each input") -> str:
     if not isinstance(value, str):
         raise XLNetError(f"Expected a str for {what}, but got {value!r:.60}. Pass text.")
     return str(value)  # NumPy has a subclass of its own
+
+
+def one_text(value: Any) -> str:
+    """A text, or a dict that holds one and no second."""
+    if isinstance(value, Mapping) and "text" in value and value.get("text_pair") is None:
+        return text(value["text"], '"text"')
+    return text(value)
 
 
 def strings(values: Any, name: str) -> list[str]:
@@ -101,14 +163,29 @@ def fields(value: Any, *names: str) -> list[Any]:
     )
 
 
+def text_pair(value: Any) -> tuple[str, str | None]:
+    if isinstance(value, Mapping) and "text" in value:
+        second = value.get("text_pair")
+        value = one_text(value) if second is None else (value["text"], second)
+    if is_list(value) and len(value) == 2:
+        return text(value[0], "each half of a pair"), text(value[1], "each half of a pair")
+    if isinstance(value, str):
+        return str(value), None
+    raise XLNetError(
+        f'Cannot read {value!r:.60}. Pass a str, a pair of them, or a dict with "text" '
+        'and, for a pair, "text_pair".'
+    )
+
+
+def token_pair(
+    tokenizer: Tokenizer, first: str, second: str | None, max_length: int | None
+) -> tuple[list[int], list[int] | None]:
+    if second is None or (tokenizer.manner.like and not second):  # there, "" is no second text
+        return layout.cut(tokenizer, tokenizer.ids(first), None, max_length)
+    return layout.cut(tokenizer, tokenizer.ids(first), tokenizer.ids(second), max_length)
+
+
 def token_pairs(
     tokenizer: Tokenizer, texts: Iterable[Text], max_length: int | None
 ) -> Iterator[tuple[list[int], list[int] | None]]:
-    for value in each(texts):
-        if is_list(value) and len(value) == 2:
-            first, second = (tokenizer.ids(text(part, "each half of a pair")) for part in value)
-            yield layout.truncate(first, second, max_length)
-        elif isinstance(value, str):
-            yield layout.truncate(tokenizer.ids(value), None, max_length)
-        else:
-            raise XLNetError(f"Cannot read {value!r:.60}. Pass a str, or a pair of them.")
+    return parsed(texts, lambda value: token_pair(tokenizer, *text_pair(value), max_length))

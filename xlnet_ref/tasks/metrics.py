@@ -1,23 +1,42 @@
 """Each field's usual measures. Shares run from 0 to 1; one with nothing to count is 0."""
 
+import math
+import operator
 import re
 import string
+import unicodedata
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence, Sized
+from collections.abc import Collection, Hashable, Iterable, Sequence, Set, Sized
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xlnet_ref.errors import XLNetError
+from ..errors import XLNetError
+from ..text.words import chunks, is_unspaced
 
 _Vector = NDArray[np.float64]
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def classification(gold: Sequence[Hashable], predicted: Sequence[Hashable]) -> dict[str, float]:
-    """Accuracy, and F1 averaged over the classes that occur on either side."""
+    """Accuracy, F1 averaged over the classes that occur on either side, and Matthews' measure."""
     scores = multi_label([[label] for label in gold], [[label] for label in predicted])
-    return {"accuracy": scores["accuracy"], "f1": scores["macro_f1"]}
+    return {
+        "accuracy": scores["accuracy"],
+        "f1": scores["macro_f1"],
+        "matthews_correlation": _matthews(gold, predicted),
+    }
+
+
+def _matthews(gold: Sequence[Hashable], predicted: Sequence[Hashable]) -> float:
+    """The correlation of the two sides' one-hot rows: 0 for a model that always says the same."""
+
+    def covariance(a: Sequence[Hashable], b: Sequence[Hashable]) -> int:
+        counts = Counter(b)
+        return len(a) * sum(map(operator.eq, a, b)) - sum(counts[label] for label in a)
+
+    spread = math.sqrt(covariance(gold, gold) * covariance(predicted, predicted))
+    return _share(covariance(gold, predicted), spread)
 
 
 def multi_label(
@@ -49,44 +68,23 @@ def correlation(gold: Sequence[float], predicted: Sequence[float]) -> dict[str, 
     }
 
 
-def entities(tags: Sequence[str]) -> list[tuple[str, int, int]]:
-    """(type, start, stop) of each entity, by conlleval's lenient rules for IOB and IOBES.
-
-    An I- that follows nothing of its type opens an entity. A tag without such a prefix, as for
-    a part of speech, is an entity of one word.
-    """
-    found: list[tuple[str, int, int]] = []
-    open_type = None
-    for index, tag in enumerate(tags):
-        prefix, type = _parts(tag)
-        if prefix in "IE" and type == open_type:
-            found[-1] = (type, found[-1][1], index + 1)
-        elif prefix != "O":
-            found.append((type, index, index + 1))
-        open_type = type if prefix in "BI" else None
-    return found
-
-
 def entity_scores(
-    gold_tag_lists: Sequence[Sequence[str]], predicted_tag_lists: Sequence[Sequence[str]]
+    gold_sets: Sequence[Set[Hashable]], predicted_sets: Sequence[Set[Hashable]]
 ) -> dict[str, float]:
-    """Precision, recall and F1 over whole entities; accuracy over tags."""
-    _check_paired(gold_tag_lists, predicted_tag_lists)
-    hits = expected = proposed = right_tags = all_tags = 0
-    for gold, predicted in zip(gold_tag_lists, predicted_tag_lists, strict=True):
-        _check_paired(gold, predicted)
-        gold_entities, predicted_entities = set(entities(gold)), set(entities(predicted))
-        hits += len(gold_entities & predicted_entities)
-        expected += len(gold_entities)
-        proposed += len(predicted_entities)
-        right_tags += sum(g == p for g, p in zip(gold, predicted, strict=True))
-        all_tags += len(gold)
+    """Precision, recall and F1 over whole entities."""
+    _check_paired(gold_sets, predicted_sets)
+    hits = sum(len(g & p) for g, p in zip(gold_sets, predicted_sets, strict=True))
+    expected, proposed = sum(map(len, gold_sets)), sum(map(len, predicted_sets))
     return {
         "precision": _share(hits, proposed),
         "recall": _share(hits, expected),
         "f1": _share(2 * hits, expected + proposed),
-        "accuracy": _share(right_tags, all_tags),
     }
+
+
+def accuracy(gold: Sequence[Hashable], predicted: Sequence[Hashable]) -> dict[str, float]:
+    _check_paired(gold, predicted)
+    return {"accuracy": _share(sum(map(operator.eq, gold, predicted)), len(gold))}
 
 
 def squad(
@@ -135,16 +133,11 @@ def _ranks(x: _Vector) -> _Vector:
     return np.asarray((np.cumsum(sizes) - (sizes - 1) / 2)[group], np.float64)
 
 
-def _parts(tag: str) -> tuple[str, str]:
-    if tag == "O":
-        return "O", ""
-    if re.fullmatch(r"[BIESLU]-.+|[BIES]", tag):
-        return {"L": "E", "U": "S"}.get(tag[0], tag[0]), tag[2:] or "_"
-    return "S", tag
-
-
 def _answer_words(answer: str) -> list[str]:
-    return re.sub(r"\b(?:a|an|the)\b", " ", answer.lower().translate(_NO_PUNCTUATION)).split()
+    """In Chinese and Japanese each character counts as a word, and their punctuation goes too."""
+    if is_unspaced(answer):
+        answer = "".join(c for c in answer if unicodedata.category(c)[0] != "P")
+    return chunks(re.sub(r"\b(?:a|an|the)\b", " ", answer.lower().translate(_NO_PUNCTUATION)))
 
 
 def _word_f1(gold: list[str], predicted: list[str]) -> float:

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from statistics import fmean
 
 import numpy as np
 
 from ..call.backend import Backend
+from ..errors import warn
 from ..spec.arrays import Array
 from ..spec.losses import log_softmax
 from ..text import layout
-from ..text.tokenizer import Span
+from ..text.tokenizer import Span, Token, Tokenizer
 from ..text.words import first_tokens, join_words, split_words
-from . import inputs, metrics
+from . import inputs, schemes
+from .aggregation import AGGREGATIONS, grouped, units
 from .batching import in_groups
 from .recurrence import Document, joined, logits_reader, read_documents
 
@@ -34,54 +37,122 @@ class Tagging:
 
 @dataclass(frozen=True)
 class _Sentence:
-    text: str
+    text: str  # what offsets point into
+    ids: list[int]
     words: list[tuple[Span, int | None]]  # each with the token that carries its tag
+    aggregation: str | None
+    tokens: list[Token]  # only an aggregation needs them
+
+    def marked(self, label: str, score: float, start: int, end: int) -> Tag:
+        return Tag(label=label, score=score, text=self.text[start:end], start=start, end=end)
 
 
-def tag(backend: Backend, texts: Iterable[inputs.Text], *, window: int) -> Iterator[Tagging]:
-    tokenizer = backend.tokenizer
-    inputs.require_head(backend.config, "tag", "token")
-    inputs.check_lengths(window)
+def tag(
+    backend: Backend,
+    texts: Iterable[inputs.Text],
+    *,
+    aggregation: str | None = None,
+    window: int | None = None,
+) -> Iterator[Tagging]:
+    config, tokenizer = backend.config, backend.tokenizer
+    inputs.require_head(config, "tag")
+    inputs.one_of("aggregation", aggregation, AGGREGATIONS)
+    size = inputs.window_for(config, tokenizer, window)
+    limit = tokenizer.model_max_length if tokenizer.manner.like and window is None else None
 
     def group(value: inputs.Text) -> tuple[_Sentence, list[Document]]:
-        given = inputs.strings(value, "words") if inputs.is_list(value) else None
-        text = inputs.text(value) if given is None else " ".join(given)
-        spans = list(split_words(text)) if given is None else join_words(given, spaced=True)[1]
-        ids, token_spans = tokenizer.spans(text)
-        words = list(zip(spans, first_tokens(token_spans, spans), strict=True))
-        sentence = _Sentence(text, _one_per_token(words) if given is None else words)
-        return sentence, [list(layout.windows(tokenizer, ids, None, window))]
+        if inputs.is_list(value):
+            sentence = _of_words(tokenizer, inputs.strings(value, "words"), aggregation)
+        else:
+            sentence = _of_text(tokenizer, inputs.one_text(value), aggregation, limit)
+        return sentence, [list(layout.windows(tokenizer, sentence.ids, None, size))]
 
     def run(documents: Iterable[Document]) -> Iterator[Array]:
-        return map(joined, read_documents(backend, documents, window, logits_reader(backend)))
+        for windows in read_documents(backend, documents, size, logits_reader(backend)):
+            yield joined(tokenizer, windows)[len(tokenizer.form.before) :]
 
-    for sentence, (logits_TC,) in in_groups(map(group, inputs.each(texts)), run):
-        yield _tagging(sentence, logits_TC, backend.config.labels)
+    for sentence, (logits_TC,) in in_groups(inputs.parsed(texts, group), run):
+        yield _tagging(tokenizer, sentence, np.exp(log_softmax(logits_TC)), config.labels)
 
 
-def _one_per_token(words: list[tuple[Span, int | None]]) -> list[tuple[Span, int | None]]:
-    """Drop what the model never saw, and merge the words that it saw as one token."""
+def _of_text(
+    tokenizer: Tokenizer, text: str, aggregation: str | None, limit: int | None
+) -> _Sentence:
+    ids, token_spans = tokenizer.spans(text)
+    if limit and len(ids) > (room := layout.room(tokenizer, limit)):
+        warn(
+            f"As in transformers, only the first {limit} tokens of a text are tagged. "
+            "Give a `window` (--window) to tag all of it."
+        )
+        del ids[room:], token_spans[room:]
+    spans = list(split_words(text))
+    # Drop the words that the model never saw, and merge those that it saw as one token.
     merged: dict[int | None, Span] = {}
-    for (start, end), token in words:
+    for (start, end), token in zip(spans, first_tokens(token_spans, spans), strict=True):
         if token is not None:
             merged[token] = merged.get(token, (start, end))[0], end
-    return [(span, token) for token, span in merged.items()]
+    words = [(span, token) for token, span in merged.items()]
+    aggregation = aggregation or ("simple" if tokenizer.manner.like else None)
+    tokens = tokenizer.located(text)[: len(ids)] if aggregation else []
+    return _Sentence(text, ids, words, aggregation, tokens)
 
 
-def _tagging(sentence: _Sentence, logits_TC: Array, labels: Sequence[str]) -> Tagging:
-    def marked(label: str, score: float, start: int, end: int) -> Tag:
-        return Tag(label=label, score=score, text=sentence.text[start:end], start=start, end=end)
-
-    best_T = logits_TC.argmax(axis=1).tolist()
-    score_T = np.exp(log_softmax(logits_TC).max(axis=1)).tolist()
-    words = [
-        marked("O", 0.0, *span)
-        if token is None
-        else marked(labels[best_T[token]], score_T[token], *span)
-        for span, token in sentence.words
+def _of_words(tokenizer: Tokenizer, given: list[str], aggregation: str | None) -> _Sentence:
+    """The model reads the words as in training. Offsets point into them joined by spaces."""
+    read, read_spans = join_words(given, spaced=bool(tokenizer.manner.like))
+    text, spans = join_words(given, spaced=True)
+    ids, token_spans = tokenizer.spans(read)
+    words = list(zip(spans, first_tokens(token_spans, read_spans), strict=True))
+    place = list(range(len(read) + 1))  # of each character that is read, in `text`
+    for (start, end), span in zip(read_spans, spans, strict=True):
+        place[start : end + 1] = range(span[0], span[1] + 1)
+    tokens = [
+        Token(id_, place[start], place[end - 1] + 1 if start < end else place[start], word)
+        for id_, start, end, word in (tokenizer.located(read) if aggregation else [])
     ]
+    return _Sentence(text, ids, words, aggregation, tokens)
+
+
+def _tagging(
+    tokenizer: Tokenizer, sentence: _Sentence, probability_TC: Array, labels: Sequence[str]
+) -> Tagging:
+    def likeliest(probability_C: Array, start: int, end: int) -> Tag:
+        best = int(probability_C.argmax())
+        return sentence.marked(labels[best], float(probability_C[best]), start, end)
+
+    tokens, parts = sentence.tokens, []
+    if sentence.aggregation:
+        for unit in units(tokenizer, sentence.text, tokens, probability_TC, sentence.aggregation):
+            probability_TC[unit.tokens] = unit.probability_C
+            span = tokens[unit.tokens[0]].start, tokens[unit.tokens[-1]].end
+            parts.append(likeliest(unit.probability_C, *span))
+    words = []
+    for token, group in groupby(sentence.words, lambda word: word[1]):
+        spans = [span for span, _ in group]
+        if token is None:
+            words += [sentence.marked("O", 0.0, *span) for span in spans]
+            continue
+        shared = likeliest(probability_TC[token], 0, 0)
+        spread = zip(schemes.spread(shared.label, len(spans), labels), spans, strict=True)
+        words += [sentence.marked(label, shared.score, *span) for label, span in spread]
+    if sentence.aggregation:
+        found = grouped([part.label for part in parts])
+    else:
+        parts, found = words, _entities([word.label for word in words], labels)
     entities = [
-        marked(kind, fmean(word.score for word in words[a:b]), words[a].start, words[b - 1].end)
-        for kind, a, b in metrics.entities([word.label for word in words])
+        sentence.marked(kind, fmean(p.score for p in parts[a:b]), parts[a].start, parts[b - 1].end)
+        for kind, a, b in found
     ]
     return Tagging(entities=tuple(entities), words=tuple(words))
+
+
+def _entities(tags: list[str], labels: Sequence[str]) -> list[schemes.Entity]:
+    if schemes.are_numbered(labels):
+        warn(
+            "This model's tags are only numbered, so they mark no entities. "
+            "Name them with `label_names` (--label-names), such as O,B-PER,I-PER."
+        )
+        return []
+    if any(label.partition("-")[0] in ("B", "I") for label in labels) or schemes.is_known(labels):
+        return schemes.entities(tags)
+    return [(tag, n, n + 1) for n, tag in enumerate(tags) if tag != "O"]  # parts of speech, say

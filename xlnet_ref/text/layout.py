@@ -172,6 +172,7 @@ class AnswerWindow:
 
     row: Row
     spans: list[Span]  # where the part's tokens stand in the whole paragraph
+    skipped: int  # how many of the paragraph's tokens come before the part
     first: int  # the position of the part's first token
     none: int  # the position that stands for no answer: the summary token's
 
@@ -193,11 +194,17 @@ class AnswerWindow:
 
 
 def answer_windows(
-    tokenizer: Tokenizer, question: str, paragraph: str, window: int, stride: int | None = None
+    tokenizer: Tokenizer,
+    question: str,
+    paragraph: str,
+    window: int,
+    stride: int | None = None,
+    *,
+    overlap: int | None = None,
 ) -> Iterator[AnswerWindow]:
     """Overlapping parts of the paragraph, each beside the whole question.
 
-    Their starts are `stride` tokens apart; by default they overlap by half.
+    Their starts are `stride` tokens apart, or they share `overlap` tokens, or else half.
     """
     form, asked = tokenizer.form, tokenizer.ids(question)
     ids, spans = tokenizer.spans(paragraph)
@@ -208,8 +215,9 @@ def answer_windows(
             f"a window of {window} for its context. Shorten it, or use a larger window."
         )
     first = len(form.before) + form.question_first * (len(asked) + len(form.between))
-    step = max(1, min(stride or free // 2, free))
+    usual = free - overlap if overlap and overlap < free else free // 2
+    step = max(1, min(stride or usual, free))
     for start in range(0, max(len(ids) - free, 0) + step, step):
         part = slice(start, start + free)
         both = row(tokenizer, *((asked, ids[part]) if form.question_first else (ids[part], asked)))
-        yield AnswerWindow(both, spans[part], first, form.summary % len(both))
+        yield AnswerWindow(both, spans[part], start, first, form.summary % len(both))

@@ -14,6 +14,10 @@ _UNSPACED_LETTER = re.compile(f"[{UNSPACED}]")
 _CHUNK = re.compile(f"[^\\s{UNSPACED}]+|\\S")
 
 
+def is_unspaced(text: str) -> bool:
+    return _UNSPACED_LETTER.search(text) is not None
+
+
 def chunks(text: str) -> list[str]:
     """The text split at spaces, with each Chinese or Japanese character on its own."""
     return _CHUNK.findall(text)
@@ -34,7 +38,7 @@ def _is_punctuation(letter: str) -> bool:
 
 def join_words(words: Sequence[str], *, spaced: bool = False) -> tuple[str, list[Span]]:
     """The words as people write them, or `spaced` throughout, and where each one stands."""
-    unspaced = [not spaced and _UNSPACED_LETTER.search(word) is not None for word in words]
+    unspaced = [not spaced and is_unspaced(word) for word in words]
     mostly = 2 * sum(unspaced) > len(words)
     gaps = [
         # Among Chinese, a file may spell a number or a Latin word letter by letter too.
@@ -60,15 +64,13 @@ def first_tokens(token_spans: Sequence[Span], words: Sequence[Span]) -> list[int
     return [filled[low] if low < high else None for low, high in found]
 
 
-def word_tokens(tokenizer: Tokenizer, words: Sequence[str]) -> tuple[list[int], list[int | None]]:
-    """The tokens of the joined words, and `first_tokens` among them. Words may share one."""
+def align_words(tokenizer: Tokenizer, words: Sequence[str]) -> tuple[list[int], list[int | None]]:
+    """The tokens of the joined words, and the one that is taught each word's tag.
+
+    A token that holds several words is taught the tag of the first.
+    """
     text, spans = join_words(words, spaced=bool(tokenizer.manner.like))
     ids, token_spans = tokenizer.spans(text)
-    return ids, first_tokens(token_spans, spans)
-
-
-def align_words(tokenizer: Tokenizer, words: Sequence[str]) -> tuple[list[int], list[int | None]]:
-    """As `word_tokens`, for training: a shared token is taught the tag of its first word."""
-    ids, tokens = word_tokens(tokenizer, words)
+    tokens = first_tokens(token_spans, spans)
     owner = {token: n for n, token in reversed(list(enumerate(tokens)))}
     return ids, [token if owner[token] == n else None for n, token in enumerate(tokens)]
