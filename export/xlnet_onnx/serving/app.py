@@ -1,0 +1,96 @@
+"""The ASGI application, and the process that serves it."""
+
+import os
+import signal
+import socket
+import sys
+import warnings
+from typing import Any, NoReturn
+
+import uvicorn
+from fastapi import FastAPI, Request, Security
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from xlnet_ref.errors import XLNetError, XLNetWarning
+from xlnet_ref.version import __version__
+
+from ..checking.stored import check_alone
+from ..engine import Engine
+from . import embeddings, pipelines, tasks
+from .gate import Gate
+from .limits import Limits, RefusalError
+from .messages import Error, invalid
+from .service import Service
+
+_ERRORS = {
+    401: "The API key is missing or wrong",
+    413: "The request is over a limit",
+    422: "The request is malformed, or this model cannot do it",
+    429: "The queue is full",
+}
+
+
+def create_app(engine: Engine, *, api_key: str | None = None, **limits: int) -> FastAPI:
+    """Check the engine's bundle, warm it up, and give the server as an ASGI application.
+
+    api_key: what callers must send as a bearer token.
+    limits: max_body_bytes, max_texts, max_tokens, max_new_tokens, max_requests, max_batch_tokens.
+    """
+    if api_key is not None and not api_key.strip():
+        raise XLNetError("The API key is empty. Give a key, or leave it out.")
+    service = Service(engine, Limits(**limits))
+    if problems := check_alone(engine):
+        raise XLNetError(f"{' '.join(problems)} Copy or export the bundle again.")
+    service.warm_up()
+    app = FastAPI(
+        title="xlnet-onnx",
+        version=__version__,
+        docs_url=None,  # these two pages would load scripts from another site
+        redoc_url=None,
+        responses={code: {"model": Error, "description": text} for code, text in _ERRORS.items()},
+        dependencies=[Security(HTTPBearer(auto_error=False))] if api_key else [],  # for OpenAPI
+        exception_handlers={RequestValidationError: _refuse, HTTPException: _refuse},
+    )
+    for module in (pipelines, embeddings, tasks):
+        app.include_router(module.routes(service))
+    app.add_middleware(Gate, service=service, api_key=api_key)
+    return app
+
+
+async def _refuse(_: Request, error: Any) -> NoReturn:
+    """Hand the framework's own refusals to the gate, so that all have one form."""
+    if isinstance(error, RequestValidationError):
+        raise invalid(error.errors())
+    raise RefusalError(error.status_code, f"{error.detail}. /openapi.json lists the routes.")
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Claim the port now, rather than after the slow start. Nobody can connect yet."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP
+        )[0]
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+        listener.bind(address)
+    except (OSError, UnicodeError) as error:
+        raise XLNetError(
+            f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port."
+        ) from error
+    return listener
+
+
+def serve(app: FastAPI, listener: socket.socket) -> None:
+    """Until SIGTERM or Ctrl-C. Requests that have begun are answered first."""
+    # Neither paths nor the tasks' warnings are logged, as both can hold a caller's text.
+    warnings.simplefilter("ignore", XLNetWarning)
+    config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none")
+    server = uvicorn.Server(config)
+    # uvicorn sends the signal again once it has finished, which would look like a failure.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    listener.listen(config.backlog)
+    host, port = listener.getsockname()[:2]
+    print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}", file=sys.stderr)
+    server.run([listener])

@@ -1,0 +1,50 @@
+"""`xlnet-onnx serve`."""
+
+import argparse
+import os
+from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
+
+from xlnet_ref.cli.common import Commands, Parser, add_command, at_least
+from xlnet_ref.errors import XLNetError, import_extra
+
+from ..engine import Engine
+from .limits import Limits
+
+KEY_VARIABLE = "XLNET_API_KEY"
+Load = Callable[[argparse.Namespace], Engine]
+
+
+def register(commands: Commands, load: Load, add_options: Callable[[Parser], None]) -> None:
+    parser = add_command(
+        commands,
+        "serve",
+        "answer HTTP requests, as Hugging Face's and OpenAI's clients send them",
+        "xlnet-onnx serve bundle --port 8000",
+        partial(_serve, load),
+    )
+    add = parser.add_argument
+    add("model", metavar="BUNDLE", help="a folder or a hub id")
+    add("--host", default="127.0.0.1", help="default: 127.0.0.1, which only this machine reaches")
+    add("--port", type=at_least(0), default=8000, metavar="N", help="default: 8000; 0 picks one")
+    add("--api-key", metavar="KEY", help=f"what callers must send; or set {KEY_VARIABLE}")
+    add_options(parser)
+    add = parser.add_argument_group("limits").add_argument
+    for limit in fields(Limits):
+        flag, meaning = f"--{limit.name.replace('_', '-')}", limit.metadata["help"]
+        meaning += " (default %(default)s)"
+        add(flag, type=at_least(1), default=limit.default, metavar="N", help=meaning)
+
+
+def _serve(load: Load, args: argparse.Namespace) -> None:
+    if args.port > 65535:
+        raise XLNetError(f"--port is {args.port}. Give a number up to 65535.")
+    for package in ("fastapi", "uvicorn", "prometheus_client"):
+        import_extra(package, "serve", "The server")
+    from .app import bind, create_app, serve
+
+    key = os.environ.get(KEY_VARIABLE) if args.api_key is None else args.api_key
+    limits = {limit.name: getattr(args, limit.name) for limit in fields(Limits)}
+    with bind(args.host, args.port) as listener:
+        serve(create_app(load(args), api_key=key, **limits), listener)

@@ -1,0 +1,122 @@
+"""Generation, whole or as server-sent events, in the shapes of text-generation-inference."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any, Literal
+
+from pydantic import BaseModel
+from starlette.responses import Response, StreamingResponse
+
+from xlnet_ref.tasks import records
+from xlnet_ref.tasks.generate import Generation
+
+from .gate import refusal_for
+from .lanes import Call, Job
+from .limits import RefusalError
+from .messages import Strict, error_record, like_inputs, listed
+from .service import Service
+
+_OPTIONS = (
+    *("max_new_tokens", "temperature", "top_k", "top_p", "seed", "repetition_penalty"),
+    *("stop", "priming", "reread", "window"),
+)
+
+
+class GenerationParameters(Strict):
+    max_new_tokens: int | None = None
+    do_sample: bool | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    repetition_penalty: float | None = None
+    stop: list[str] | None = None
+    priming: str | None = None
+    reread: int | None = None
+    window: int | None = None
+    return_full_text: bool | None = None
+    details: bool | None = None
+    # Clients send these as false by default.
+    decoder_input_details: Literal[False] | None = None
+    watermark: Literal[False] | None = None
+
+
+class GenerationRequest(Strict):
+    inputs: str | list[str]
+    parameters: GenerationParameters | None = None
+    stream: bool | None = None
+
+
+class Generated(BaseModel):
+    generated_text: str
+    details: dict[str, Any] | None = None
+
+
+async def generate(service: Service, request: GenerationRequest, *, as_list: bool) -> Response:
+    parameters = request.parameters or GenerationParameters()
+    options = parameters.given(*_OPTIONS)
+    if parameters.do_sample:
+        options.setdefault("temperature", 1.0)
+    if options.get("stop") == []:  # to a client that means no stop strings, not no end token
+        del options["stop"]
+    if request.stream and isinstance(request.inputs, list):
+        raise RefusalError(422, "A stream continues one prompt. Give inputs as a string.")
+    jobs = await service.prepare(Call("generate", options), listed(request.inputs))
+    if request.stream:
+        events = _events(service, jobs[0], parameters)
+        return StreamingResponse(events, 200, {"Cache-Control": "no-cache"}, "text/event-stream")
+    results = zip(jobs, await service.results(jobs), strict=True)
+    found = [_record(service, job, result, parameters) for job, result in results]
+    return like_inputs([] if as_list else request.inputs, found)
+
+
+def _record(
+    service: Service, job: Job, result: Generation, parameters: GenerationParameters
+) -> dict[str, Any]:
+    tokenizer = service.engine.tokenizer
+    whole = records.generation(result, job.value, tokenizer)["generated_text"]
+    record = {"generated_text": whole if parameters.return_full_text else result.text}
+    if parameters.details:
+        at_end_token = result.stopped and result.token_ids[-1] in tokenizer.special_ids
+        stop = "eos_token" if at_end_token else "stop_sequence"
+        record["details"] = {
+            "finish_reason": stop if result.stopped else "length",
+            "generated_tokens": len(result.token_ids),
+            "seed": parameters.seed,
+            "prefill": [],
+            "tokens": [
+                _token(tokenizer.surface(id_), id_, special=id_ in tokenizer.special_ids)
+                for id_ in result.token_ids
+            ],
+        }
+    return record
+
+
+def _token(text: str, id_: int | None = None, *, special: bool = False) -> dict[str, Any]:
+    return {"id": id_, "text": text, "logprob": None, "special": special}
+
+
+async def _events(
+    service: Service, job: Job, parameters: GenerationParameters
+) -> AsyncIterator[str]:
+    """An event for each new part of the text, and a last one with all of it."""
+    parts: asyncio.Queue[str | None] = asyncio.Queue()
+    job.stream = partial(asyncio.get_running_loop().call_soon_threadsafe, parts.put_nowait)
+    running = asyncio.ensure_future(service.results([job]))
+    running.add_done_callback(lambda _: parts.put_nowait(None))
+    index = 1
+    try:
+        while (text := await parts.get()) is not None:
+            yield _event({"index": index, "token": _token(text), "generated_text": None})
+            index += 1
+        record = _record(service, job, running.result()[0], parameters)
+        yield _event({"index": index, "token": _token("", special=True), **record})
+    except Exception as error:  # the status has been sent
+        yield _event(error_record(refusal_for(error)))
+    finally:
+        running.cancel()
+
+
+def _event(record: dict[str, Any]) -> str:
+    return f"data: {records.to_json(record)}\n\n"

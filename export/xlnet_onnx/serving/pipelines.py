@@ -1,0 +1,234 @@
+"""Hugging Face's inference API: `inputs` and `parameters` in, a pipeline's result out."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Body
+from pydantic import ConfigDict, Field, ValidationError, field_validator
+from starlette.responses import Response
+
+from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from xlnet_ref.tasks import records
+from xlnet_ref.tasks.answer import Candidate
+
+from .embeddings import EmbedOptions, EmbedRequest, predictions, vectors
+from .generation import GenerationRequest, generate
+from .lanes import Call
+from .limits import RefusalError
+from .messages import Options, Pair, Question, Strict, invalid, json_response, like_inputs, listed
+from .service import Service
+
+_FUNCTIONS = {"softmax": SINGLE_LABEL, "sigmoid": MULTI_LABEL, "none": REGRESSION}
+Positive = Annotated[int, Field(ge=1)]
+
+
+class TextClassification(Strict):
+    class ClassificationParameters(Strict):
+        top_k: Positive | None = None
+        function_to_apply: Literal["softmax", "sigmoid", "none"] | None = None
+        truncation: bool | None = None
+        max_length: int | None = None
+
+    inputs: str | Pair | list[str | Pair]
+    parameters: ClassificationParameters = ClassificationParameters()
+
+    async def answer(self, service: Service) -> Response:
+        given = self.parameters
+        options = EmbedOptions(truncate=given.truncation).cut(service) | given.given("max_length")
+        call = Call("classify", options, _FUNCTIONS.get(given.function_to_apply or ""))
+        results = await service.run(call, listed(self.inputs))
+        return json_response([predictions(result)[: given.top_k] for result in results])
+
+
+class ZeroShotClassification(Strict):
+    class ZeroShotParameters(Strict):
+        candidate_labels: list[str]
+        hypothesis_template: str | None = None
+        multi_label: bool | None = None
+
+        @field_validator("candidate_labels", mode="before")
+        @classmethod
+        def _split(cls, labels: Any) -> Any:
+            return [x.strip() for x in labels.split(",")] if isinstance(labels, str) else labels
+
+    inputs: str | list[str]
+    parameters: ZeroShotParameters
+
+    async def answer(self, service: Service) -> Response:
+        options = self.parameters.given(
+            "multi_label", labels="candidate_labels", template="hypothesis_template"
+        )
+        results = await service.run(Call("zero_shot", options), listed(self.inputs))
+        return like_inputs(self.inputs, [predictions(result) for result in results])
+
+
+class TokenClassification(Strict):
+    class TaggingParameters(Strict):
+        aggregation_strategy: Literal["simple", "first", "average", "max"] | None = None
+        ignore_labels: list[str] = ["O"]
+
+    inputs: str | list[str]
+    parameters: TaggingParameters = TaggingParameters()
+
+    async def answer(self, service: Service) -> Response:
+        ignored = self.parameters.ignore_labels
+        if "O" not in ignored:
+            raise RefusalError(422, 'Only entities are listed. Add "O" to ignore_labels.')
+        call = Call("tag", self.parameters.given(aggregation="aggregation_strategy"))
+        found = [
+            [each for each in records.tagging(x)["entities"] if each["entity_group"] not in ignored]
+            for x in await service.run(call, listed(self.inputs))
+        ]
+        return like_inputs(self.inputs, found)
+
+
+class QuestionAnswering(Strict):
+    class AnswerParameters(Strict):
+        top_k: Positive = 1
+        max_answer_len: int | None = None
+        max_seq_len: int | None = None
+        doc_stride: int | None = None
+        handle_impossible_answer: bool | None = None
+
+    inputs: Question | list[Question]
+    parameters: AnswerParameters = AnswerParameters()
+
+    async def answer(self, service: Service) -> Response:
+        given = self.parameters
+        options = given.given(
+            "top_k", max_answer_length="max_answer_len", window="max_seq_len", stride="doc_stride"
+        )
+        if not given.handle_impossible_answer:
+            options["no_answer_threshold"] = 1.0
+        found = []
+        for result in await service.run(Call("answer", options), listed(self.inputs)):
+            spans: list[Candidate] = [result, *result.candidates[bool(result.answer) :]]
+            best = [
+                {"answer": x.answer, "score": x.score, "start": x.start, "end": x.end}
+                for x in spans[: given.top_k]
+            ]
+            found.append(best[0] if given.top_k == 1 else best)
+        return like_inputs(self.inputs, found)
+
+
+class FillMask(Strict):
+    class FillParameters(Strict):
+        top_k: Positive | None = None
+
+    inputs: str | list[str]
+    parameters: FillParameters = FillParameters()
+
+    async def answer(self, service: Service) -> Response:
+        results = await service.run(
+            Call("fill", self.parameters.given("top_k")), listed(self.inputs)
+        )
+        found = [records.fillings(result)["candidates"] for result in results]
+        for candidate in (each for candidates in found for each in candidates):
+            if len(candidate["token"]) == 1:
+                candidate |= {key: candidate[key][0] for key in ("token", "token_str")}
+        return like_inputs(self.inputs, found)
+
+
+class TextGeneration(GenerationRequest):
+    async def answer(self, service: Service) -> Response:
+        return await generate(service, self, as_list=True)
+
+
+class FeatureExtraction(EmbedRequest):
+    parameters: EmbedOptions | None = Field(None, description="Or give them beside `inputs`")
+
+    async def answer(self, service: Service) -> Response:
+        inner = self.parameters.model_dump(exclude_none=True) if self.parameters else {}
+        vector_ND, _ = await vectors(service, listed(self.inputs), self.model_copy(update=inner))
+        return json_response(vector_ND.tolist())
+
+
+class SentenceSimilarity(Strict):
+    class Sentences(Strict):
+        source_sentence: str
+        sentences: list[str]
+
+    inputs: Sentences
+    parameters: Strict = Strict()
+
+    async def answer(self, service: Service) -> Response:
+        texts = [self.inputs.source_sentence, *self.inputs.sentences]
+        vector_ND, _ = await vectors(service, texts, EmbedOptions(normalize=True))
+        return json_response((vector_ND[1:] @ vector_ND[0]).tolist())
+
+
+class MultipleChoice(Strict):
+    inputs: Options | list[Options]
+    parameters: Strict = Strict()
+
+    async def answer(self, service: Service) -> Response:
+        results = await service.run(Call("choose", {}), listed(self.inputs))
+        return like_inputs(self.inputs, [records.choice(result) for result in results])
+
+
+PIPELINES: dict[str, Any] = {
+    "text-classification": TextClassification,
+    "zero-shot-classification": ZeroShotClassification,
+    "token-classification": TokenClassification,
+    "question-answering": QuestionAnswering,
+    "fill-mask": FillMask,
+    "text-generation": TextGeneration,
+    "feature-extraction": FeatureExtraction,
+    "sentence-similarity": SentenceSimilarity,
+    "multiple-choice": MultipleChoice,
+}
+_BY_TASK = {
+    "classify": TextClassification,
+    "tag": TokenClassification,
+    "answer": QuestionAnswering,
+    "choose": MultipleChoice,
+    "fill": FillMask,
+    "embed": FeatureExtraction,
+}
+
+
+class AnyRequest(Strict):
+    """The body of the /pipeline route that goes with the bundle's task."""
+
+    model_config = ConfigDict(extra="allow")
+    inputs: Any
+    parameters: dict[str, Any] | None = None
+    options: dict[str, Any] | None = Field(None, description="For the hosted API; ignored")
+
+
+def _pipeline(service: Service, request: AnyRequest) -> Any:
+    config, inputs = service.engine.config, request.inputs
+    if "candidate_labels" in (request.parameters or {}):
+        return ZeroShotClassification
+    if isinstance(inputs, dict) and "source_sentence" in inputs:
+        return SentenceSimilarity
+    found = _BY_TASK[config.kind.tasks[0]]
+    has_blank = any(mask in str(inputs) for mask in service.masks)
+    return TextGeneration if found is FillMask and config.has_memory and not has_blank else found
+
+
+def routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["Hugging Face inference API"])
+
+    @router.post("/", response_model=Any)
+    async def infer(request: AnyRequest) -> Response:
+        """The bundle's task. A language model fills `<mask>`, and otherwise generates."""
+        values = request.model_dump(exclude={"options"}, exclude_none=True)
+        try:
+            parsed = _pipeline(service, request).model_validate(values)
+        except ValidationError as error:
+            raise invalid(error.errors(), "body") from None
+        response: Response = await parsed.answer(service)
+        return response
+
+    for name, body in PIPELINES.items():
+        router.post(f"/pipeline/{name}", name=name, response_model=Any)(_route(service, body))
+    return router
+
+
+def _route(service: Service, body: Any) -> Callable[..., Awaitable[Any]]:
+    async def route(request: Any) -> Any:
+        return await request.answer(service)
+
+    route.__annotations__["request"] = body
+    return route

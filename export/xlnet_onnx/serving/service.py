@@ -1,0 +1,143 @@
+"""The model as the routes see it: check a request, queue its inputs, and wait for the results."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from xlnet_ref.errors import XLNetError
+from xlnet_ref.tasks.generate import MAX_NEW_TOKENS
+from xlnet_ref.tasks.inputs import WINDOW
+from xlnet_ref.tasks.methods import Tasks
+
+from ..engine import Engine
+from .lanes import Call, Job, Lane
+from .limits import Limits, RefusalError
+from .metrics import Metrics
+
+SHORT = 256  # tokens; longer inputs run beside the short ones, in a lane of their own
+STEP = 32  # tokens that cost as much as one more call of the model
+INLINE = 4096  # characters that are tokenized sooner than a thread is woken
+
+
+class Service:
+    def __init__(self, engine: Engine, limits: Limits) -> None:
+        self.engine, self.limits, self.metrics = engine, limits, Metrics()
+        self.masks = {"<mask>", engine.tokenizer.piece(engine.tokenizer.mask_id)}
+        lane = partial(Lane, engine._backend, budget=limits.max_batch_tokens, metrics=self.metrics)
+        self._short, self._long = lane(_run_task, width=1), lane(_run_task, width=8)
+        self._generation = lane(_run_generation, width=4)
+
+    async def run(self, call: Call, values: Sequence[Any]) -> list[Any]:
+        return await self.results(await self.prepare(call, values))
+
+    async def prepare(self, call: Call, values: Sequence[Any]) -> list[Job]:
+        """Refuse what can be refused before the model runs."""
+        if not values:
+            raise RefusalError(422, "The request has no input. Send at least one.")
+        self.limits.require("max_texts", len(values), "inputs")
+        if sum(len(text) + 1 for text in _strings([values, call.options])) <= INLINE:
+            return self._jobs(call, values)
+        return await asyncio.to_thread(self._jobs, call, values)
+
+    async def results(self, jobs: list[Job]) -> list[Any]:
+        lanes: dict[Lane, list[Job]] = {}
+        for job in jobs:
+            lane = self._short if job.tokens <= SHORT else self._long
+            lanes.setdefault(self._generation if job.call.task == "generate" else lane, []).append(
+                job
+            )
+        waiting = [asyncio.wrap_future(job.result) for job in jobs]
+        try:
+            for lane, queued in lanes.items():
+                lane.submit(queued)
+            return list(await asyncio.gather(*waiting))
+        finally:
+            for job in jobs:  # after one has failed, or the caller has left
+                job.result.cancel()
+
+    def _jobs(self, call: Call, values: Sequence[Any]) -> list[Job]:
+        # With no input, a task only checks the head and the options.
+        if call.task == "generate":
+            self.engine.generate_many([], **call.options)
+            count = call.options.get("max_new_tokens", MAX_NEW_TOKENS)
+            self.limits.require("max_new_tokens", count, "new tokens")
+        else:
+            getattr(self.engine, call.task)([], **call.options)
+        shared = self._count(
+            [call.options.get(name) for name in ("labels", "template", "priming", "stop")]
+        )
+        jobs = [Job(call, value, self._cost(call, value, shared)) for value in values]
+        tokens = sum(job.tokens for job in jobs)
+        self.limits.require("max_tokens", tokens, "tokens to read")
+        self.metrics.tokens.observe(tokens)
+        return jobs
+
+    def _count(self, value: Any) -> int:
+        return sum(len(self.engine.tokenizer.ids(text)) for text in _strings(value))
+
+    def _cost(self, call: Call, value: Any, shared: int) -> int:
+        """About how many tokens the model reads for this input."""
+        options: Mapping[str, Any] = call.options
+        tokens = self._count(value) + len(self.engine.tokenizer.form.ids(()))
+        tokens = min(tokens, options.get("max_length") or tokens)
+        if call.task == "zero_shot":
+            tokens *= len(options["labels"])
+        elif call.task == "choose":
+            tokens *= len(value["options"])
+        elif call.task == "answer" and tokens > (window := options.get("window") or WINDOW):
+            tokens *= max(2, window // (options.get("stride") or window))
+        elif call.task == "fill":
+            tokens += sum(map(value.count, self.masks)) * (STEP + (options.get("top_k") or 0))
+        return tokens + shared
+
+    def warm_up(self) -> None:
+        """Open every graph that a request may need, and pack its weights."""
+        engine, text = self.engine, "A few words that warm the model up."
+        examples = {
+            "answer": (text, text),
+            "choose": (text, text, [text, text]),
+            "fill": f"{text} <mask>",
+        }
+        task = engine.config.kind.tasks[0]
+        getattr(engine, task)([examples.get(task, text)])
+        if self.engine._bundle.manifest.format_version > 1:  # before, each graph packed its own copy
+            engine.embed([text], window=8)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(each)
+
+
+def _tasks_on(backend: Any) -> Tasks:
+    tasks = Tasks()
+    tasks._backend = backend
+    return tasks
+
+
+def _run_task(backend: Any, jobs: list[Job]) -> None:
+    call = jobs[0].call
+    if call.problem:
+        backend.config = replace(backend.config, problem_type=call.problem)
+    method = getattr(_tasks_on(backend), call.task)
+    for job, result in zip(jobs, method([job.value for job in jobs], **call.options), strict=True):
+        job.finish(result)
+
+
+def _run_generation(backend: Any, jobs: list[Job]) -> None:
+    def stream(index: int, text: str) -> None:
+        if write := jobs[index].stream:
+            write(text)
+
+    _tasks_on(backend).generate_many(
+        [job.value for job in jobs],
+        **jobs[0].call.options,
+        stream=stream,
+        done=lambda index, result: jobs[index].finish(result),
+        wanted=lambda index: not jobs[index].result.cancelled(),
+    )
