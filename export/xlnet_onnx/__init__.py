@@ -9,18 +9,20 @@ if TYPE_CHECKING:
     from .building.exporter import export
     from .checking.verification import verify
     from .engine import Engine, load
+    from .serving.app import create_app
 else:  # serving a bundle never waits for `import onnx`
     __getattr__ = importing_on_use(
         __name__,
         {
             "Engine": ".engine",
+            "create_app": ".serving.app",
             "load": ".engine",
             "export": ".building.exporter",
             "verify": ".checking.verification",
         },
     )
 
-__all__ = ["Engine", "XLNetError", "__version__", "export", "load", "verify"]
+__all__ = ["Engine", "XLNetError", "__version__", "create_app", "export", "load", "verify"]
 
 
 def __dir__() -> list[str]:

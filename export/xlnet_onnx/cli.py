@@ -12,17 +12,22 @@ from xlnet_ref.cli.common import (
     Commands,
     Parser,
     add_command,
+    add_label_options,
+    add_manner_options,
     at_least,
+    label_options,
+    manner_options,
     new_program,
     run_program,
 )
 from xlnet_ref.cli.reading import add_read_options, read_options
 from xlnet_ref.tasks.records import to_json
-from xlnet_ref.text.readers import read_texts
+from xlnet_ref.text.readers import read_questions, read_texts
 
-from .engine import Engine, load
+from .engine import Engine, find_bundle, load
 from .running.manifest import PRECISIONS, TARGETS
 from .running.sessions import PROVIDERS
+from .serving import command as serving
 
 if TYPE_CHECKING:
     from .checking.verification import Report
@@ -37,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     _register_export(commands)
     _register_verify(commands)
+    serving.register(commands, _load, _add_engine_options)
     _register_demo(commands)
     tasks.register(commands, PROGRAM, _load, _add_engine_options)
     return run_program(parser, argv)
@@ -51,13 +57,21 @@ def _add_engine_options(parser: Parser) -> None:
         action=argparse.BooleanOptionalAction,
         help="start later and run faster (default: unless a few texts are given as arguments)",
     )
+    add_label_options(parser)
 
 
 def _load(args: argparse.Namespace) -> Engine:
     # Packing is most of the time to a first answer. It pays off over many calls, as in `generate`.
     is_brief = 0 < len(getattr(args, "texts", ())) <= FEW_TEXTS and "max_new_tokens" not in args
     packs = not is_brief if args.pack_weights is None else args.pack_weights
-    return load(args.model, args.device, args.threads, revision=args.revision, pack_weights=packs)
+    return load(
+        args.model,
+        args.device,
+        args.threads,
+        revision=args.revision,
+        pack_weights=packs,
+        **label_options(args),
+    )
 
 
 def _register_export(commands: Commands) -> None:
@@ -73,6 +87,8 @@ def _register_export(commands: Commands) -> None:
     parser.add_argument("--precision", choices=PRECISIONS, default="fp32")
     parser.add_argument("--target", choices=TARGETS, default="cpu")
     parser.add_argument("--overwrite", action="store_true", help="replace an existing bundle")
+    add_manner_options(parser)
+    add_label_options(parser)
     _add_check_options(parser)
 
 
@@ -84,8 +100,12 @@ def _register_verify(commands: Commands) -> None:
         f"{PROGRAM} verify bundle --against run --input dev.tsv",
         _verify,
     )
-    parser.add_argument("folder", metavar="DIR", help="the bundle")
+    parser.add_argument("folder", metavar="BUNDLE", help="a folder or a hub id")
     parser.add_argument("--against", metavar="MODEL", help="also run it beside its checkpoint")
+    add = parser.add_argument_group("against what a pipeline wrote for --input").add_argument
+    add("--expect", metavar="FILE", help="its results, as one line of JSON for each input")
+    add("--aggregation", metavar="NAME", help="how it grouped entities (default simple)")
+    add("--max-length", type=int, metavar="N", help="where it cut texts")
     parser.add_argument("--device", choices=list(PROVIDERS), default="cpu")
     _add_check_options(parser)
 
@@ -126,6 +146,8 @@ def _export(args: argparse.Namespace) -> None:
         tolerance=args.tolerance,
         revision=args.revision,
         overwrite=args.overwrite,
+        **manner_options(args),
+        **label_options(args),
     )
     _print(report, args, f"Wrote {args.folder}.")
 
@@ -133,16 +155,27 @@ def _export(args: argparse.Namespace) -> None:
 def _verify(args: argparse.Namespace) -> int:
     from .checking.verification import verify
 
+    texts = _texts(args)
+    if args.expect and args.input:
+        bundle = find_bundle(args.folder, None if args.against else args.revision)
+        if bundle.manifest.model_config().kind.finds_answers:
+            questions = read_questions(args.input, read_options(args))
+            texts = ((each.question, each.context) for each in questions)
     report = verify(
         args.folder,
         args.against,
-        texts=_texts(args),
+        texts=texts,
         tolerance=args.tolerance,
         device=args.device,
         revision=args.revision,
+        expect=args.expect,
+        aggregation=args.aggregation,
+        max_length=args.max_length,
     )
-    verdict = f"{args.folder} matches {args.against or 'its manifest'}."
-    _print(report, args, verdict if report.ok else "\n".join(["MISMATCH", *report.problems]))
+    sources = " and ".join(filter(None, [args.against, args.expect])) or "its manifest"
+    rows = [f"row {x.row}: expected {x.expected}, found {x.found}" for x in report.differences]
+    verdict = "\n".join(["MISMATCH", *report.problems, *rows])
+    _print(report, args, f"{args.folder} matches {sources}." if report.ok else verdict)
     return 0 if report.ok else MISMATCH
 
 

@@ -1,7 +1,8 @@
 """The engine, as users hold it."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -12,7 +13,7 @@ from xlnet_ref.call.labels import has_labels, loss_for
 from xlnet_ref.call.request import Keywords, parse_request
 from xlnet_ref.call.results import Output, named_logits
 from xlnet_ref.checkpoint import hub
-from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.checkpoint.config import ModelConfig, with_labels
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.spec.model import Logits, real_rows
 from xlnet_ref.tasks.methods import Tasks
@@ -42,6 +43,15 @@ def find_bundle(source: str | os.PathLike[str], revision: str | None = None) -> 
     return Bundle(str(folder), None, folder, manifest)
 
 
+@dataclass(frozen=True)
+class Settings:
+    device: str = "cpu"
+    threads: int | None = None
+    pack_weights: bool = True
+    label_names: Sequence[str] | None = None
+    problem_type: str | None = None
+
+
 def load(
     folder: str | os.PathLike[str],
     device: str = "cpu",
@@ -49,13 +59,20 @@ def load(
     *,
     revision: str | None = None,
     pack_weights: bool = True,
+    label_names: Sequence[str] | None = None,
+    problem_type: str | None = None,
 ) -> "Engine":
-    """Open a bundle: a folder, or a hub id at an optional `revision`.
+    """Open a bundle: a folder or a hub id.
 
-    `device` is "cpu" or "cuda", and by default every core is used. Without `pack_weights` the
-    first answer comes sooner and the others later.
+    device: "cpu" or "cuda".
+    threads: by default, one for each core.
+    revision: a branch, tag or commit on the hub.
+    pack_weights: without it, the first answer comes sooner and the others later.
+    label_names: a name for each class or tag, in the order of their ids.
+    problem_type: "single-label", "multi-label" or "regression", for a classifier.
     """
-    return Engine(find_bundle(folder, revision), device, threads, pack_weights)
+    settings = Settings(device, threads, pack_weights, label_names, problem_type)
+    return Engine(find_bundle(folder, revision), settings)
 
 
 def _unpickled(source: str, revision: str | None, fingerprint: str, *settings: Any) -> "Engine":
@@ -65,7 +82,7 @@ def _unpickled(source: str, revision: str | None, fingerprint: str, *settings: A
             f"{source} now holds another model than the engine that was pickled. "
             "Put the same bundle there, or load the new one."
         )
-    return Engine(bundle, *settings)
+    return Engine(bundle, Settings(*settings))
 
 
 class Engine(Tasks):
@@ -76,49 +93,50 @@ class Engine(Tasks):
 
     _backend: OnnxBackend
 
-    def __init__(
-        self, bundle: Bundle, device: str, threads: int | None = None, pack_weights: bool = True
-    ) -> None:
-        self._bundle, self._settings = bundle, (device, threads, pack_weights)
-        self._backend = open_backend(bundle.folder, bundle.manifest, device, threads)
-        self._backend.sessions.packs_weights = pack_weights
+    def __init__(self, bundle: Bundle, settings: Settings) -> None:
+        self._bundle, self._settings = bundle, settings
+        folder, manifest = bundle.folder, bundle.manifest
+        self._backend = backend = open_backend(folder, manifest, settings.device, settings.threads)
+        backend.sessions.packs_weights = settings.pack_weights
+        backend.config = with_labels(backend.config, settings.label_names, settings.problem_type)
         # An export takes the manifest away first and brings the new one last.
-        if read_manifest(bundle.folder).fingerprint != bundle.manifest.fingerprint:
-            raise XLNetError(f"{bundle.folder} was replaced while it was opened. Open it again.")
+        if read_manifest(folder).fingerprint != manifest.fingerprint:
+            raise XLNetError(f"{folder} was replaced while it was opened. Open it again.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         bundle = self._bundle
         identity = bundle.source, bundle.revision, bundle.manifest.fingerprint
-        return _unpickled, (*identity, *self._settings)
+        return _unpickled, (*identity, *astuple(self._settings))
 
     def __repr__(self) -> str:
-        manifest, config = self._bundle.manifest, self.config
+        manifest = self._bundle.manifest
         like = f", like {manifest.manner['like']}" if manifest.manner.get("like") else ""
-        return (
-            f"<Engine {self._bundle.source}: {manifest.config['architectures'][0]}, "
-            f"{config.n_layer} layers of width {config.d_model}, "
-            f"{manifest.precision} on {self._settings[0]}{like}>"
-        )
+        running = f"{manifest.precision} on {self._settings.device}{like}"
+        return f"<Engine {self._bundle.source}: {self.config.summary}, {running}>"
 
     @property
     def config(self) -> ModelConfig:
         return self._backend.config
 
     def __call__(self, input_ids: ArrayLike, **keywords: Unpack[Keywords]) -> Output:
-        """One forward pass. The arguments are those of transformers."""
+        """One forward pass. The arguments are those of transformers; see docs/python.md."""
         backend = self._backend
         request = parse_request(backend, input_ids, None, keywords)
         loss = loss_for(self.config, request, np.dtype("float32")) if has_labels(request) else None
-        h_BND = None
+        h_BND = pooled_BD = None
         logits: Logits = ()
         if self.config.head in ("bare", "language"):
             h_BND, mems = backend.encode(request.segment, request.mems)
-            if self.config.head == "language":
-                logits = backend.head(h_BND, real_rows(request.segment), None)
+            real_BN = real_rows(request.segment)
+            if self.config.kind.outputs:
+                logits = backend.head(h_BND, real_BN, None)
+            elif self.config.has_pooler:
+                pooled_BD = backend.pooled(h_BND, real_BN)
         else:
             logits, mems = backend.predict(request.segment, request.mems, request.passage)
         return Output(
             last_hidden_state=h_BND,
+            pooler_output=pooled_BD,
             loss=loss(*logits)[0] if loss else None,
             mems=mems if request.wants_mems else None,
             **named_logits(self.config, request, logits),

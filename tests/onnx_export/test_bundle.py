@@ -161,7 +161,7 @@ def test_a_pickled_engine_refuses_another_model_in_its_place(exported, bundle):
 
 
 def test_an_engine_says_what_it_is(exported):
-    what = "XLNetForSequenceClassification, 2 layers of width 16, fp32 on cpu"
+    what = f"{exported().model.config.summary}, fp32 on cpu"
     assert repr(exported().engine) == f"<Engine {exported().bundle}: {what}>"
 
 

@@ -1,7 +1,7 @@
 """From a checkpoint to a bundle that has been checked against the spec."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -10,13 +10,16 @@ from xlnet_ref.atomic import check_folder, new_folder
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.config import config_json
 from xlnet_ref.checkpoint.load import load_checkpoint
+from xlnet_ref.checkpoint.sentence import write_steps
+from xlnet_ref.checkpoint.tokenizer_checks import default_differences
 from xlnet_ref.checkpoint.tokenizer_files import save_tokenizer
 from xlnet_ref.errors import XLNetError, warn
 from xlnet_ref.version import __version__
 
+from ..checking.agreement import tolerance_for
 from ..checking.probes import Text, checked_texts, random_batches, text_batches
 from ..checking.stored import answers_to_store
-from ..checking.verification import Report, compare, source_sha256, spec_for, tolerance_for
+from ..checking.verification import Report, compare, source_sha256, spec_for
 from ..graph.builder import Graph, Options
 from ..graph.model import graphs_for
 from ..graph.weights import WeightsFile
@@ -47,17 +50,37 @@ def export(
     tolerance: float | None = None,
     revision: str | None = None,
     overwrite: bool = False,
+    like: str | None = None,
+    segment_ids: bool | None = None,
+    special_tokens: bool | None = None,
+    label_names: Sequence[str] | None = None,
+    problem_type: str | None = None,
 ) -> Report:
     """Write a bundle. It appears only once it is whole and has been measured against the spec.
 
-    `texts` are samples of what it will read; the first 1,000 join the check and int8's calibration.
+    precision: "fp32", "int8" or "fp16".
+    target: "cpu", "cuda", or "portable" for standard operators only.
+    texts: samples of what it will read. The first 1,000 join the check and int8's calibration.
+    tolerance: the largest error against the spec. The default goes by the precision.
+    revision: a branch, tag or commit, if `source` is a hub id.
+    overwrite: replace the files of an earlier bundle.
+
+    The other options are those of `xlnet_ref.load`, and the bundle keeps them.
     """
     _check_choice(precision, target)
     tolerance = tolerance_for(precision, tolerance)
     destination = Path(folder).expanduser()
     check_folder(destination, overwrite=overwrite, own=bundle_files, inputs=[source])
     sample = None if texts is None else list(islice(checked_texts(texts), MOST_TEXTS))
-    checkpoint = load_checkpoint(source, revision=revision)
+    checkpoint = load_checkpoint(
+        source,
+        revision=revision,
+        like=like,
+        segment_ids=segment_ids,
+        special_tokens=special_tokens,
+        label_names=label_names,
+        problem_type=problem_type,
+    )
     spec = spec_for(checkpoint)
     options = Options(precision, target)
     if precision == "int8":
@@ -68,6 +91,8 @@ def export(
         graphs = _write_graphs(spec, options, partial)
         if spec.text:
             save_tokenizer(spec.text, partial)
+        if spec.steps:
+            write_steps(spec.steps, partial)
         manifest = Manifest(
             producer=f"xlnet-ref {__version__}",
             precision=precision,
@@ -78,19 +103,22 @@ def export(
                 for path in sorted(partial.rglob("*"))
                 if path.is_file()
             },
-            labels=list(spec.config.labels) if spec.config.head in ("sequence", "token") else [],
+            labels=list(spec.config.labels) if spec.config.kind.has_classes else [],
             source_sha256=source_sha256(checkpoint),
             weight_sample=list(spec.identity.sample),
             has_query_stream=spec.has_query_stream,
             measured={},
             config=config_json(spec.config),
             manner=asdict(spec.text.manner) if spec.text else {},
+            renamed={"label_names": label_names, "problem_type": problem_type},
         )
         bundle = open_backend(partial, manifest, "cpu", None)
         report = compare(spec, bundle, sample, tolerance)
         _judge(report, precision)
         stored = answers_to_store(bundle, manifest)
         write_manifest(replace(manifest, measured=asdict(report), stored=stored), partial)
+    if spec.text and (note := default_differences(spec.text)):
+        warn(note)
     return report
 
 

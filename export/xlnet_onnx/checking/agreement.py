@@ -1,5 +1,6 @@
 """Measuring how far a bundle's graphs are from the spec."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ import numpy as np
 from xlnet_ref.call.backend import Backend, plain_segment
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
+from xlnet_ref.errors import XLNetError
 from xlnet_ref.inspection.compare import measure
 from xlnet_ref.spec.arrays import Array, Mask
 from xlnet_ref.spec.backbone import Segment
@@ -20,6 +22,14 @@ from .probes import Text, random_batches, recurrent_runs, text_batches, whole_pa
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "int8": 1.5e-1}
 HEAD_ROWS = slice(-32, None)
 LANGUAGE_ROWS = slice(-4, None)  # few, as each has a logit for the whole vocabulary
+
+
+def tolerance_for(precision: str, tolerance: float | None) -> float:
+    if tolerance is None:
+        return TOLERANCES[precision]
+    if not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
+        raise XLNetError(f"tolerance is {tolerance!r}. Give a number from 0 up, such as 1e-4.")
+    return tolerance
 
 
 @dataclass

@@ -17,22 +17,16 @@ from xlnet_ref.tasks.inputs import token_pairs
 from xlnet_ref.tasks.recurrence import segment_of
 from xlnet_ref.text import layout
 
-from ..graph.relative import REACH
-
 Text = str | tuple[str, str]
 WINDOW = 256
 BATCH = 8
 NEAR_END = 1000
-LONG = REACH + 3  # past the table of position keys
-TEXTS = (
-    "The  Café's 1,000 ``Tokens'' of 2019, 東京 ①",
-    "On March 28, 2015, it rose by 7, then 10, then 1,500, to 2,000.",
-)
+LONG = 515  # past the graphs' table of position keys
 
 
 def random_segment(spec: Backend, rng: np.random.Generator, batch: int, length: int) -> Segment:
     """Random tokens and segment ids. Row 1 is padded on the left, row 2 on the right."""
-    length = min(length, getattr(spec.config, "max_positions", None) or length)
+    length = min(length, spec.config.max_positions or length)
     vocabulary = len(spec.text) if spec.text else spec.config.vocab_size
     # From both ends of the vocabulary: tokens from all over would page in the whole embedding.
     token_BT = rng.integers(-NEAR_END, NEAR_END, (batch, length)) % vocabulary
@@ -41,7 +35,8 @@ def random_segment(spec: Backend, rng: np.random.Generator, batch: int, length: 
         token_BT = np.array([layout.row(spec.text, row[:room]).ids for row in token_BT.tolist()])
     real_BT = np.ones((batch, length), bool)
     real_BT[1:2, : length // 3] = real_BT[2:3, length - length // 4 :] = False
-    return plain_segment(token_BT, real_BT, np.sort(rng.integers(0, 3, (batch, length))))
+    segments = 3 if spec.config.segment_count is None else max(spec.config.segment_count, 1)
+    return plain_segment(token_BT, real_BT, np.sort(rng.integers(0, segments, (batch, length))))
 
 
 def random_batches(spec: Backend) -> list[Segment]:
@@ -88,7 +83,7 @@ def checked_texts(texts: Iterable[Text]) -> Iterable[Text]:
 
 def text_batches(spec: Backend, texts: Iterable[Text]) -> Iterator[Segment]:
     """The user's texts, in batches of similar length. A long text becomes several rows."""
-    window = min(WINDOW, getattr(spec.config, "max_positions", None) or WINDOW)
+    window = min(WINDOW, spec.config.max_positions or WINDOW)
     pairs = token_pairs(spec.tokenizer, checked_texts(texts), None)
     rows = (row for pair in pairs for row in layout.windows(spec.tokenizer, *pair, window))
     while chunk := sorted(islice(rows, 32 * BATCH), key=len):

@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 
 from xlnet_ref.call.backend import Backend, plain_segment
+from xlnet_ref.checkpoint.tokenizer_checks import AWKWARD_TEXTS
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.inspection.compare import measure
 from xlnet_ref.spec.arrays import Array, Ints
 
 from ..engine import Engine
 from ..running.manifest import MANIFEST, Manifest, describe_file
-from .probes import TEXTS, whole_passage
+from .agreement import tolerance_for
+from .probes import whole_passage
 
 NUMBERS = 16  # kept of each answer
 
 
-def check_alone(engine: Engine, tolerance: float) -> list[str]:
+def check_alone(engine: Engine, tolerance: float | None = None) -> list[str]:
     """The problems. Hashes show that the files are whole, and answers that they run here too."""
     folder, manifest = engine._bundle.folder, engine._bundle.manifest
     names = [name for name, file in manifest.files.items() if describe_file(folder / name) != file]
@@ -25,6 +27,7 @@ def check_alone(engine: Engine, tolerance: float) -> list[str]:
         names.append(MANIFEST)
     if names or manifest.format_version == 1:
         return [f"{name} has changed since the export." for name in names]
+    tolerance = tolerance_for(manifest.precision, tolerance)
     return _changed_answers(engine._backend, manifest.stored, tolerance)
 
 
@@ -33,7 +36,7 @@ def answers_to_store(bundle: Backend, manifest: Manifest) -> dict[str, Any]:
     token_BT = np.linspace(0, bundle.config.vocab_size - 1, 8).astype(np.int64).reshape(2, 4)
     return {
         "fingerprint": manifest.fingerprint,
-        "texts": {text: bundle.text.encode(text) for text in TEXTS} if bundle.text else {},
+        "texts": {text: bundle.text.encode(text) for text in AWKWARD_TEXTS} if bundle.text else {},
         "input_ids": token_BT.tolist(),
         "answers": {name: values.tolist() for name, values in _answers(bundle, token_BT).items()},
     }
@@ -65,10 +68,10 @@ def _changed_answers(bundle: Backend, stored: dict[str, Any], tolerance: float) 
 def _answers(bundle: Backend, token_BT: Ints) -> dict[str, Array]:
     segment = plain_segment(token_BT)
     found = {"states": bundle.encode(segment, None)[0]}
-    if getattr(bundle.config, "has_memory", True):
+    if bundle.config.has_memory:
         _, mems = bundle.encode(replace(segment, keep=slice(0, token_BT.shape[1])), None)
         found["states with memory"] = bundle.encode(segment, mems)[0]
-    if bundle.config.head != "bare":
+    if bundle.config.kind.outputs:
         (found["logits"], *_), _ = bundle.predict(
             segment, None, whole_passage(bundle, segment.real_BT)
         )

@@ -1,26 +1,29 @@
 """Checking a bundle against the checkpoint that it claims to come from."""
 
 import hashlib
-import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from xlnet_ref.call.numpy_backend import NumpyBackend
-from xlnet_ref.checkpoint.config import ARCHITECTURES, ModelConfig
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.names import shapes
+from xlnet_ref.checkpoint.tokenizer_checks import AWKWARD_TEXTS, json_fault
 from xlnet_ref.errors import XLNetError
 
-from ..engine import Engine, find_bundle
+from ..engine import Engine, Settings, find_bundle
 from ..running.backend import OnnxBackend
-from .agreement import TOLERANCES, measure_agreement
+from .agreement import measure_agreement, tolerance_for
+from .dumps import Dump, read_dump
+from .expected import Difference, differences
 from .locate import locate_fault
-from .probes import TEXTS, Text
+from .probes import Text, checked_texts
 from .stored import check_alone
+
+_LOAD_KEYWORDS = ("like", "segment_ids", "special_tokens", "label_names", "problem_type")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Report:
     label_agreement: float | None = None  # the share of equal labels, if the head has any
     batch_dependence: float | None = None  # between a text alone and padded in a batch
     text_rows: int = 0  # rows of the user's text; without any, the inputs were random tokens
+    expected_rows: int = 0  # compared with a pipeline's
+    differences: list[Difference] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -50,15 +55,8 @@ def source_sha256(checkpoint: Checkpoint) -> str:
 
 
 def spec_for(checkpoint: Checkpoint) -> NumpyBackend:
-    return NumpyBackend.of(checkpoint.config.for_tasks(), checkpoint.tensors, checkpoint.tokenizer)
-
-
-def tolerance_for(precision: str, tolerance: float | None) -> float:
-    if tolerance is None:
-        return TOLERANCES[precision]
-    if not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
-        raise XLNetError(f"tolerance is {tolerance!r}. Give a number from 0 up, such as 1e-4.")
-    return tolerance
+    config = checkpoint.config.for_tasks()
+    return NumpyBackend.of(config, checkpoint.tensors, checkpoint.tokenizer, checkpoint.steps)
 
 
 def compare(
@@ -94,34 +92,70 @@ def verify(
     tolerance: float | None = None,
     device: str = "cpu",
     revision: str | None = None,
+    expect: Dump | None = None,
+    aggregation: str | None = None,
+    max_length: int | None = None,
 ) -> Report:
     """Check a bundle's hashes and its stored answers.
 
-    With `against`, its checkpoint, also run it beside the spec, on random tokens and on `texts`.
-    `revision` is that of `against` if that is given, and otherwise of the bundle.
+    against: its checkpoint. The bundle also runs beside the spec, on random tokens and `texts`.
+    texts: strings or pairs; for a model that answers, (question, context).
+    tolerance: for errors and scores. The default goes by the precision.
+    revision: on the hub; of `against` if that is given, and otherwise of the bundle.
+    expect: what a transformers pipeline gave for `texts`, as a JSON Lines file or a list.
+    aggregation, max_length: the pipeline's, if it grouped entities or cut texts.
     """
-    if texts is not None and against is None:
+    options = {"aggregation": aggregation, "max_length": max_length}
+    options = {name: value for name, value in options.items() if value is not None}
+    if expect is None and (options or (texts is not None and against is None)):
         raise XLNetError(
-            "Texts need something to be compared with. Add --against MODEL or --expect FILE "
-            "(`against` or `expect` in Python)."
+            "--input needs --against MODEL or --expect FILE, and --aggregation and --max-length "
+            "need --expect (in Python: texts, against, expect)."
         )
-    found = find_bundle(folder, revision if against is None else None)
-    tolerance = tolerance_for(found.manifest.precision, tolerance)
-    engine = Engine(found, device)
+    if expect is not None and texts is None:
+        raise XLNetError("--expect needs the same inputs. Add --input FILE (texts in Python).")
+    bundle = find_bundle(folder, revision if against is None else None)
+    tolerance = tolerance_for(bundle.manifest.precision, tolerance)
+    engine = Engine(bundle, Settings(device))
+    if expect is not None:
+        texts = list(checked_texts(texts or ()))
+        rows = read_dump(expect, len(texts))
     if against is None:
-        return Report(check_alone(engine, tolerance), tolerance)
-    checkpoint = load_checkpoint(against, revision=revision)
+        report = Report(check_alone(engine, tolerance), tolerance)
+    else:
+        report = _against_source(engine, against, revision, texts, tolerance)
+    if expect is None:
+        return report
+    found = list(differences(engine, list(texts or ()), rows, tolerance, options))
+    if found:
+        advice = "" if bundle.manifest.manner.get("like") else " Export with --like transformers."
+        report.problems.append(f"{len(found):,} of {len(rows):,} rows differ.{advice}")
+    return replace(report, expected_rows=len(rows), differences=found)
+
+
+def _against_source(
+    engine: Engine,
+    source: str | os.PathLike[str],
+    revision: str | None,
+    texts: Iterable[Text] | None,
+    tolerance: float,
+) -> Report:
+    folder, manifest = engine._bundle.folder, engine._bundle.manifest
+    given = {name: (manifest.manner | manifest.renamed).get(name) for name in _LOAD_KEYWORDS}
+    checkpoint = load_checkpoint(source, revision=revision, **given)
     spec, bundle = spec_for(checkpoint), engine._backend
     if shapes(spec.config) != shapes(bundle.config):
-        kinds = f"{_kind(bundle.config)}, but {against} is {_kind(spec.config)}"
-        return Report([f"The bundle is {kinds}, and their tensors differ in shape."], tolerance)
+        kinds = f"{bundle.config.summary}, but {source} is {spec.config.summary}"
+        return Report([f"The bundle is {kinds}. Their tensors differ in shape."], tolerance)
     others = check_alone(engine, tolerance)
-    if source_sha256(checkpoint) != found.manifest.source_sha256:
-        others.append(f"The bundle was exported from other weights than those in {against}.")
-    if spec.config.labels != bundle.config.labels and spec.config.head in ("sequence", "token"):
-        others.append(f"The bundle's labels are not those of {against}.")
+    if source_sha256(checkpoint) != manifest.source_sha256:
+        others.append(f"The bundle was exported from other weights than those in {source}.")
+    if spec.config.labels != bundle.config.labels and spec.config.kind.has_classes:
+        others.append(f"The bundle's labels are not those of {source}.")
     if _sample_ids(spec) != _sample_ids(bundle):
-        others.append(f"The bundle's tokenizer is not that of {against}.")
+        others.append(f"The bundle's tokenizer is not that of {source}.")
+    elif spec.text and (fault := json_fault(folder, spec.text)):
+        others.append(f"{fault} Export again before transformers or JavaScript reads it.")
     try:
         report = compare(spec, bundle, texts, tolerance)
     except XLNetError as error:
@@ -132,9 +166,6 @@ def verify(
     return report
 
 
-def _kind(config: ModelConfig) -> str:
-    return f"an {ARCHITECTURES[config.head]} of {config.n_layer} layers and width {config.d_model}"
-
-
 def _sample_ids(backend: NumpyBackend | OnnxBackend) -> tuple[int, list[int]] | None:
-    return (len(backend.text), backend.text.encode(" ".join(TEXTS))) if backend.text else None
+    text = backend.text
+    return (len(text), text.encode(" ".join(AWKWARD_TEXTS))) if text else None

@@ -36,6 +36,7 @@ class Manifest:
     format_version: int = FORMAT_VERSION
     # From version 2 on. The defaults say what version 1 meant.
     manner: dict[str, Any] = field(default_factory=dict)  # like, segment_ids, special_tokens
+    renamed: dict[str, Any] = field(default_factory=dict)  # label_names and problem_type, if given
     stored: dict[str, Any] = field(default_factory=dict)  # see checking/stored.py
 
     @property
@@ -86,7 +87,7 @@ def read_manifest(folder: Path) -> Manifest:
         )
     _require(type(version) is int and version >= 1, path, "format_version")
     if version == 1:
-        values |= {"manner": {}, "stored": {}}
+        values |= {"manner": {}, "renamed": {}, "stored": {}}
     for entry in fields(Manifest):
         kind: Any = get_origin(entry.type) or entry.type
         _require(isinstance(values.get(entry.name), kind), path, entry.name)

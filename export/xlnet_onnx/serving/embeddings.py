@@ -28,8 +28,9 @@ class Truncation(Strict):
     truncation_direction: Literal["right", "Right"] | None = None
 
     def cut(self, service: Service) -> dict[str, Any]:
-        window = service.engine.config.max_positions or WINDOW
-        return {"max_length": window} if self.truncate else {}
+        backend = service.engine._backend
+        window = (backend.steps and backend.steps.max_length) or backend.config.max_positions
+        return {"max_length": window or WINDOW} if self.truncate else {}
 
 
 class PredictRequest(Truncation):

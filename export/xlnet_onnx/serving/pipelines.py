@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter
 from pydantic import ConfigDict, Field, ValidationError, field_validator
 from starlette.responses import Response
 
@@ -65,7 +65,7 @@ class ZeroShotClassification(Strict):
 class TokenClassification(Strict):
     class TaggingParameters(Strict):
         aggregation_strategy: Literal["simple", "first", "average", "max"] | None = None
-        ignore_labels: list[str] = ["O"]
+        ignore_labels: tuple[str, ...] = ("O",)
 
     inputs: str | list[str]
     parameters: TaggingParameters = TaggingParameters()
@@ -87,7 +87,6 @@ class QuestionAnswering(Strict):
         top_k: Positive = 1
         max_answer_len: int | None = None
         max_seq_len: int | None = None
-        doc_stride: int | None = None
         handle_impossible_answer: bool | None = None
 
     inputs: Question | list[Question]
@@ -95,11 +94,8 @@ class QuestionAnswering(Strict):
 
     async def answer(self, service: Service) -> Response:
         given = self.parameters
-        options = given.given(
-            "top_k", max_answer_length="max_answer_len", window="max_seq_len", stride="doc_stride"
-        )
-        if not given.handle_impossible_answer:
-            options["no_answer_threshold"] = 1.0
+        options = given.given("top_k", max_answer_length="max_answer_len", window="max_seq_len")
+        options["no_answer_threshold"] = 0.5 if given.handle_impossible_answer else 1.0
         found = []
         for result in await service.run(Call("answer", options), listed(self.inputs)):
             spans: list[Candidate] = [result, *result.candidates[bool(result.answer) :]]

@@ -1,12 +1,11 @@
 """The model as the routes see it: check a request, queue its inputs, and wait for the results."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from xlnet_ref.errors import XLNetError
 from xlnet_ref.tasks.generate import MAX_NEW_TOKENS
 from xlnet_ref.tasks.inputs import WINDOW
 from xlnet_ref.tasks.methods import Tasks
@@ -93,7 +92,7 @@ class Service:
         return tokens + shared
 
     def warm_up(self) -> None:
-        """Open every graph that a request may need, and pack its weights."""
+        """Run the bundle's own task once, so that no caller waits for a graph to open."""
         engine, text = self.engine, "A few words that warm the model up."
         examples = {
             "answer": (text, text),
@@ -102,8 +101,6 @@ class Service:
         }
         task = engine.config.kind.tasks[0]
         getattr(engine, task)([examples.get(task, text)])
-        if self.engine._bundle.manifest.format_version > 1:  # before, each graph packed its own copy
-            engine.embed([text], window=8)
 
 
 def _strings(value: Any) -> Iterator[str]:
