@@ -6,6 +6,7 @@ from pydoc_data.topics import topics
 import numpy as np
 from hypothesis import strategies as st
 
+from tests.text.vocabularies import small_wordpiece
 from xlnet_ref import Model
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.contents import Checkpoint
@@ -25,19 +26,14 @@ def small_tokenizer():
 def random_checkpoint(head="language", *, seed=0, dtype="float64", text=False, **settings):
     """Weights are large, and no bias is zero, so that every term moves the result."""
     model_type = settings.get("model_type", "xlnet")
-    tokenizer = small_tokenizer() if text else None
-    pooled = {"has_pooler": head == "bare" and model_type == "bert"}
-    vocabulary = len(tokenizer) if text else 40
-    config = ModelConfig(
-        **{
-            **FAMILIES[model_type].defaults,
-            **SIZES,
-            **pooled,
-            "vocab_size": vocabulary,
-            "head": head,
-            **settings,
-        }
-    )
+    tokenizer = None
+    if text:
+        is_xlnet = model_type == "xlnet"
+        tokenizer = small_tokenizer() if is_xlnet else small_wordpiece(model_type=model_type)
+    usual = {**FAMILIES[model_type].defaults, **SIZES, "head": head}
+    usual["vocab_size"] = len(tokenizer) if text else 40
+    usual["has_pooler"] = head == "bare" and model_type == "bert"
+    config = ModelConfig(**usual | settings)
     rng = np.random.default_rng(seed)
     spread = 1.2 / np.sqrt(config.d_model)
     tensors = {
