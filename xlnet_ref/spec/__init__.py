@@ -1,4 +1,7 @@
-"""XLNet, forward and backward. docs/spec.md is a guided path through these files.
+"""XLNet, forward and backward, in batches. docs/spec.md is a guided path through these files.
+
+Read `xlnet_ref/paper.py` first. This is the same model with every option, arranged as matrix
+products, and each trick here names the plain lines there that it stands for.
 
 A differentiable function returns `(y, backward)`. Given dy, the gradient of the loss with respect
 to y, `backward` returns the gradients of the function's parameters and inputs, in their order.

@@ -60,7 +60,7 @@ def normal_cdf(x: Array) -> Array:
     """Phi(x) = (1 + erf(x / sqrt 2)) / 2, to the precision of x's type. NumPy has no erf.
 
     The tail 1 - Phi(|x|) is exp(-x^2 / 2) times a smooth function of t = 1 / (|x| + 3), and a
-    short polynomial in t gives that function.
+    short polynomial in t gives that function. It stands for the `math.erf` in `paper.gelu`.
     """
     centre, coefficients = tail_polynomial(x.dtype)
     t = 1 / (np.abs(x) + 3) - centre

@@ -18,7 +18,10 @@ BLOCK = 30_000
 
 
 def entrywise(formula: Callable[..., Array], *arrays: Array) -> Array:
-    """formula(*arrays), a block of entries at a time, so that its steps stay in the cache."""
+    """formula(*arrays), a block of entries at a time, so that its steps stay in the cache.
+
+    It changes no result: read `entrywise(f, x)` as `f(x)`.
+    """
     flat = [array.reshape(-1) for array in arrays]
     y = np.empty_like(flat[0])
     for start in range(0, y.size, BLOCK):

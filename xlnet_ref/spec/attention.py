@@ -1,4 +1,7 @@
-"""Relative attention. One core serves both streams: it only knows rows that attend to keys."""
+"""Relative attention. One core serves both streams: it only knows rows that attend to keys.
+
+It is `paper.masked_rel_attn` for all rows at once. Each einsum there is a matrix product here.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -52,7 +55,7 @@ class View:
 
 
 def split_heads(weight_DHE: Array, x_BND: Array) -> tuple[Array, Backward[tuple[Array, Array]]]:
-    """y[b, h, n] = x[b, n] W[:, h]: each head's own projection of each row."""
+    """y[b, h, n] = x[b, n] W[:, h]: each head's projection of each row, all in one product."""
     weight_DO = weight_DHE.reshape(len(weight_DHE), -1)
     y_BNHE = (as_matrix(x_BND) @ weight_DO).reshape(*x_BND.shape[:2], *weight_DHE.shape[1:])
 
@@ -80,10 +83,11 @@ def merge_heads(weight_DHE: Array, x_BHQE: Array) -> tuple[Array, Backward[tuple
 def scores(
     p: ScoreTerms, q_BHQE: Array, k_BHKE: Array, r_GHRE: Array, view: View, run: Run
 ) -> tuple[Array, Backward[tuple[ScoreTerms, Array, Array, Array]]]:
-    """score[i, j] = ((q[i] + u) . k[j] + (q[i] + v) . r[i - j] + (q[i] + w) . s[i, j]) / sqrt E.
+    """score[i, j] = ((q[i] + u) . k[j] + (q[i] + v) . r[i - j] + (q[i] + b) . s[i, j]) / sqrt E.
 
     The terms ask what key j holds, how far away it is, and whether it is in row i's segment.
-    u, v and w are their biases: transformers' r_w_bias, r_r_bias and r_s_bias.
+    u, v and b are their biases: transformers' r_w_bias, r_r_bias and r_s_bias. This is
+    `paper.scores`, but that the queries are scaled and not the scores, as they are fewer.
     """
     scale = 1 / math.sqrt(q_BHQE.shape[-1])
     content_q = (q_BHQE + p.content_bias_HE[:, None]) * scale

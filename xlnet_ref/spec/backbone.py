@@ -4,6 +4,7 @@ The content stream has a row for each token, and starts from that token's embedd
 stream has a row for each target, and starts from one learned vector, so it knows where its token
 stands but not what it is. They share every weight, and only content supplies keys. So they travel
 as one array of Q = T + P rows, content first, and their masks are what tells them apart.
+One pass over those rows stands for the two loops of `paper.layer`, one over h and one over g.
 """
 
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ class Segment:
 
 
 def make_view(config: Config, segment: Segment, keys: Keys, like: Array, run: Run) -> View:
+    """What `paper.scores` works out for one i, as tables for all rows: i - j, and `is_other`."""
     batch, length = segment.token_BT.shape
     memory_length = keys.real_BK.shape[1] - length
     target_BP, used_BP = segment.target_BP, segment.used_BP
@@ -70,7 +72,7 @@ def make_view(config: Config, segment: Segment, keys: Keys, like: Array, run: Ru
 def start_streams(
     p: Backbone, config: Config, segment: Segment, run: Run
 ) -> tuple[Array, Backward[tuple[Array, Array, Array]]]:
-    """h[t] = embedding[token[t]] and g[p] = query_start, stacked."""
+    """h[t] = e(token[t]) and g[p] = w, as `paper.two_streams` begins, and then stacked."""
     looked_up_BTD, embed_backward = embed(p.embedding_VD, segment.token_BT)
     content_BTD = looked_up_BTD if segment.embedded_BTD is None else segment.embedded_BTD
     query_BPD = np.tile(p.query_start_11D, (*segment.target_BP.shape, 1))
@@ -99,7 +101,8 @@ def two_stream_layer(
 ) -> tuple[Array, Array, Backward[tuple[Layer, Array]]]:
     """Rows of both streams attend to memory and content. Returns their states and that context.
 
-    Given `read_BN`, only those rows are computed.
+    The context is `paper.layer`'s KV before anything is hidden. Given `read_BN`, only those rows
+    are computed: the others' gradients would be the zeros in `paper.log_likelihood`.
     """
     length = view.visible_BQK.shape[2] - memory_BMD.shape[1]
     context_BKD, context_backward = prepend_memory(memory_BMD, x_BQD[:, :length])
@@ -121,7 +124,8 @@ def backbone(
 ) -> tuple[Array, Memory, Backward[tuple[Backbone, Array]]]:
     """The final states of the rows that are read, and the next memory.
 
-    The backward gives the gradients of the parameters and of the embedded tokens.
+    The backward gives the gradients of the parameters and of the embedded tokens. It needs
+    `Run(differentiable=True)`.
     """
     x_BQD, start_backward = start_streams(p, config, segment, run)
     memory = memory or empty_memory(len(p.layers), x_BQD)

@@ -63,7 +63,10 @@ def add_and_norm(
 def layer(
     p: Layer, config: Config, x_BQD: Array, context_BKD: Array, view: View, run: Run
 ) -> tuple[Array, Backward[tuple[Layer, Array, Array]]]:
-    """middle = LayerNorm(x + attention(x, context)); y = LayerNorm(middle + FF(middle))."""
+    """middle = LayerNorm(x + attention(x, context)); y = LayerNorm(middle + FF(middle)).
+
+    This is `paper.update` for every row. Where that adds to dKV, this returns dcontext.
+    """
     first, second = run.within("attention"), run.within("feed_forward")
     heard_BQD, attention_backward = attention(p.attention, config, x_BQD, context_BKD, view, first)
     middle_BQD, first_backward = add_and_norm(p.attention_norm, config, x_BQD, heard_BQD, first)

@@ -20,7 +20,10 @@ def sigmoid(logits: Array) -> Array:
 
 
 def cross_entropy(logits: Array, label: Ints) -> tuple[float, Array]:
-    """The mean of -log softmax(logits)[label]. Its gradient is softmax(logits) - one_hot(label)."""
+    """The mean of -log softmax(logits)[label]. Its gradient is softmax(logits) - one_hot(label).
+
+    That is the backward of `paper.predict` with its sign turned, as a loss is descended.
+    """
     counted = label != IGNORED
     count = max(int(counted.sum()), 1)
     at_label = (*np.nonzero(counted), label[counted])

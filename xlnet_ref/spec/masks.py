@@ -1,6 +1,7 @@
 """Who may see whom. In every mask, `visible[b, i, j]` says that row i may attend to key j.
 
 A factorization order never moves a token. It gives each position a rank, and ranks give masks.
+A row of a mask stands for a set in `paper.Sees`, and `paper.masks` derives one from the other.
 """
 
 import numpy as np
@@ -19,7 +20,8 @@ def ranks(order_BT: Ints, ranked_BT: Mask) -> Ints:
 def visible_in_order(rank_BT: Ints, is_target_BT: Mask) -> Mask:
     """A position sees the lower ranks, and its own rank apart from targets.
 
-    So context sees all context and nothing else, and a target never sees itself.
+    So context sees all context and nothing else, and a target never sees itself. Giving all
+    context one rank is the `j < c` of `paper.masks`.
     """
     row_BT1, key_B1T = rank_BT[:, :, None], rank_BT[:, None, :]
     visible_BTT: Mask = (key_B1T < row_BT1) | ((key_B1T == row_BT1) & ~is_target_BT[:, None, :])

@@ -52,7 +52,7 @@ def keys_after(
 
 
 def prepend_memory(memory_BMD: Array, content_BTD: Array) -> tuple[Array, Backward[Array]]:
-    """context = [stop_gradient(memory), content]."""
+    """context = [stop_gradient(memory), content]: `memory | h` in `paper.layer`."""
     context_BKD = np.concatenate([memory_BMD, content_BTD], axis=1)
     return context_BKD, lambda dcontext_BKD: dcontext_BKD[:, memory_BMD.shape[1] :]
 
@@ -61,7 +61,8 @@ def kept_keys(memory_length: int, length: int, mem_len: int | None, reuse_len: i
     """Which of this segment's keys become the next segment's memory.
 
     The old memory gains the segment's first `reuse_len` tokens, and the last `mem_len` are kept.
-    None or 0 sets no limit.
+    None or 0 sets no limit. Keys are counted from the start of memory, so this slice also stands
+    for the renumbering `j - T` in `paper.remember`.
     """
     stop = memory_length + min(reuse_len or length, length)
     return slice(max(0, stop - (mem_len or stop)), stop)

@@ -29,7 +29,10 @@ def labels_at(text: Segment, position_BP: Ints, used_BP: Mask) -> Ints:
 
 
 def plm(text: Segment, rank_BT: Ints, is_target_BT: Mask) -> tuple[Segment, Ints]:
-    """log p(targets | context) = sum over targets of log p(target | every lower rank)."""
+    """log p(targets | context) = sum over targets of log p(target | every lower rank).
+
+    The loss is `paper.log_likelihood`, negated and divided by the number of targets.
+    """
     target_BP, used_BP = slots(is_target_BT)
     batch, length = text.token_BT.shape
     query_rows_BP = np.tile(length + np.arange(target_BP.shape[1]), (batch, 1))

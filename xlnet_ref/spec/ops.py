@@ -71,6 +71,7 @@ def softmax(score: Array, visible: Mask) -> tuple[Array, Backward[Array]]:
 
     A row with nothing visible is all zero. Subtracting a large number from the hidden scores
     would make that row uniform instead, and show the first target in the order its own token.
+    Hiding stands for leaving a position out of the set KV in `paper.rel_attn`.
     """
     limits = np.finfo(score.dtype)
     y = score + np.where(visible, 0, -np.inf).astype(score.dtype)

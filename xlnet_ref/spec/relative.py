@@ -36,8 +36,9 @@ def position_scores(
     position_BK: Ints | None = None,
 ) -> tuple[Array, Backward[tuple[Array, Array]]]:
     """score[i, j] = query[i] . key[offset i - j], where positions count from memory's start."""
-    # Score each row against every offset, then pick each key's. With `bi_data`, G splits the batch
-    # into its forward and its reversed half.
+    # `paper.scores` projects R(i - j) anew for every i. But few offsets can occur, so project each
+    # once, score each row against all of them, and then pick each key's (Transformer-XL, appendix
+    # B). With `bi_data`, G splits the batch into its forward and its reversed half.
     query_GBHQE = query_BHQE.reshape(len(key_GHRE), -1, *query_BHQE.shape[1:])
     by_offset_GBHQR = query_GBHQE @ key_GHRE[:, None].mT
     by_offset_BHQR = by_offset_GBHQR.reshape(*query_BHQE.shape[:-1], -1)
@@ -75,7 +76,8 @@ def look_up_offsets(
     """`pick_offsets` for keys that stand in a row, which needs no index for each of them.
 
     Column c holds offset K - 1 - c. So a row at position i finds its offsets i, i - 1, i - 2, ...
-    side by side, in the window of K columns that starts at K - 1 - i.
+    side by side, in the window of K columns that starts at K - 1 - i. Picking that window is all
+    that `r[i - j]` comes to, and is what other codes do by padding and reshaping (`rel_shift`).
     """
     shape = by_offset_BHQR.shape
     batch_B1, row_Q = np.ogrid[: shape[0], : shape[2]]
@@ -95,6 +97,7 @@ def segment_scores(
     query_BHQE: Array, key_2HE: Array, different_BQK: Mask
 ) -> tuple[Array, Backward[tuple[Array, Array]]]:
     """score[i, j] = query[i] . key[0] within a segment, and query[i] . key[1] across segments."""
+    # `paper.scores` picks s[is_other] and then multiplies. With two keys, multiply and then pick.
     key_H2E = key_2HE.swapaxes(0, 1)
     both_BHQ2 = query_BHQE @ key_H2E.mT
     different_B1QK = different_BQK[:, None]
