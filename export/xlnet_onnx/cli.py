@@ -25,8 +25,8 @@ from xlnet_ref.tasks.records import to_json
 from xlnet_ref.text.readers import read_questions, read_texts
 
 from .engine import Engine, find_bundle, load
+from .running.devices import PROVIDERS
 from .running.manifest import PRECISIONS, TARGETS
-from .running.sessions import PROVIDERS
 from .serving import command as serving
 
 if TYPE_CHECKING:

@@ -96,8 +96,9 @@ class Engine(Tasks):
     def __init__(self, bundle: Bundle, settings: Settings) -> None:
         self._bundle, self._settings = bundle, settings
         folder, manifest = bundle.folder, bundle.manifest
-        self._backend = backend = open_backend(folder, manifest, settings.device, settings.threads)
-        backend.sessions.packs_weights = settings.pack_weights
+        self._backend = backend = open_backend(
+            folder, manifest, settings.device, settings.threads, packs_weights=settings.pack_weights
+        )
         backend.config = with_labels(backend.config, settings.label_names, settings.problem_type)
         # An export takes the manifest away first and brings the new one last.
         if read_manifest(folder).fingerprint != manifest.fingerprint:

@@ -183,12 +183,12 @@ def test_a_bad_manifest_is_explained(bundle, changes, message):
 def test_nothing_in_a_bundle_can_point_outside_it(bundle):
     manifest = json.loads((bundle / "manifest.json").read_text())
     shutil.copy(bundle / "weights.bin", bundle.parent)
-    model = onnx.load(bundle / "model.onnx", load_external_data=False)
+    model = onnx.load(bundle / "engine.onnx", load_external_data=False)
     for tensor in model.graph.initializer:
         if tensor.external_data:
             tensor.external_data[0].value = "../weights.bin"
-    (bundle / "model.onnx").write_bytes(model.SerializeToString())
-    files = manifest["files"] | {"model.onnx": {"bytes": model.ByteSize()}}
+    (bundle / "engine.onnx").write_bytes(model.SerializeToString())
+    files = manifest["files"] | {"engine.onnx": {"bytes": model.ByteSize()}}
     edit_manifest(bundle, files=files)
     with pytest.raises(XLNetError, match="cannot open"):
         xlnet_onnx.load(bundle)([[9, 4, 3]])

@@ -55,7 +55,7 @@ def test_a_few_texts_give_the_same_scores_without_packing(exported, capsys, monk
     monkeypatch.setattr(xlnet_onnx.cli, "load", load)
     assert xlnet_onnx.cli.main(["classify", str(pair.bundle), "some text", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["scores"] == pytest.approx(expected, abs=1e-5)
-    options = opened[0]._backend.sessions.session("logits").get_session_options()
+    options = opened[0]._backend.sessions.opened("engine").session.get_session_options()
     assert options.get_session_config_entry("session.disable_prepacking") == "1"
 
 

@@ -1,6 +1,7 @@
 """int8, the CUDA target and the portable target."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -174,7 +175,7 @@ def test_the_cuda_target_equals_numpy(exported, device, precision, tolerance):
         report = xlnet_onnx.verify(pair.bundle, pair.source, texts=["some text"], device=device)
         assert report.error < tolerance
         mems = xlnet_onnx.load(pair.bundle, device=device)([[9, 10]], use_mems=True).mems
-        assert {state.device_name() for state in mems.states} == {device}
+        assert {x.device_name() for x in mems.states[0].cache.feeds.values()} == {device}
 
 
 @pytest.mark.skipif(HAS_CUDA, reason="CUDA is there")
@@ -191,7 +192,10 @@ def test_the_portable_target_is_standard_and_runs_in_a_second_runtime(exported, 
         assert {node.domain for node in all_nodes(path)} == {""}
     inputs = random_inputs(np.random.default_rng(1), 3, 6)
     runtime = ReferenceEvaluator(onnx.load(pair.bundle / "model.onnx"))
-    expected = (pair.model if precision == "fp32" else pair.engine)(**inputs)
+    expected = pair.model(**inputs)
+    if precision == "int8":
+        (logits,) = onnxruntime.InferenceSession(pair.bundle / "model.onnx").run(None, inputs)
+        expected = replace(expected, logits=logits)
     for name, found in zip(runtime.output_names, runtime.run(None, inputs), strict=True):
         counted = getattr(expected, name) > -1e29
         assert_allclose(found[counted], getattr(expected, name)[counted], atol=2e-5)

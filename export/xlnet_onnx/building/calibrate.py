@@ -7,10 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from xlnet_ref.call.numpy_backend import NumpyBackend
+from xlnet_ref.spec import bert
+from xlnet_ref.spec.activations import ACTIVATIONS
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.model import Model
+from xlnet_ref.spec.ops import layer_norm, linear
 
 from ..graph.builder import Calibration
 from ..graph.rounding import TINY, peak
@@ -25,7 +28,7 @@ def calibrate(spec: NumpyBackend, segments: Iterable[Segment]) -> dict[str, Cali
     seen: dict[str, list[Array]] = defaultdict(list)
 
     def record(name: str, value: Array) -> None:
-        if name.endswith(("embedding", "output", "mixed", "active")):
+        if name.endswith(("embedding", "output", "mixed", "active", "head")):
             rows = value.swapaxes(1, 2) if name.endswith("mixed") else value
             x_NI = rows.reshape(rows.shape[0] * rows.shape[1], -1)
             sums = np.full(x_NI.shape[1], len(x_NI)), x_NI.sum(axis=0), np.vecdot(x_NI.T, x_NI.T)
@@ -33,11 +36,20 @@ def calibrate(spec: NumpyBackend, segments: Iterable[Segment]) -> dict[str, Cali
 
     watched = replace(spec, run=Run(observer=record))
     for segment in segments:
-        watched.encode(segment, None)
+        record("head", _head_input(spec, watched.encode(segment, None)[0]))
     return {
         product: _calibration(seen[source], weights)
         for product, source, weights in _products(spec.parameters)
     }
+
+
+def _head_input(spec: NumpyBackend, h_BND: Array) -> Array:
+    """What meets the vocabulary."""
+    p, config = spec.parameters.head, spec.config
+    if not isinstance(p, bert.MaskedHead):
+        return h_BND
+    active_BND = ACTIVATIONS[config.ff_activation](linear(p.dense, h_BND)[0])[0]
+    return layer_norm(p.norm, active_BND, config.layer_norm_eps)[0]
 
 
 def _calibration(batches: list[Array], weights: list[Array]) -> Calibration:
@@ -67,12 +79,19 @@ def _products(p: Model) -> Iterator[tuple[str, str, list[Array]]]:
     for depth, layer in enumerate(p.backbone.layers):
         attention, feed_forward = f"layer{depth}/attention", f"layer{depth}/feed_forward"
         a, f = layer.attention, layer.feed_forward
-        q, k, v, o = (
-            w.reshape(len(w), -1) for w in (a.query_DHE, a.key_DHE, a.value_DHE, a.output_DHE)
-        )
+        if isinstance(a, bert.Attention):
+            q, k, v, o = (
+                a.query.weight_OI.T,
+                a.key.weight_OI.T,
+                a.value.weight_OI.T,
+                a.output.weight_OI,
+            )
+        else:
+            by_head = a.query_DHE, a.key_DHE, a.value_DHE, a.output_DHE
+            q, k, v, o = (w.reshape(len(w), -1) for w in by_head)
         yield f"/{attention}/input", source, [q, k, v]
         yield f"/{attention}/mixed", f"{attention}/mixed", [o.T]
         yield f"/{feed_forward}/input", f"{attention}/output", [f.expand.weight_OI.T]
         yield f"/{feed_forward}/active", f"{feed_forward}/active", [f.contract.weight_OI.T]
         source = f"{feed_forward}/output"
-    yield "/head/input", source, [p.backbone.embedding_VD.T]
+    yield "/head/input", "head", [p.backbone.embedding_VD.T]

@@ -84,7 +84,7 @@ def export(
     spec = spec_for(checkpoint)
     options = Options(precision, target)
     if precision == "int8":
-        own = islice(text_batches(spec, sample or ()), CALIBRATION_BATCHES)
+        own = islice(text_batches(spec, sample) if sample else (), CALIBRATION_BATCHES)
         options = replace(options, calibrations=calibrate(spec, chain(random_batches(spec), own)))
 
     with new_folder(destination, overwrite=overwrite, own=bundle_files) as partial:

@@ -64,13 +64,18 @@ def measure_agreement(
     """Check every graph. Only one is open at a time, as each holds a copy of the weights."""
     found = Agreement()
     probes = [(segment, spec.encode(segment, None)[0]) for segment in random_batches(spec)]
-    steps = [_check_hidden, _check_recurrent] + [_check_head] * (spec.config.head != "bare")
-    for check in steps:
-        check(found, spec, bundle, probes)
+    roles, published = bundle.sessions.graphs, bundle.published()
+    steps = {"hidden": _check_hidden, "recurrent": _check_recurrent, "head": _check_head}
+    for role in filter(roles.__contains__, steps):
+        steps[role](found, spec, published, probes)
         bundle.sessions.close()
     # A model without a task head has no further graph.
-    for segment, h_BTD in probes if "logits" in bundle.sessions.graphs else ():
-        _check_model(found, spec, bundle, segment, h_BTD, count_labels=texts is None)
+    for segment, h_BTD in probes if "logits" in roles else ():
+        _check_model(found, spec, published, segment, h_BTD, count_labels=texts is None)
+    if "engine" in roles:
+        bundle.sessions.close()
+        _check_hidden(found, spec, bundle, probes)
+        _check_recurrent(found, spec, bundle, probes)
     for segment in () if texts is None else text_batches(spec, texts):
         found.text_rows += len(segment.token_BT)
         _check_model(found, spec, bundle, segment, spec.encode(segment, None)[0], count_labels=True)
@@ -80,10 +85,17 @@ def measure_agreement(
 Probes = list[tuple[Segment, Array]]
 
 
+def _role(bundle: OnnxBackend, published: str) -> str:
+    """The graph that does the work of a published one."""
+    return "engine" if bundle.keeps_positions else published
+
+
 def _check_hidden(found: Agreement, _: NumpyBackend, bundle: OnnxBackend, probes: Probes) -> None:
     for segment, h_BTD in probes:
         got_BTD = bundle.encode(segment, None)[0]
-        found.add("hidden", h_BTD[segment.real_BT], got_BTD[segment.real_BT], segment)
+        found.add(
+            _role(bundle, "hidden"), h_BTD[segment.real_BT], got_BTD[segment.real_BT], segment
+        )
         if len(got_BTD) > 1:
             real_T = segment.real_BT[1]
             alone = plain_segment(
@@ -94,14 +106,14 @@ def _check_hidden(found: Agreement, _: NumpyBackend, bundle: OnnxBackend, probes
 
 
 def _check_recurrent(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, _: Probes) -> None:
-    for run in recurrent_runs(spec):
+    for run in recurrent_runs(spec) if spec.config.has_memory else ():
         spec_mems = bundle_mems = None
         for segment in run:
             traceable = segment if spec_mems is None else None
             h_BND, spec_mems = spec.encode(segment, spec_mems)
             got_BND, bundle_mems = bundle.encode(segment, bundle_mems)
             real_BN = real_rows(segment)
-            found.add("recurrent", h_BND[real_BN], got_BND[real_BN], traceable)
+            found.add(_role(bundle, "recurrent"), h_BND[real_BN], got_BND[real_BN], traceable)
 
 
 def _check_head(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probes: Probes) -> None:
@@ -109,6 +121,9 @@ def _check_head(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probe
     for segment, h_BTD in probes:
         real_BN = segment.real_BT[:, rows]
         inputs = h_BTD[:, rows], real_BN, whole_passage(spec, real_BN)
+        if spec.config.has_pooler:
+            found.add("head", spec.pooled(*inputs[:2]), bundle.pooled(*inputs[:2]))
+            continue
         for expected, got in zip(spec.head(*inputs), bundle.head(*inputs), strict=True):
             found.add("head", _real(spec, expected, real_BN), _real(spec, got, real_BN))
 
@@ -126,14 +141,14 @@ def _check_model(
     passage = whole_passage(spec, real_BN)
     if config.head in ("bare", "language"):
         got_BTD = bundle.encode(segment, None)[0]
-        found.add("hidden", h_BTD[real_BN], got_BTD[real_BN], segment)
+        found.add(_role(bundle, "hidden"), h_BTD[real_BN], got_BTD[real_BN], segment)
         if config.head == "bare":
             return
         real_BN = real_BN[:, LANGUAGE_ROWS]
         role, h_BTD = "head", h_BTD[:, LANGUAGE_ROWS]
         got: Logits = bundle.head(got_BTD[:, LANGUAGE_ROWS], real_BN, None)
     else:
-        role, got = "logits", bundle.predict(segment, None, passage)[0]
+        role, got = _role(bundle, "logits"), bundle.predict(segment, None, passage)[0]
     if passage and config.head == "beam":  # ends compare only if they follow the same start
         passage = replace(passage, start_B=np.where(real_BN, got[0], -np.inf).argmax(axis=1))
     pairs = [
@@ -141,7 +156,7 @@ def _check_model(
         for expected, given in zip(spec.head(h_BTD, real_BN, passage), got, strict=True)
     ]
     for expected, given in pairs:
-        found.add(role, expected, given, segment if role == "logits" else None)
+        found.add(role, expected, given, None if role == "head" else segment)
     regression = config.head == "sequence" and config.problem == REGRESSION
     if count_labels and config.head in ("sequence", "token", "language") and not regression:
         expected, given = pairs[0]

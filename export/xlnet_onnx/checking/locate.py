@@ -24,15 +24,15 @@ class TracingSessions(Sessions):
 
     seen: dict[str, Any]
 
-    def _model(self, role: str) -> bytes:
+    def _start(self, role: str) -> Any:
         model = onnx.load(self.folder / self.graphs[role], load_external_data=False)
         for name in (node.output[0] for node in model.graph.node):
             if name.endswith(TRACED):
                 model.graph.output.add(name=name)
-        return bytes(model.SerializeToString())
+        return self._start_from_memory(role, model.SerializeToString())
 
-    def run(self, role: str, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        outputs = super().run(role, feeds)
+    def run(self, role: str, feeds: Mapping[str, Any], *, in_place: bool = False) -> dict[str, Any]:
+        outputs = super().run(role, feeds, in_place=in_place)
         self.seen = {name.removeprefix("/"): value for name, value in outputs.items()}
         return outputs
 
@@ -43,11 +43,9 @@ def locate_fault(
     """The first block that departs on this input; None if the backbone agrees throughout."""
     plain = bundle.sessions
     plain.close()
-    bundle.sessions = tracing = TracingSessions(plain.folder, plain.graphs, plain.device, None)
-    try:
-        (bundle.predict if role == "logits" else bundle.encode)(segment, None)
-    finally:
-        bundle.sessions = plain
+    traced = bundle.published()
+    traced.sessions = tracing = TracingSessions(plain.folder, plain.graphs, plain.device, None)
+    (traced.predict if role == "logits" else traced.encode)(segment, None)
     reference: dict[str, Array] = {}
 
     def record(name: str, value: Array) -> None:

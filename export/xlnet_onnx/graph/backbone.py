@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.spec.attention import Attention
 from xlnet_ref.spec.backbone import Backbone
 
-from .attention import View
+from .attention import View, make_pairs, mix, score_bias, split_heads
 from .builder import Graph, Value
-from .layer import layer
-from .masks import hiding_bias, sees_anything, within_reach
-from .memory import Kept
-from .ops import embed, row_numbers, take_rows
-from .relative import offsets
+from .layer import layers
+from .masks import sees_anything, within_reach
+from .memory import Kept, prepend_memory
+from .ops import embed, flat_rows, take_rows
+from .relative import offsets, position_keys
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,18 @@ class Segment:
     segment_id_BT: Value
     read_BN: Value | None = None  # None reads every row
     recurrence: Recurrence | None = None
+    embedded_BTD: Value | None = None  # if given, stands in for the tokens' embeddings
+    position_BT: Value | None = None  # BERT's; None counts from 0
 
 
-def make_view(g: Graph, config: ModelConfig, segment: Segment, read_BN: Value | None) -> View:
+def make_view(
+    g: Graph, config: ModelConfig, segment: Segment, rows: Value, read_BN: Value | None
+) -> View:
     """For the rows `read_BN`, or for all of them."""
-    batch, length = g.size(segment.token_BT, 0), g.size(segment.token_BT, 1)
+    batch, length = g.size(segment.real_BT, 0), g.size(segment.real_BT, 1)
     recurrence = segment.recurrence
-    token_BQ = g.Expand(g.arange(0, length), g.Shape(segment.token_BT))  # where each row stands
+    content_BT = g.Expand(g.arange(0, length), g.Shape(segment.real_BT))
+    token_BQ = content_BT  # where each row stands
     real_BK, key_id_BK = segment.real_BT, segment.segment_id_BT
     if recurrence:
         token_BQ = g.Concat(token_BQ, recurrence.target_BP, axis=1)
@@ -68,24 +74,32 @@ def make_view(g: Graph, config: ModelConfig, segment: Segment, read_BN: Value | 
     row_id_BQ = g.GatherElements(segment.segment_id_BT, token_BQ, axis=1)
     different_BQK = g.Not(g.Equal(g.Unsqueeze(row_id_BQ, [2]), g.Unsqueeze(key_id_BK, [1])))
     # Column c of the position scores holds offset K - 1 - c.
-    column_B1QK = g.Unsqueeze(g.Sub(g.Sub(key_count, 1), offset_BQK), [1])
-    return View(
-        batch=batch,
-        length=length,
-        offsets=offsets(g, config, length, key_count),
-        hiding_B1QK=g.Unsqueeze(hiding_bias(g, visible_BQK), [1]),
-        different_B1QK=g.Unsqueeze(g.cast(different_BQK, g.options.dtype), [1]),
-        column_BHQK=g.Expand(g.cast(column_B1QK, np.int32), [1, config.n_head, 1, 1]),
-        sees_anything_B1Q1=g.Unsqueeze(sees_anything(g, visible_BQK), [1]) if recurrence else None,
-        kept=recurrence.kept if recurrence else None,
-    )
+    column_BQK = g.Sub(g.Sub(key_count, 1), offset_BQK)
+    pairs = make_pairs(g, config, visible_BQK, different_BQK, g.cast(column_BQK, np.int32))
+    wanted = offsets(g, config, length, key_count)
+    sees_anything_BQ1 = sees_anything(g, visible_BQK)
+
+    def attend(p: Attention, depth: int, *qkv_NO: Value) -> Value:
+        shape = heads, head_width = p.terms.content_bias_HE.shape
+        q_BQO, k, v = (g.Reshape(x, g.shape(batch, -1, heads * head_width)) for x in qkv_NO)
+        r_HER = position_keys(g, config, p.position_DHE, wanted)
+        bias_BHQK = score_bias(g, p.terms, q_BQO, r_HER, pairs)
+        if not recurrence:
+            return mix(g, q_BQO, k, v, bias_BHQK, p.terms.content_bias_HE)
+        k = prepend_memory(g, f"key{depth}", split_heads(g, k, shape), shape, recurrence.kept)
+        v = prepend_memory(g, f"value{depth}", split_heads(g, v, shape), shape, recurrence.kept)
+        mixed_BQO = mix(g, q_BQO, k, v, bias_BHQK, p.terms.content_bias_HE, keys_are_split=True)
+        return g.Mul(mixed_BQO, sees_anything_BQ1)
+
+    asking_N = flat_rows(g, read_BN, rows) if read_BN else None
+    return View(asking_N, flat_rows(g, content_BT, rows) if recurrence else None, attend)
 
 
 def order_rows(
     g: Graph, segment: Segment, recurrence: Recurrence, token_BQ: Value, read_BN: Value | None
 ) -> tuple[Value, Value]:
     """What the order lets each row see, and which rows belong to the content stream."""
-    content_BT = g.Expand(np.True_, g.Shape(segment.token_BT))
+    content_BT = g.Expand(np.True_, g.Shape(segment.real_BT))
     used_BQ = g.Concat(content_BT, recurrence.used_BP, axis=1)
     is_content_BQ = g.Concat(content_BT, g.Expand(np.False_, g.Shape(recurrence.used_BP)), axis=1)
     if read_BN:
@@ -97,26 +111,19 @@ def order_rows(
     return g.And(order_BQK, g.Unsqueeze(used_BQ, [2])), g.Unsqueeze(is_content_BQ, [2])
 
 
-def backbone(g: Graph, p: Backbone, config: ModelConfig, segment: Segment) -> Value:
-    """The final states of the rows that are read, as [B, N, D]."""
-    x_BQD = embed(g, p.embedding_VD, segment.token_BT)
-    if segment.recurrence:
-        shape_BP1 = g.shape(g.Shape(segment.recurrence.target_BP), 1)
-        query_BPD = g.Expand(g.weight("query_start", p.query_start_11D), shape_BP1)
-        x_BQD = g.Concat(x_BQD, query_BPD, axis=1)
-    with g.within("view"):
-        view = make_view(g, config, segment, None)
-        rows = g.size(x_BQD, 1)
-        content_BT = g.Expand(g.arange(0, view.length), g.Shape(segment.token_BT))
-        content_N = g.Reshape(row_numbers(g, content_BT, rows), [-1])
+def start_streams(g: Graph, p: Backbone, content_BTD: Value, query_count: Value) -> Value:
+    shape_BP1 = g.shape(g.size(content_BTD, 0), query_count, 1)
+    query_BPD = g.Expand(g.weight("query_start", p.query_start_11D), shape_BP1)
+    return g.Concat(content_BTD, query_BPD, axis=1)
 
-    x_ND = g.Flatten(x_BQD, axis=2, name="embedding")
-    for depth, layer_p in enumerate(p.layers):
-        with g.within(f"layer{depth}"):
-            content_ND = g.Gather(x_ND, content_N, name="content") if segment.recurrence else x_ND
-            if segment.read_BN and depth == len(p.layers) - 1:
-                # The last layer feeds no other, so rows that nobody reads can stop before it.
-                x_ND = g.Gather(x_ND, g.Reshape(row_numbers(g, segment.read_BN, rows), [-1]))
-                view = make_view(g, config, segment, segment.read_BN)
-            x_ND = layer(g, layer_p, config, x_ND, content_ND, view, depth)
-    return g.Reshape(x_ND, g.shape(view.batch, -1, config.d_model))
+
+def backbone(g: Graph, p: Backbone, config: ModelConfig, segment: Segment) -> list[Value]:
+    """The input of each layer, then the final states of the rows that are read."""
+    x_BQD = segment.embedded_BTD or embed(g, p.embedding_VD, segment.token_BT)
+    if segment.recurrence:
+        x_BQD = start_streams(g, p, x_BQD, g.size(segment.recurrence.target_BP, 1))
+    with g.within("view"):
+        view = last_view = make_view(g, config, segment, g.size(x_BQD, 1), None)
+        if segment.read_BN:
+            last_view = make_view(g, config, segment, g.size(x_BQD, 1), segment.read_BN)
+    return layers(g, p.layers, config, g.Flatten(x_BQD, axis=2, name="embedding"), view, last_view)

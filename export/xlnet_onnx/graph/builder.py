@@ -44,6 +44,7 @@ class Options:
     precision: str
     target: str
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)
+    optional_segments: bool = False  # whether model.onnx can do without token_type_ids
 
     @property
     def fused(self) -> bool:
@@ -81,8 +82,10 @@ class Graph:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
 
-        def add_node(*inputs: Any, name: str = op_type, **attributes: Any) -> Value:
-            output = f"{self.scope}/{name}"
+        def add_node(
+            *inputs: Any, name: str = op_type, output: str = "", **attributes: Any
+        ) -> Value:
+            output = output or f"{self.scope}/{name}"
             self._uses[output] += 1
             if self._uses[output] > 1:
                 output += f"_{self._uses[output]}"
@@ -124,24 +127,38 @@ class Graph:
     def shape(self, *sizes: Value | int) -> Value:
         return self.Concat(*([size] if isinstance(size, int) else size for size in sizes), axis=0)
 
+    def rows(self, x: Value, row_N: Value | None) -> Value:
+        return self.Gather(x, row_N) if row_N else x
+
     def arange(self, start: Value | int, stop: Value, step: int = 1) -> Value:
         first = self.Squeeze(start) if isinstance(start, str) else start
         return self.Range(first, self.Squeeze(stop), step)
 
-    def branch(self, build: Callable[[], Value], dtype: DTypeLike) -> onnx.GraphProto:
-        """One arm of an `If`, made of the nodes that `build` adds."""
+    def branch(self, build: Callable[..., Value], *inputs: Value) -> onnx.GraphProto:
+        """An arm of an `If` or the body of a `Scan`, made of the nodes that `build` adds."""
         outer, self._nodes = self._nodes, []
-        result = build()
-        info = helper.make_tensor_value_info(result, element_type(dtype), None)
-        arm, self._nodes = helper.make_graph(self._nodes, result, [], [info]), outer
+        result = build(*inputs)
+        *given, returned = (helper.make_empty_tensor_value_info(x) for x in (*inputs, result))
+        arm, self._nodes = helper.make_graph(self._nodes, result, given, [returned]), outer
         return arm
 
-    def input(self, name: str, dtype: DTypeLike, axes: Axes) -> Value:
-        self._inputs.append(helper.make_tensor_value_info(name, element_type(dtype), axes))
+    def either(self, test: Value, yes: Callable[[], Value], no: Callable[[], Value]) -> Value:
+        return self.If(test, then_branch=self.branch(yes), else_branch=self.branch(no))
+
+    def scan(self, build: Callable[..., Value], *stacks: Value) -> Value:
+        """stack(build(*entries) for entries in zip(*stacks)), one after another."""
+        entries = (f"{self.scope}/entry{number}" for number in range(len(stacks)))
+        return self.Scan(*stacks, body=self.branch(build, *entries), num_scan_inputs=len(stacks))
+
+    def input(self, name: str, dtype: DTypeLike, axes: Axes, *, optional: bool = False) -> Value:
+        kind = helper.make_tensor_type_proto(element_type(dtype), axes)
+        kind = helper.make_optional_type_proto(kind) if optional else kind
+        self._inputs.append(helper.make_value_info(name, kind))
         return name
 
     def output(self, name: str, value: Value, dtype: DTypeLike, axes: Axes) -> None:
-        self._nodes.append(helper.make_node("Identity", [value], [name], name))
+        if value != name:
+            self.Identity(value, output=name)
         self._outputs.append(helper.make_tensor_value_info(name, element_type(dtype), axes))
 
     def finish(self, name: str) -> onnx.ModelProto:

@@ -1,15 +1,20 @@
-"""The classifier, and the tied language-model head."""
+"""The classifier, the tied language-model head, and what BERT adds to them."""
 
 import numpy as np
 
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.arrays import Array
+from xlnet_ref.spec.bert import MaskedHead, Pooler
 from xlnet_ref.spec.config import Config
 from xlnet_ref.spec.heads import Classifier
 
 from .activations import activation
 from .builder import Graph, Value
-from .ops import embedding_table, linear, products, take_rows
+from .ops import embedding_table, layer_norm, linear, products, take_rows
+
+
+def first_real(g: Graph, real_BT: Value) -> Value:
+    return g.ArgMax(g.cast(real_BT, np.float32), axis=1)
 
 
 def last_real(g: Graph, real_BT: Value) -> Value:
@@ -23,7 +28,7 @@ def summary_position(g: Graph, config: Config, real_BT: Value) -> Value | None:
     if config.summary_type == "mean":
         return None
     if config.summary_type == "first":
-        return g.ArgMax(g.cast(real_BT, np.float32), axis=1)
+        return first_real(g, real_BT)
     return last_real(g, real_BT)
 
 
@@ -52,3 +57,14 @@ def language_head(
         product_NV = g.widened(g.Gemm(h_ND, embedding_table(g, embedding_VD), transB=1))
     logits_NV = g.Add(product_NV, g.weight("vocabulary.bias", bias_V))
     return g.Reshape(logits_NV, g.shape(g.Shape(h_BND, end=2), config.vocab_size))
+
+
+def masked_transform(g: Graph, p: MaskedHead, config: Config, h_BND: Value) -> Value:
+    active_BND = activation(g, config.ff_activation, linear(g, p.dense, h_BND, "dense"))
+    with g.within("transform"):
+        return layer_norm(g, p.norm, active_BND, config.layer_norm_eps)
+
+
+def pooler(g: Graph, p: Pooler, h_BTD: Value, real_BT: Value) -> Value:
+    first_B1D = take_rows(g, h_BTD, first_real(g, real_BT))
+    return g.Tanh(linear(g, p.dense, g.Flatten(first_B1D, axis=2), "pooler"))

@@ -17,7 +17,7 @@ from .rounding import TINY, WEIGHT_LEVELS, balanced, nearest, peak
 TABLE_LEVELS = 127
 
 
-def products(g: Graph, x_NI: Value, name: str) -> Callable[[str, Array], Value]:
+def products(g: Graph, x_NI: Value, name: str) -> Callable[..., Value]:
     """Quantize `x` once, and return a function that multiplies it by a weight [I, O]."""
     seen = g.options.calibrations[f"{g.scope}/{name}"]
     outliers, zero = seen.outliers, np.uint8(seen.zero)
@@ -28,7 +28,7 @@ def products(g: Graph, x_NI: Value, name: str) -> Callable[[str, Array], Value]:
     step_N1 = g.Max(above_N1, below_N1, TINY)
     bytes_NI = g.QuantizeLinear(g.Div(usual_NI, step_N1), 1.0, zero)
 
-    def times(label: str, weight_IO: Array) -> Value:
+    def times(label: str, weight_IO: Array, row_N: Value | None = None) -> Value:
         @cache
         def quantized_weight() -> tuple[Ints, Array]:
             usual_IO = np.multiply(weight_IO, is_usual_I[:, None], order="C")
@@ -37,15 +37,16 @@ def products(g: Graph, x_NI: Value, name: str) -> Callable[[str, Array], Value]:
 
         bytes_IO = g.weight(f"{label}.int8", lambda: quantized_weight()[0])
         scale_O = g.weight(f"{label}.scale", lambda: quantized_weight()[1])
+        rows_NI = g.rows(bytes_NI, row_N)
         if g.options.fused:
-            unit_NO = g.MatMulIntegerToFloat(bytes_NI, bytes_IO, 1.0, scale_O, zero, name=label)
+            unit_NO = g.MatMulIntegerToFloat(rows_NI, bytes_IO, 1.0, scale_O, zero, name=label)
         else:
-            sums_NO = g.MatMulInteger(bytes_NI, bytes_IO, zero, name=label)
+            sums_NO = g.MatMulInteger(rows_NI, bytes_IO, zero, name=label)
             unit_NO = g.Mul(g.cast(sums_NO, np.float32), scale_O)
-        y_NO = g.Mul(unit_NO, step_N1)
+        y_NO = g.Mul(unit_NO, g.rows(step_N1, row_N))
         if not outliers.size:
             return y_NO
-        large = g.Gather(x_NI, outliers, axis=1)
+        large = g.rows(g.Gather(x_NI, outliers, axis=1), row_N)
         return g.Add(y_NO, g.MatMul(large, g.weight(f"{label}.outliers", weight_IO[outliers])))
 
     return times

@@ -1,5 +1,8 @@
 """One layer: attention, then a feed-forward block, each followed by a residual and a norm."""
 
+from collections.abc import Sequence
+
+from xlnet_ref.spec import bert
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.config import Config
 from xlnet_ref.spec.layer import FeedForward, Layer
@@ -35,13 +38,35 @@ def add_and_norm(
     return layer_norm(g, p, g.Add(g.Add(update_ND, *bias) if bias else update_ND, x_ND), eps)
 
 
-def layer(
-    g: Graph, p: Layer, config: Config, x_ND: Value, content_ND: Value, view: View, depth: int
+def after_attention(
+    g: Graph,
+    p: Layer | bert.Layer,
+    config: Config,
+    x_ND: Value,
+    heard_ND: Value,
+    bias_D: Array | None = None,
 ) -> Value:
     with g.within("attention"):
-        heard_ND = attention(g, p.attention, config, x_ND, content_ND, view, depth)
-        middle_ND = add_and_norm(g, p.attention_norm, config, x_ND, heard_ND, None)
+        middle_ND = add_and_norm(g, p.attention_norm, config, x_ND, heard_ND, bias_D)
     with g.within("feed_forward"):
         update_ND = feed_forward(g, p.feed_forward, config, middle_ND)
         bias_D = p.feed_forward.contract.bias_O
         return add_and_norm(g, p.feed_forward_norm, config, middle_ND, update_ND, bias_D)
+
+
+def layers(
+    g: Graph, p: Sequence[Layer], config: Config, x_ND: Value, view: View, last_view: View
+) -> list[Value]:
+    """The input of each layer, then the final states.
+
+    The last layer feeds no other, so its view can leave out the rows that nobody reads.
+    """
+    states = [x_ND]
+    for depth, layer_p in enumerate(p):
+        view = last_view if depth == len(p) - 1 else view
+        with g.within(f"layer{depth}"):
+            with g.within("attention"):
+                heard_ND = attention(g, layer_p.attention, x_ND, view, depth)
+            x_ND = after_attention(g, layer_p, config, g.rows(x_ND, view.asking_N), heard_ND)
+        states.append(x_ND)
+    return states

@@ -23,4 +23,4 @@ def within_reach(g: Graph, config: Config, offset_BQK: Value, memory_length: Val
 
 def sees_anything(g: Graph, visible_BQK: Value) -> Value:
     """1 or 0 for each row. A bias alone would make a row that sees nothing attend to everything."""
-    return g.narrowed(g.ReduceMax(g.cast(visible_BQK, np.float32), [2], name="sees_anything"))
+    return g.narrowed(g.ReduceMax(g.cast(visible_BQK, np.float32), [-1], name="sees_anything"))

@@ -1,51 +1,88 @@
-"""A bundle's graphs, with their inputs and outputs. docs/bundles.md describes them."""
+"""A bundle's graphs, with their inputs and outputs. docs/graphs.md describes them."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.answers import BeamHead
+from xlnet_ref.spec.backbone import Backbone
+from xlnet_ref.spec.bert import MaskedHead, Pooler
 from xlnet_ref.spec.heads import Classifier
 from xlnet_ref.spec.model import LanguageHead, Model
 from xlnet_ref.spec.ops import Linear
 
+from . import bert
 from .answers import Passage, beam_head
 from .backbone import Recurrence, Segment, backbone
 from .builder import Graph, Value
-from .heads import classifier, language_head, last_real, summarise, summary_position
+from .engine import engine_graph, move_graph, positions_graph
+from .heads import (
+    classifier,
+    language_head,
+    last_real,
+    masked_transform,
+    pooler,
+    summarise,
+    summary_position,
+)
 from .memory import Kept
 from .ops import is_one, linear
 
 TEXT_AXES = ["batch", "length"]
 
 
-def text_inputs(g: Graph) -> Segment:
-    names = "input_ids", "attention_mask", "token_type_ids"
-    token_BT, mask_BT, segment_id_BT = (g.input(name, np.int64, TEXT_AXES) for name in names)
-    return Segment(token_BT, is_one(g, mask_BT), segment_id_BT)
+def text_inputs(
+    g: Graph, config: ModelConfig, *, embedded: bool = False, main: bool = False
+) -> Segment:
+    """`main` says that other programs feed this graph with what their tokenizer gives."""
+    token_BT, embedded_BTD = "", None
+    if embedded:
+        embedded_BTD = g.input("inputs_embeds", np.float32, [*TEXT_AXES, config.d_model])
+    else:
+        token_BT = g.input("input_ids", np.int64, TEXT_AXES)
+    mask_BT = g.input("attention_mask", np.int64, TEXT_AXES)
+    optional = main and g.options.optional_segments
+    given = segment_id_BT = g.input("token_type_ids", np.int64, TEXT_AXES, optional=optional)
+    if optional:
+        arms = lambda: g.OptionalGetElement(given), lambda: g.Mul(mask_BT, 0)
+        segment_id_BT = g.either(g.OptionalHasElement(given), *arms)
+    return Segment(token_BT, is_one(g, mask_BT), segment_id_BT, embedded_BTD=embedded_BTD)
 
 
-def hidden_graph(g: Graph, p: Model, config: ModelConfig) -> None:
+def final_states(g: Graph, p: Model, config: ModelConfig, segment: Segment) -> Value:
+    """Of the rows that are read, as [B, N, D]."""
+    if isinstance(p.backbone, Backbone):
+        states = backbone(g, p.backbone, config, segment)
+    else:
+        states = bert.backbone(g, p.backbone, config, segment)
+    return g.Reshape(states[-1], g.shape(g.size(segment.real_BT, 0), -1, config.d_model))
+
+
+def hidden_graph(g: Graph, p: Model, config: ModelConfig, **inputs: bool) -> None:
     """Text to final states."""
-    h_BTD = backbone(g, p.backbone, config, text_inputs(g))
+    segment = text_inputs(g, config, **inputs)
+    h_BTD = final_states(g, p, config, segment)
     g.output("last_hidden_state", h_BTD, np.float32, [*TEXT_AXES, config.d_model])
+    if isinstance(p.head, Pooler):
+        head_outputs(g, p, config, h_BTD, segment.real_BT, None)
 
 
-def logits_graph(g: Graph, p: Model, config: ModelConfig) -> None:
+def logits_graph(g: Graph, p: Model, config: ModelConfig, **inputs: bool) -> None:
     """Text to logits."""
-    segment = text_inputs(g)
+    segment = text_inputs(g, config, **inputs)
     real_BN = segment.real_BT
     if isinstance(p.head, Classifier) and (read := summary_position(g, config, real_BN)):
         segment, real_BN = replace(segment, read_BN=read), g.GatherElements(real_BN, read, axis=1)
-    h_BND = backbone(g, p.backbone, config, segment)
+    h_BND = final_states(g, p, config, segment)
     head_outputs(g, p, config, h_BND, real_BN, Passage(real_BN, last_real(g, real_BN), None))
 
 
 def recurrent_graph(g: Graph, p: Model, config: ModelConfig) -> None:
     """Text, an order, targets and memory to final states and the next memory."""
-    segment = text_inputs(g)
+    segment = text_inputs(g, config)
     recurrence = Recurrence(
         order_BTT=g.input("order_visible", np.bool_, [*TEXT_AXES, "length"]),
         target_BP=g.input("target_positions", np.int64, ["batch", "targets"]),
@@ -54,9 +91,7 @@ def recurrent_graph(g: Graph, p: Model, config: ModelConfig) -> None:
         kept=Kept(g.input("keep_start", np.int64, [1]), g.input("keep_stop", np.int64, [1])),
     )
     read_BN = g.input("read_rows", np.int64, ["batch", "rows"])
-    h_BND = backbone(
-        g, p.backbone, config, replace(segment, read_BN=read_BN, recurrence=recurrence)
-    )
+    h_BND = final_states(g, p, config, replace(segment, read_BN=read_BN, recurrence=recurrence))
     g.output("last_hidden_state", h_BND, np.float32, ["batch", "rows", config.d_model])
 
 
@@ -64,7 +99,7 @@ def head_graph(g: Graph, p: Model, config: ModelConfig) -> None:
     """Final states to logits."""
     h_BND = g.input("last_hidden_state", np.float32, [*TEXT_AXES, config.d_model])
     real_BN, passage = "", None
-    if isinstance(p.head, Classifier):
+    if isinstance(p.head, Classifier | Pooler):
         real_BN = g.input("real", np.bool_, TEXT_AXES)
     if isinstance(p.head, BeamHead):
         passage = Passage(
@@ -80,7 +115,12 @@ def head_outputs(
 ) -> None:
     with g.within("head"):
         match p.head:
-            case LanguageHead(bias_V):
+            case Pooler():
+                pooled_BD = pooler(g, p.head, h_BND, real_BN)
+                g.output("pooler_output", pooled_BD, np.float32, ["batch", config.d_model])
+            case LanguageHead(bias_V) | MaskedHead(bias_V=bias_V):
+                if isinstance(p.head, MaskedHead):
+                    h_BND = masked_transform(g, p.head, config, h_BND)
                 logits = language_head(g, p.backbone.embedding_VD, bias_V, config, h_BND)
                 g.output("logits", logits, np.float32, [*TEXT_AXES, config.vocab_size])
             case Classifier():
@@ -103,12 +143,20 @@ def head_outputs(
 Builder = Callable[[Graph, Model, ModelConfig], None]
 
 
-def graphs_for(config: ModelConfig) -> dict[str, tuple[str, Builder]]:
+def graphs_for(
+    config: ModelConfig, *, inputs_embeds: bool = False
+) -> dict[str, tuple[str, Builder]]:
     """By role: the file's name and its builder. `model.onnx` is whatever the model is for."""
-    graphs: dict[str, tuple[str, Builder]] = {"hidden": ("model.onnx", hidden_graph)}
-    if config.head not in ("bare", "language"):
-        graphs = {"logits": ("model.onnx", logits_graph), "hidden": ("hidden.onnx", hidden_graph)}
-    graphs["recurrent"] = "recurrent.onnx", recurrent_graph
-    if config.head != "bare":
-        graphs["head"] = "head.onnx", head_graph
-    return graphs
+    has_task = config.head not in ("bare", "language")
+    role, main = ("logits", logits_graph) if has_task else ("hidden", hidden_graph)
+    others: dict[str, tuple[Builder, bool]] = {
+        "hidden": (hidden_graph, has_task),
+        "embeds": (partial(main, main=True, embedded=True), inputs_embeds),
+        "recurrent": (recurrent_graph, config.has_memory),
+        "head": (head_graph, config.head != "bare" or config.has_pooler),
+        "engine": (engine_graph, True),
+        "positions": (positions_graph, config.has_memory),
+        "move": (move_graph, config.has_memory),
+    }
+    graphs = {name: (f"{name}.onnx", build) for name, (build, wanted) in others.items() if wanted}
+    return {role: ("model.onnx", partial(main, main=True)), **graphs}

@@ -11,14 +11,14 @@ from . import int8
 from .builder import Graph, Value
 
 
-def products(g: Graph, x_NI: Value, name: str) -> Callable[[str, Array], Value]:
-    """A function that multiplies `x` by a weight [I, O]. These products are the heavy path."""
+def products(g: Graph, x_NI: Value, name: str) -> Callable[..., Value]:
+    """A function that multiplies `x`, or some of its rows, by a weight [I, O]: the heavy path."""
     if g.options.precision == "int8":
         return int8.products(g, x_NI, name)
 
-    def times(label: str, weight_IO: Array) -> Value:
+    def times(label: str, weight_IO: Array, row_N: Value | None = None) -> Value:
         stored = g.weight(f"{label}.weight", lambda: weight_IO.astype(g.options.dtype, copy=False))
-        return g.MatMul(x_NI, stored, name=label)
+        return g.MatMul(g.rows(x_NI, row_N), stored, name=label)
 
     return times
 
@@ -52,6 +52,10 @@ def row_numbers(g: Graph, row_BN: Value, rows: Value) -> Value:
     """Where each text's chosen rows are, once [B, rows] is flattened."""
     first_B = g.Mul(g.arange(0, g.size(row_BN, 0)), rows)
     return g.Add(row_BN, g.Unsqueeze(first_B, [1]))
+
+
+def flat_rows(g: Graph, row_BN: Value, rows: Value) -> Value:
+    return g.Reshape(row_numbers(g, row_BN, rows), [-1])
 
 
 def take_rows(g: Graph, x_BQD: Value, row_BN: Value) -> Value:

@@ -42,11 +42,19 @@ def sinusoids(g: Graph, offset_R: Value, width: int) -> Value:
     return g.Concat(g.Sin(angle), g.Cos(angle), axis=0)
 
 
+def projected(g: Graph, weight_DHE: Array, encoding_DR: Value) -> Value:
+    """With the weight on the left, onnxruntime leaves it on disk until it is needed."""
+    scale = math.sqrt(weight_DHE.shape[2])
+    weight_HED = g.weight(
+        "position.weight", lambda: (weight_DHE.transpose(1, 2, 0) / scale).astype(g.options.dtype)
+    )
+    return g.MatMul(weight_HED, g.narrowed(encoding_DR))
+
+
 def position_keys(g: Graph, config: Config, weight_DHE: Array, wanted: Offsets) -> Value:
-    """r = R(offset) W, as [H, R, E]."""
+    """r = R(offset) W, as [H, E, R]."""
     width, _, head_width = weight_DHE.shape
     weight_HDE = weight_DHE.swapaxes(0, 1) / math.sqrt(head_width)
-    dtype = g.options.dtype
 
     def table() -> Array:
         offset_R = np.arange(-reach(config), reach(config) + 1)
@@ -55,18 +63,15 @@ def position_keys(g: Graph, config: Config, weight_DHE: Array, wanted: Offsets) 
 
     def looked_up() -> Value:
         keys_HRE = g.Gather(g.weight("position.table", table), wanted.table_row_R, axis=1)
-        return g.cast(keys_HRE, dtype) if g.options.precision == "int8" else keys_HRE
+        return g.cast(keys_HRE, g.options.dtype) if g.options.precision == "int8" else keys_HRE
 
     def computed() -> Value:
-        # With the weight on the left, onnxruntime leaves it on disk until it is needed.
-        weight_HED = g.weight("position.weight", lambda: weight_HDE.mT.astype(dtype))
-        keys_HER = g.MatMul(weight_HED, g.narrowed(sinusoids(g, wanted.offset_R, width)))
+        keys_HER = projected(g, weight_DHE, sinusoids(g, wanted.offset_R, width))
         return g.Transpose(keys_HER, perm=[0, 2, 1])
 
-    if 0 < config.clamp_len <= REACH:
-        return looked_up()
-    arms = {"then_branch": g.branch(looked_up, dtype), "else_branch": g.branch(computed, dtype)}
-    return g.If(wanted.in_table, name="position_keys", **arms)
+    always_fits = 0 < config.clamp_len <= REACH
+    keys_HRE = looked_up() if always_fits else g.either(wanted.in_table, looked_up, computed)
+    return g.Transpose(keys_HRE, perm=[0, 2, 1])
 
 
 def segment_scores(g: Graph, p: ScoreTerms, q_BHQE: Value, different_B1QK: Value) -> Value:

@@ -1,22 +1,34 @@
-"""A bundle as a backend: each request goes to the fastest graph that can serve it."""
+"""A bundle as a backend.
 
+It runs engine.onnx and head.onnx. A version 1 bundle has no engine.onnx, so each request goes to
+the fastest of the published graphs that can serve it.
+"""
+
+from copy import copy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from xlnet_ref.call.backend import Backend, Identity, Mems
+from xlnet_ref.call.backend import Backend, Identity, Mems, plain_segment
+from xlnet_ref.checkpoint.sentence import read_steps
 from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.spec.answers import Passage
-from xlnet_ref.spec.arrays import Array, Mask
+from xlnet_ref.spec.arrays import Array, Ints, Mask
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.heads import last_real
 from xlnet_ref.spec.model import Logits
 from xlnet_ref.text.tokenizer import Tokenizer
 
+from .cache import memory_names
+from .devices import INSTALL_CUDA
+from .encoder import Encoder
 from .manifest import Manifest
 from .sessions import Sessions
+
+# A GPU needs many rows to be busy, and computes padding sooner than it starts another call.
+CUDA_BATCH_TOKENS, CUDA_BATCH_PADDING = 16_384, 2048
 
 
 class OnnxBackend(Backend):
@@ -26,14 +38,46 @@ class OnnxBackend(Backend):
         self.has_query_stream = manifest.has_query_stream
         self.sessions = sessions
         sizes = config.n_layer, config.d_model, config.n_head, config.d_head
-        kind = f"onnx {manifest.precision} {sessions.device} {sizes}"
+        kind = (
+            f"onnx {manifest.precision} {sessions.device} {sizes} version {manifest.format_version}"
+        )
         self.identity = Identity(kind, tuple(manifest.weight_sample))
         self._memory_dtype = np.float16 if manifest.precision == "fp16" else np.float32
-        self._memory_names = [f"{x}{i}" for i in range(config.n_layer) for x in ("key", "value")]
+        self._memory_names = memory_names(config)
+        self._depth = config.n_layer
+        self._encoder = None
+        if "engine" in manifest.graphs:
+            self._encoder = Encoder(config, manifest, sessions, self.identity)
+            self.keeps_positions = True
+        if sessions.device == "cuda":
+            self.batch_tokens, self.batch_padding = CUDA_BATCH_TOKENS, CUDA_BATCH_PADDING
+
+    def published(self) -> "OnnxBackend":
+        """The same bundle on the graphs that other programs run, so that those can be checked."""
+        other = copy(self)
+        other._encoder, other.keeps_positions = None, False
+        return other
+
+    def first_layers(self, count: int) -> "OnnxBackend":
+        if not self._encoder:
+            raise XLNetError(
+                "A bundle of version 1 gives only the last layer's states. "
+                "Leave out layer, or export the model again."
+            )
+        shallow = copy(self)
+        shallow._depth = count
+        return shallow
+
+    def take_states(self, states: tuple[Any, ...], row_N: Ints) -> tuple[Any, ...]:
+        if self._encoder:
+            return tuple(self._encoder.caches.taken(span, np.asarray(row_N)) for span in states)
+        return tuple((x if type(x) is np.ndarray else x.numpy())[row_N] for x in states)
 
     def encode(self, segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:
+        if self._encoder:
+            return self._encoder.encode(segment, mems, self._depth)
         if _is_plain(segment, mems):
-            h_BTD = self._run("hidden", _text_feeds(segment))["last_hidden_state"]
+            h_BTD = self._run_plain("hidden", segment)["last_hidden_state"]
             return h_BTD[np.arange(len(h_BTD))[:, None], segment.read_BN], self._no_mems(segment)
         mems = mems or self._no_mems(segment)
         real_BK = np.concatenate([mems.real_BM, segment.real_BT], axis=1)
@@ -49,7 +93,7 @@ class OnnxBackend(Backend):
         }
         for name, state in zip(self._memory_names, mems.states, strict=True):
             feeds[f"memory.{name}"] = state
-        outputs = self._run("recurrent", feeds)
+        outputs = self.sessions.run("recurrent", feeds)
         states = tuple(outputs[f"next.{name}"] for name in self._memory_names)
         return outputs["last_hidden_state"], Mems(states, real_BK[:, start:stop], self.identity)
 
@@ -60,17 +104,21 @@ class OnnxBackend(Backend):
             feeds["allowed"] = passage.allowed_BT
             feeds["cls_index"] = passage.cls_B.astype(np.int64)
             feeds["start_positions"] = start_B.astype(np.int64)
-        return self._logits(self._run("head", feeds))
+        return self._logits(self.sessions.run("head", feeds))
 
     def predict(
         self, segment: Segment, mems: Mems | None = None, passage: Passage | None = None
     ) -> tuple[Logits, Mems]:
-        if _is_plain(segment, mems) and self._one_graph_serves(segment, passage):
-            return self._logits(self._run("logits", _text_feeds(segment))), self._no_mems(segment)
+        if (
+            not self._encoder
+            and _is_plain(segment, mems)
+            and self._one_graph_serves(segment, passage)
+        ):
+            return self._logits(self._run_plain("logits", segment)), self._no_mems(segment)
         return super().predict(segment, mems, passage)
 
     def _one_graph_serves(self, segment: Segment, passage: Passage | None) -> bool:
-        if self.config.head in ("sequence", "choice"):
+        if self.config.kind.reads == "summary":
             return True
         length = segment.token_BT.shape[1]
         reads_all = (
@@ -85,18 +133,15 @@ class OnnxBackend(Backend):
             )
         return bool(reads_all) and self.config.head in ("token", "span")
 
-    def _run(self, role: str, feeds: dict[str, Any]) -> dict[str, Any]:
-        outputs = self.sessions.run(role, feeds)
-        if not all(np.isfinite(x).all() for x in outputs.values() if type(x) is np.ndarray):
-            raise XLNetError(
-                f"{self.sessions.graphs[role]} gave NaN or infinity: its weights are damaged, or "
-                "too large for this precision. Export the model again, with precision fp32."
-            )
-        return outputs
+    def _run_plain(self, role: str, segment: Segment) -> dict[str, Any]:
+        feeds = _text_feeds(segment)
+        if segment.embedded_BTD is not None:
+            role, feeds["inputs_embeds"] = "embeds", segment.embedded_BTD.astype(np.float32)
+        return self.sessions.run(role, feeds)
 
     def _logits(self, outputs: dict[str, Any]) -> Logits:
-        if "logits" in outputs:
-            return (outputs["logits"],)
+        if "start_logits" not in outputs:
+            return (outputs["logits" if "logits" in outputs else "pooler_output"],)
         ends = outputs["start_logits"], outputs["end_logits"]
         return (*ends, outputs["cls_logits"]) if "cls_logits" in outputs else (np.stack(ends, -1),)
 
@@ -106,9 +151,28 @@ class OnnxBackend(Backend):
         return Mems((nothing,) * len(self._memory_names), np.ones((batch, 0), bool), self.identity)
 
 
-def open_backend(folder: Path, manifest: Manifest, device: str, threads: int | None) -> OnnxBackend:
-    sessions = Sessions(folder, manifest.graphs, device, threads)
-    return OnnxBackend(manifest, sessions, find_tokenizer(folder))
+def open_backend(
+    folder: Path,
+    manifest: Manifest,
+    device: str,
+    threads: int | None,
+    *,
+    packs_weights: bool = True,
+) -> OnnxBackend:
+    if device == "cuda" and manifest.precision == "int8":
+        raise XLNetError(
+            "int8 has no CUDA kernels in onnxruntime, so this bundle would compute on the CPU. "
+            'Use device "cpu", or export with --target cuda --precision fp16.'
+        )
+    sessions = Sessions(folder, manifest.graphs, device, threads, packs_weights=packs_weights)
+    backend = OnnxBackend(manifest, sessions, find_tokenizer(folder))
+    backend.steps = read_steps(folder)
+    if device == "cuda":  # cuDNN loads late, so only a run shows whether it is there
+        try:
+            backend.encode(plain_segment(np.zeros((1, 1), np.int64)), None)
+        except XLNetError as error:
+            raise XLNetError(f"A first token failed on CUDA. {INSTALL_CUDA} ({error})") from error
+    return backend
 
 
 def _is_plain(segment: Segment, mems: Mems | None) -> bool:

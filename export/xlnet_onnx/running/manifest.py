@@ -95,17 +95,27 @@ def read_manifest(folder: Path) -> Manifest:
     _require(manifest.precision in PRECISIONS, path, "precision")
     _require(manifest.target in TARGETS, path, "target")
     _require(all(type(x) is float for x in manifest.weight_sample), path, "weight_sample")
-    head = manifest.model_config().head
-    roles = {"hidden", "recurrent"} | {"bare": set(), "language": {"head"}}.get(
-        head, {"head", "logits"}
-    )
     listed = list(manifest.files)
-    _require(roles == set(manifest.graphs), path, "graphs")
+    _require(_roles(manifest) == set(manifest.graphs) - {"embeds"}, path, "graphs")
     _require(all(name in listed for name in [*manifest.graphs.values(), WEIGHTS]), path, "graphs")
     for name, file in manifest.files.items():
         _require(isinstance(file, dict) and _is_plain_name(name), path, f"files ({name!r:.60})")
         _check_size(folder / name, file.get("bytes"))
     return manifest
+
+
+def _roles(manifest: Manifest) -> set[str]:
+    config, is_new = manifest.model_config(), manifest.format_version > 1
+    needed = {
+        "hidden": True,
+        "logits": config.head not in ("bare", "language"),
+        "head": config.head != "bare" or config.has_pooler,
+        "recurrent": config.has_memory,
+        "engine": is_new,
+        "positions": is_new and config.has_memory,
+        "move": is_new and config.has_memory,
+    }
+    return {role for role, is_needed in needed.items() if is_needed}
 
 
 def _read_json(path: Path) -> dict[str, Any]:

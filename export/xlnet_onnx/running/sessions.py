@@ -1,8 +1,11 @@
 """onnxruntime sessions for a bundle's graphs, each opened when it is first needed."""
 
+import mmap
 import os
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,112 +14,134 @@ import onnxruntime
 
 from xlnet_ref.errors import XLNetError
 
-from .manifest import EXPORT_AGAIN
+from .devices import INSTALL_CUDA, check_device, reason, start_session
+from .manifest import EXPORT_AGAIN, WEIGHTS
 
-PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-INSTALL_CUDA = (
-    "Run `pip uninstall -y onnxruntime onnxruntime-gpu`, then "
-    '`pip install "onnxruntime-gpu[cuda,cudnn]"`, on a machine with an NVIDIA GPU and its driver. '
-    'Or use device "cpu".'
-)
-FATAL_ONLY = 4  # errors arrive as exceptions, so onnxruntime need not print them as well
+
+class HeldFile:
+    """A file as it was when the engine opened, even after another has taken its name."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            with path.open("rb") as file:
+                self._status = os.fstat(file.fileno())
+                self.data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except (OSError, ValueError) as error:
+            raise XLNetError(f"{path} cannot be read: {error}. {EXPORT_AGAIN}") from error
+
+    def is_in_place(self) -> bool:
+        try:
+            return os.path.samestat(self.path.stat(), self._status)
+        except OSError:
+            return False
+
+
+@dataclass(frozen=True)
+class Opened:
+    session: Any
+    inputs: list[str]
+    outputs: list[str]
 
 
 class Sessions:
     def __init__(
-        self, folder: Path, graphs: Mapping[str, str], device: str, threads: int | None
+        self,
+        folder: Path,
+        graphs: Mapping[str, str],
+        device: str,
+        threads: int | None,
+        *,
+        packs_weights: bool = True,
     ) -> None:
-        if not isinstance(device, str) or device not in PROVIDERS:
-            raise XLNetError(f'device is {device!r}, but must be "cpu" or "cuda".')
-        if threads is not None and not (type(threads) is int and 1 <= threads <= 1024):
-            raise XLNetError(f"threads is {threads!r}, but must be a whole number from 1 to 1024.")
-        if PROVIDERS[device] not in onnxruntime.get_available_providers():
-            raise XLNetError(f"This build of onnxruntime has no CUDA support. {INSTALL_CUDA}")
+        check_device(device, threads)
         self.folder, self.graphs, self.device, self.threads = folder, graphs, device, threads
-        self.packs_weights = True
-        self._open: dict[str, Any] = {}
+        self.packs_weights = packs_weights
+        self._files = {name: HeldFile(folder / name) for name in [*graphs.values(), WEIGHTS]}
+        self._open: dict[str, Opened] = {}
         self._lock = threading.Lock()
-        if device == "cuda":  # a missing GPU must show at once
-            onnxruntime.preload_dlls()
-            self.session("logits" if "logits" in graphs else "hidden")
 
-    def session(self, role: str) -> Any:
+    def opened(self, role: str) -> Opened:
         with self._lock:
             if role not in self._open:
-                self._open[role] = self._start(role)
+                session = self._start(role)
+                ends = session.get_inputs(), session.get_outputs()
+                self._open[role] = Opened(session, *([x.name for x in end] for end in ends))
             return self._open[role]
 
-    def close(self) -> None:
-        """Free the open sessions. Each holds its own packed copy of the weights."""
+    def close(self, *roles: str) -> None:
+        """Free these sessions, or all. Each holds its own packed copy of the weights it uses."""
         with self._lock:
-            self._open.clear()
-
-    def _model(self, role: str) -> str | bytes:
-        return str(self.folder / self.graphs[role])
+            for role in roles or list(self._open):
+                self._open.pop(role, None)
 
     def _start(self, role: str) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self.threads or _usable_cores()
-        options.log_severity_level = FATAL_ONLY
-        # Otherwise one graph's idle threads would spin while the next graph runs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(self.folder)
-        )
-        if not self.packs_weights:
-            options.add_session_config_entry("session.disable_prepacking", "1")
-        provider = PROVIDERS[self.device]
-        # TF32 would round the inputs of float32 products to 10 bits.
-        settings = {"use_tf32": "0"} if self.device == "cuda" else {}
+        graph, weights = self._files[self.graphs[role]], self._files[WEIGHTS]
+        with suppress(Exception):  # a fault that is not the file's absence shows again below
+            if graph.is_in_place() and weights.is_in_place():
+                session = start_session(str(graph.path), self.device, self.threads, self._options())
+                if graph.is_in_place() and weights.is_in_place():
+                    return session
+        return self._start_from_memory(role, graph.data[:])
+
+    def _start_from_memory(self, role: str, model: bytes) -> Any:
+        """This needs more memory than a path, from which onnxruntime maps the weights itself."""
+        options, weights = self._options(), self._files[WEIGHTS].data
+        options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
         try:
-            session = onnxruntime.InferenceSession(
-                self._model(role), options, [(provider, settings)], enable_fallback=False
-            )
+            return start_session(model, self.device, self.threads, options)
+        except XLNetError:
+            raise
         except Exception as error:  # onnxruntime's errors have no base class of their own
             advice = INSTALL_CUDA if self.device == "cuda" else EXPORT_AGAIN
             path = self.folder / self.graphs[role]
             raise XLNetError(
-                f"onnxruntime cannot open {path}: {_reason(error)}. {advice}"
+                f"onnxruntime cannot open {path}: {reason(error)}. {advice}"
             ) from error
-        if provider not in session.get_providers():
-            raise XLNetError(f"onnxruntime could not start CUDA. {INSTALL_CUDA}")
-        return session
 
-    def run(self, role: str, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """Outputs by name. Memory goes in and comes out as OrtValues, which stay on the device."""
-        session = self.session(role)
-        names = [output.name for output in session.get_outputs()]
-        binding = session.io_binding()
+    def _options(self) -> Any:
+        options = onnxruntime.SessionOptions()
+        if not self.packs_weights:
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        return options
+
+    def on_device(self, array: Any) -> Any:
+        return onnxruntime.OrtValue.ortvalue_from_numpy(array, self.device)
+
+    def run(self, role: str, feeds: Mapping[str, Any], *, in_place: bool = False) -> dict[str, Any]:
+        """Outputs by name. Memory goes in and comes out as OrtValues, which stay on the device.
+
+        With `in_place`, each output `next.NAME` is written into the input `memory.NAME`.
+        """
+        graph = self.opened(role)
+        binding = graph.session.io_binding()
+        arrays = {n: np.ascontiguousarray(x) for n, x in feeds.items() if type(x) is np.ndarray}
         try:
-            arrays = {n: np.ascontiguousarray(x) for n, x in feeds.items() if type(x) is np.ndarray}
-            for name in (declared.name for declared in session.get_inputs()):
+            for name in graph.inputs:
                 if name in arrays:
                     binding.bind_cpu_input(name, arrays[name])
                 else:
                     binding.bind_ortvalue_input(name, feeds[name])
-            for name in names:
-                binding.bind_output(name, self.device if is_memory(name) else "cpu")
-            session.run_with_iobinding(binding)
+            for name in graph.outputs:
+                if in_place and name.startswith("next."):
+                    binding.bind_ortvalue_output(name, feeds[name.replace("next", "memory")])
+                else:
+                    binding.bind_output(name, self.device if _stays(name) else "cpu")
+            graph.session.run_with_iobinding(binding)
         except Exception as error:
             raise XLNetError(
-                f"onnxruntime failed in {self.graphs[role]}: {_reason(error)}. If memory ran out, "
+                f"onnxruntime failed in {self.graphs[role]}: {reason(error)}. If memory ran out, "
                 "use a smaller batch or window; otherwise run `xlnet-onnx verify`."
             ) from error
-        outputs = zip(names, binding.get_outputs(), strict=True)
-        return {name: x if is_memory(name) else x.numpy().copy() for name, x in outputs}
+        found = zip(graph.outputs, binding.get_outputs(), strict=True)
+        outputs = {name: x if _stays(name) else x.numpy().copy() for name, x in found}
+        if not all(np.isfinite(x).all() for x in outputs.values() if type(x) is np.ndarray):
+            raise XLNetError(
+                f"{self.graphs[role]} gave NaN or infinity: its weights are damaged, or "
+                "too large for this precision. Export the model again, with precision fp32."
+            )
+        return outputs
 
 
-def _reason(error: Exception) -> str:
-    """onnxruntime's messages begin with C++ signatures and end with the cause."""
-    line = " ".join(str(error).split())
-    return line if len(line) < 300 else f"...{line[-300:]}"
-
-
-def is_memory(output: str) -> bool:
-    return output.startswith("next.")
-
-
-def _usable_cores() -> int:
-    """0 leaves the count to onnxruntime, which is right unless the process is confined."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    return usable if usable < (os.cpu_count() or 0) else 0
+def _stays(output: str) -> bool:
+    return output.startswith(("next.", "position."))
