@@ -1,7 +1,7 @@
 import json
 from collections import Counter
 from dataclasses import replace
-from itertools import islice
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +13,9 @@ from tests.models import small_tokenizer
 from tests.tasks.helpers import LONG, model, spy
 from xlnet_ref import Model, permutation_masks
 from xlnet_ref.checkpoint.load import load_checkpoint
-from xlnet_ref.tasks.generate import _tokens, _Writer
-from xlnet_ref.tasks.sampling import sampler
+from xlnet_ref.tasks.generate import generate_each
+from xlnet_ref.tasks.sampling import Sampling
+from xlnet_ref.tasks.writing import Writer
 
 GREEDY = Path(__file__).with_name("greedy")
 CASES = [json.loads(line) for line in (GREEDY / "tokens.jsonl").read_text().splitlines()]
@@ -24,8 +25,8 @@ CASES = [json.loads(line) for line in (GREEDY / "tokens.jsonl").read_text().spli
 def test_greedy_tokens_are_those_of_transformers(case):
     checkpoint = load_checkpoint(GREEDY, dtype="float32", revision=None, overrides=case["settings"])
     lm = Model(replace(checkpoint, tokenizer=small_tokenizer()))
-    tokens = _tokens(lm._backend, case["prompt"], sampler(0, None, None, None), 2, 512)
-    assert list(islice(tokens, len(case["tokens"]))) == case["tokens"]
+    found = lm.generate(case["prompt"], max_new_tokens=len(case["tokens"]), stop=[], window=512)
+    assert found.token_ids == case["tokens"]
 
 
 @pytest.mark.parametrize(
@@ -35,15 +36,22 @@ def test_greedy_tokens_are_those_of_transformers(case):
 def test_steps_equal_the_one_pass_factorization(objective, reread, window, prompt):
     lm, new, steps = model("language", objective=objective, mem_len=100), [50, 17, 99, 23, 64], []
 
-    def forced(logits):
-        steps.append(logits)
-        return new[len(steps) - 1]
+    class Forced(Sampling):
+        def draw(self, logits, rng):
+            steps.append(logits)
+            return new[len(steps) - 1]
 
-    list(islice(_tokens(lm._backend, prompt, forced, reread, window), len(new)))
+    options = {"max_new_tokens": len(new), "reread": reread, "window": window}
+    list(generate_each(lm._backend, [prompt], Forced(), **options))
     positions = range(len(prompt + new))
     masks = permutation_masks(positions, None if objective == "ar" else positions[len(prompt) :])
     out = lm([prompt + new], perm_mask=masks.perm_mask, target_mapping=masks.target_mapping)
     np.testing.assert_allclose(steps, out.logits[0, -len(new) :], atol=1e-10)
+
+
+def sampler(*options):
+    sampling = Sampling(*options)
+    return partial(sampling.draw, rng=sampling.new_rng())
 
 
 def test_priming_comes_before_the_prompt_and_is_reported(monkeypatch):
@@ -89,7 +97,7 @@ def test_text_written_token_by_token_is_the_decoded_text(data):
     tokenizer = small_tokenizer().with_tokens(["zzz"])
     awkward = st.sampled_from([0, 7, tokenizer.ids(".")[0], len(tokenizer) - 1])
     ids = data.draw(st.lists(awkward | st.integers(0, len(tokenizer) - 1), max_size=20))
-    writer = _Writer(tokenizer, [], None)
+    writer = Writer(tokenizer, [], None)
     for token in ids:
         writer.add(token)
     assert writer.finish() == tokenizer.decode(ids)

@@ -1,25 +1,36 @@
-"""Filling blanks jointly: a beam search in which each blank sees the choices to its left."""
+"""Filling blanks jointly: each blank sees the context, and the choices made before it."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ..call.backend import Backend
 from ..errors import XLNetError
 from ..spec.arrays import Array, Ints
-from ..spec.backbone import Segment
-from ..spec.masks import CONTEXT, visible_in_order
 from ..text import layout
-from ..text.tokenizer import SPACE, Tokenizer
-from . import inputs
-from .batching import BATCH_TOKENS
-from .language import asking_for, is_causal, log_probabilities
-from .recurrence import checked, segment_of
+from ..text.tokenizer import Tokenizer
+from . import blanks, inputs
+from .language import (
+    LEFT_TO_RIGHT,
+    RANDOM,
+    Order,
+    checked_order,
+    in_order,
+    is_causal,
+    log_probabilities,
+)
+from .sampling import Sampling
 
 MASK = "<mask>"
 MIN_BEAMS, MAX_BEAMS = 5, 1000
+
+# From the beams' log-probabilities so far, and those of each allowed word after each beam, to the
+# next beams: (log-probability, the beam that it continues, its word).
+Choose = Callable[[Array, Iterator[tuple[slice, Array]]], list[tuple[float, int, int]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,93 +42,135 @@ class Filling:
 
 
 def fill(
-    backend: Backend, texts: Iterable[str], *, top_k: int, window: int
+    backend: Backend,
+    texts: Iterable[str],
+    *,
+    top_k: int | None = None,
+    temperature: float | None = None,
+    top_p: float | None = None,
+    seed: int | None = None,
+    samples: int | None = None,
+    order: Order = LEFT_TO_RIGHT,
+    window: int | None = None,
 ) -> Iterator[list[Filling]]:
-    tokenizer = backend.tokenizer
-    inputs.require_head(backend.config, "fill", "language")
-    if is_causal(backend.config):
+    config, tokenizer = backend.config, backend.tokenizer
+    inputs.require_head(config, "fill")
+    if is_causal(config):
         raise XLNetError(
             "This model reads only from left to right, so it cannot see what follows a blank. "
             "Use generate, or a model pretrained with the plm or mlm objective."
         )
-    if backend.config.objective != "mlm":
+    if config.objective != "mlm":
         backend.require_query_stream()
-    inputs.check_lengths(window)
-    inputs.whole("top_k", top_k, 1, MAX_BEAMS)
-    for text in map(inputs.text, inputs.each(texts)):
-        parts = text.split(MASK)
-        if len(parts) == 1 and text.strip():
-            raise XLNetError(f"{text!r:.60} has no blank. Write {MASK} for each token to fill.")
-        ids = tokenizer.ids(parts[0])
-        blanks = []
+    room = layout.room(tokenizer, inputs.window_for(config, tokenizer, window))
+    given = checked_order(order)
+    sampling = Sampling(1 if temperature is None else temperature, top_k, top_p, seed)
+    asks = (temperature, top_p, samples, None if given == RANDOM else seed)
+    is_sampling = any(option is not None for option in asks)
+    name, count, usual = ("samples", samples, 1) if is_sampling else ("top_k", top_k, MIN_BEAMS)
+    count = inputs.whole(name, usual if count is None else count, 1, MAX_BEAMS)
+    beams = count if is_sampling else max(count, MIN_BEAMS)
+    marks = "|".join(map(re.escape, [MASK, tokenizer.piece(tokenizer.mask_id)]))
+
+    def filled(value: str) -> list[Filling]:
+        parts = re.split(marks, text := inputs.one_text(value))
+        if len(parts) == 1:
+            if text.strip():
+                raise XLNetError(f"{text!r:.60} has no blank. Write {MASK} for each token to fill.")
+            return []
+        ids, places = tokenizer.ids(parts[0]), []
         for part in parts[1:]:
-            blanks.append(len(ids))
+            places.append(len(ids))
             ids += [tokenizer.mask_id, *_continuing(tokenizer, part)]
-        if len(ids) + layout.CLOSING > window:
-            raise XLNetError(
-                f"{text!r:.40} has {len(ids) + layout.CLOSING:,} tokens, but fill reads one "
-                f"window of {window:,}. Shorten the text, or use a larger window."
-            )
-        found = _search(backend, ids, blanks, max(top_k, MIN_BEAMS)) if blanks else []
-        yield [_filling(tokenizer, parts, chosen, score) for chosen, score in found[:top_k]]
+        rng = sampling.new_rng() if is_sampling else np.random.default_rng(seed or 0)
+        turns = [places[n] for n in in_order(given, rng, len(places), f"blanks in {text!r:.40}")]
+        choose = partial(_sampled, sampling, rng, beams) if is_sampling else partial(_best, beams)
+        token_BT, score_B = _search(backend, ids, turns, choose, beams, room)
+        return [
+            _filling(tokenizer, parts, token_T, places, score)
+            for token_T, score in zip(token_BT[:count], score_B.tolist(), strict=False)
+        ]
+
+    return inputs.parsed(texts, filled)
 
 
 def _continuing(tokenizer: Tokenizer, text: str) -> list[int]:
     """The tokens of text that follows a blank, without the space put before a text's start."""
+    if tokenizer.manner.like:
+        return tokenizer.ids(text)
     ids, spans = tokenizer.spans(")" + text)  # a bracket merges with next to nothing
     lead = next((n + 1 for n, (_, end) in enumerate(spans) if end == 1), None)
     return tokenizer.ids(text) if lead is None else ids[lead:]
 
 
 def _search(
-    backend: Backend, ids: list[int], blanks: list[int], beams: int
-) -> list[tuple[list[int], float]]:
-    """The best choices for all blanks, with their log-probabilities."""
-    tokenizer = backend.tokenizer
-    token_BT, score_B = np.array([ids]), np.zeros(1)
-    for blank in blanks:
+    backend: Backend, ids: list[int], turns: list[int], choose: Choose, beams: int, room: int
+) -> tuple[Ints, Array]:
+    """The texts with all of their blanks filled, and the log-probabilities of those choices."""
+    tokenizer, places = backend.tokenizer, set(turns)
+    token_BT, score_B, parent_B = np.array([ids]), np.zeros(1), np.zeros(1, np.int64)
+    part, margin = slice(0, 0), room // 4
+    for turn, blank in enumerate(turns):
+        around = max(blank - margin, 0), min(blank + margin + 1, len(ids))
+        if around[0] < part.start or around[1] > part.stop:
+            start = max(0, min(blank - room // 2, len(ids) - room))
+            part = slice(start, min(start + room, len(ids)))
+            still_open = [place - start for place in turns[turn:] if start <= place < part.stop]
+            reader = blanks.reader(backend, part.stop - start, still_open, beams)
         # A lone space only begins a word, which the next blank would have to spell.
-        barred = tokenizer.special_ids | (set() if blank + 1 in blanks else tokenizer.space_ids)
-        word_W = np.delete(np.arange(len(tokenizer)), list(barred))
-        h_BD = _states(backend, token_BT, blanks, blank)
-        found: list[tuple[float, int, int]] = []
-        for rows, log_p_NV in log_probabilities(backend, h_BD):
-            total_NW = score_B[rows, None] + log_p_NV[:, word_W]
-            count = min(beams, total_NW.size)
-            for flat in np.argpartition(-total_NW.ravel(), count - 1)[:count].tolist():
-                beam, word = divmod(flat, len(word_W))
-                found.append((-total_NW[beam, word], rows.start + beam, word_W[word]))
-        costs, parents, words = zip(*sorted(found)[:beams], strict=True)
-        token_BT, score_B = token_BT[list(parents)], -np.array(costs)
-        token_BT[:, blank] = words
-    return list(zip(token_BT[:, blanks].tolist(), score_B.tolist(), strict=True))
+        barred = tokenizer.special_ids | (set() if blank + 1 in places else tokenizer.space_ids)
+        word_W = np.delete(np.arange(len(tokenizer)), [] if tokenizer.manner.like else list(barred))
+        h_BD = reader.states(token_BT[:, part], parent_B, blank - part.start)
+        allowed = ((rows, log_p[:, word_W]) for rows, log_p in log_probabilities(backend, h_BD))
+        score_B, parent_B, word_B = map(np.array, zip(*choose(score_B, allowed), strict=True))
+        token_BT = token_BT[parent_B]
+        token_BT[:, blank] = word_W[word_B]
+    return token_BT, score_B
 
 
-def _states(backend: Backend, token_BT: Ints, blanks: list[int], blank: int) -> Array:
-    step = max(1, BATCH_TOKENS // token_BT.shape[1])
-    batches = (token_BT[start : start + step] for start in range(0, len(token_BT), step))
-    segments = (checked(backend, _segment(backend, some, blanks, blank), None) for some in batches)
-    return np.concatenate([backend.encode(segment, None)[0][:, 0] for segment in segments])
+def _best(
+    beams: int, score_B: Array, allowed: Iterator[tuple[slice, Array]]
+) -> list[tuple[float, int, int]]:
+    found = []
+    for rows, log_p_NW in allowed:
+        total_NW = score_B[rows, None] + log_p_NW
+        count = min(beams, total_NW.size)
+        for flat in np.argpartition(-total_NW.ravel(), count - 1)[:count].tolist():
+            beam, word = divmod(flat, total_NW.shape[1])
+            found.append((float(total_NW[beam, word]), rows.start + beam, word))
+    return sorted(found, key=lambda each: (-each[0], *each[1:]))[:beams]
 
 
-def _segment(backend: Backend, token_BT: Ints, blanks: list[int], blank: int) -> Segment:
-    if backend.config.objective == "mlm":  # it learned to read <mask> on the content stream
-        rows = [layout.row(backend.tokenizer, ids) for ids in token_BT.tolist()]
-        return replace(segment_of(backend, rows), read_BN=np.full((len(rows), 1), blank))
-    rank_1T = np.full((1, token_BT.shape[1]), CONTEXT)
-    rank_1T[0, blanks] = range(len(blanks))
-    return asking_for(token_BT, visible_in_order(rank_1T, rank_1T != CONTEXT)[0], blank)
+def _sampled(
+    sampling: Sampling,
+    rng: np.random.Generator,
+    samples: int,
+    score_B: Array,
+    allowed: Iterator[tuple[slice, Array]],
+) -> list[tuple[float, int, int]]:
+    found = []
+    for rows, log_p_NW in allowed:
+        for beam, log_p_W in enumerate(log_p_NW, rows.start):
+            for _ in range(samples // len(score_B)):  # at the first blank, all share one beam
+                word = sampling.draw(log_p_W, rng)
+                found.append((float(score_B[beam] + log_p_W[word]), beam, word))
+    return found
 
 
-def _filling(tokenizer: Tokenizer, parts: list[str], chosen: list[int], score: float) -> Filling:
-    pieces = [tokenizer.piece(id_) for id_ in chosen]
-    tokens = tuple(piece.replace(SPACE, " ").strip() for piece in pieces)
-    text = parts[0]
-    for id_, piece, token, part in zip(chosen, pieces, tokens, parts[1:], strict=True):
+def _filling(
+    tokenizer: Tokenizer, parts: list[str], token_T: Ints, places: list[int], score: float
+) -> Filling:
+    chosen: list[int] = token_T[places].tolist()
+    surfaces = [tokenizer.surface(id_) for id_ in chosen]
+    text, tokens = parts[0], tuple(surface.strip() for surface in surfaces)
+    for id_, surface, part in zip(chosen, surfaces, parts[1:], strict=True):
         # A token brings its own space, or joins the word before it. An added token is a word.
-        if not piece.startswith(SPACE) and tokenizer.ids(piece) != [id_]:
+        if not surface.startswith(" ") and tokenizer.ids(tokenizer.piece(id_)) != [id_]:
             text = text.rstrip(" ")
         elif text[-1:].strip():
             text += " "
-        text += token + part
+        text += surface.strip() + part
+    if tokenizer.manner.like:  # the pipeline decodes the ids, so its text is normalized
+        text = tokenizer.decode(token_T.tolist())
+        tokens = tuple(tokenizer.join([tokenizer.piece(id_)]).strip() for id_ in chosen)
     return Filling(text=text, score=math.exp(score), tokens=tokens, token_ids=tuple(chosen))

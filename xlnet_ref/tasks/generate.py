@@ -1,161 +1,187 @@
-"""Continuing a prompt, one token at a time, on bounded memory."""
+"""Continuing prompts, one token at a time, together and on bounded memory."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
-from ..call.backend import Backend, Mems, plain_segment
+from ..call.backend import Backend, Mems
+from ..call.limits import MAX_WINDOW
 from ..errors import XLNetError
-from ..spec.arrays import Array, Mask
+from ..spec.arrays import Array
 from ..text import layout
-from ..text.tokenizer import Tokenizer
 from . import inputs
-from .language import asking_for, is_causal, require_factorization
+from .language import KEPT_TOKENS, Tokens, asking_next, ids_of, require_factorization
 from .recurrence import checked, keeping, memory_bound, remembered
+from .sampling import GREEDY, Sampling, penalized
+from .writing import Writer
 
 MAX_NEW_TOKENS = 32
 GENERATION_WINDOW = 2048  # wide, as past it the tokens may differ from those of transformers
+MAX_ROWS = 64
+_STEP_TOKENS = 16  # a step takes about as long as reading this many more tokens
 _END_OF_TEXT = 2  # </s>, where transformers stops unless the config names another token
 
 
 @dataclass(frozen=True, kw_only=True)
 class Generation:
-    text: str  # of the new tokens, up to a stop string
+    text: str  # of the new tokens, up to a stop string; empty without a tokenizer
     token_ids: list[int]  # the new tokens, the one that stopped them included
     stopped: bool  # by a stop token or string, rather than by `max_new_tokens`
     priming: str  # what the model read before the prompt
 
 
-def generate(
-    backend: Backend,
-    prompt: str,
-    sample: Callable[[Array], int],
-    *,
-    max_new_tokens: int,
-    stop: Iterable[str | int] | None,
-    priming: str,
-    reread: int,
-    window: int,
-    stream: Callable[[str], object] | None,
-) -> Generation:
-    tokenizer = backend.tokenizer
-    require_factorization(backend, "generate")
-    inputs.check_lengths(window)
-    inputs.whole("max_new_tokens", max_new_tokens, 0, 2**31)
-    inputs.whole("reread", reread, 1, window // 2)
-    if stream is not None and not callable(stream):
-        raise XLNetError("stream must be a function, which gets each new part of the text.")
-    stop_ids, stop_strings = _stops(backend, stop)
-    primed = tokenizer.ids(inputs.text(priming, "the priming"))
-    ids = [*primed, tokenizer.eod_id] if primed else []
-    ids += tokenizer.ids(inputs.text(prompt, "the prompt"))
+@dataclass
+class _Row:
+    index: int
+    prompt: list[int]
+    limit: int
+    rng: np.random.Generator
+    writer: Writer | None
+    new: list[int] = field(default_factory=list)
+    stopped: bool = False
 
-    writer, new, stopped = _Writer(tokenizer, stop_strings, stream), [], False
-    for token in islice(_tokens(backend, ids, sample, reread, window), max_new_tokens):
-        new.append(token)
-        if stopped := token in stop_ids or writer.add(token):
-            break
-    return Generation(text=writer.finish(), token_ids=new, stopped=stopped, priming=priming)
+
+def generate_each(
+    backend: Backend,
+    prompts: Sequence[Tokens],
+    sampling: Sampling = GREEDY,
+    *,
+    max_new_tokens: int | Sequence[int] = MAX_NEW_TOKENS,
+    repetition_penalty: float = 1.0,
+    stop: Iterable[str | int] | None = None,
+    priming: str = "",
+    reread: int = 2,
+    window: int = GENERATION_WINDOW,
+    stream: Callable[[int, str], object] | None = None,
+    wanted: Callable[[int], bool] = lambda index: True,
+) -> Iterator[tuple[int, Generation]]:
+    """Each prompt's index and result, as soon as it stops or is no longer `wanted`."""
+    require_factorization(backend, "generate")
+    inputs.whole("window", window, layout.MIN_WINDOW, MAX_WINDOW)
+    inputs.whole("reread", reread, 1, window // 2)
+    inputs.number("repetition_penalty", repetition_penalty, 1e-3)
+    is_list = isinstance(max_new_tokens, list) and len(max_new_tokens) == len(prompts)
+    limits = np.array(max_new_tokens if is_list else [max_new_tokens], object)
+    limit_N = np.resize([inputs.whole("max_new_tokens", n, 0, 2**31) for n in limits], len(prompts))
+    stop_ids, stop_strings = _stops(backend, stop)
+    primed = ids_of(backend, priming) if inputs.text(priming, "the priming") else []
+    lead = [*primed, backend.tokenizer.eod_id] if primed else []
+    rows = [
+        _Row(
+            index,
+            lead + prompt,
+            int(limit_N[index]),
+            sampling.new_rng(),
+            Writer(backend.text, stop_strings, stream and partial(stream, index))
+            if backend.text
+            else None,
+        )
+        for index, prompt in enumerate(inputs.parsed(prompts, partial(ids_of, backend)))
+    ]
+    choices = len(backend.text) if backend.text else backend.config.vocab_size
+    for batch in _batches(backend, rows, window):
+        decoder = _Decoder(backend, [row.prompt for row in batch], reread, window)
+        while True:
+            going = [len(r.new) < r.limit and not r.stopped and wanted(r.index) for r in batch]
+            for row in (row for row, goes in zip(batch, going, strict=True) if not goes):
+                text = row.writer.finish() if row.writer else ""
+                yield (
+                    row.index,
+                    Generation(text=text, token_ids=row.new, stopped=row.stopped, priming=priming),
+                )
+            if not (batch := list(compress(batch, going))):
+                break
+            for row, logits_V in zip(batch, decoder.next_logits(going), strict=True):
+                logits_V = penalized(logits_V, row.prompt + row.new, repetition_penalty)
+                row.new.append(token := sampling.draw(logits_V[:choices], row.rng))
+                row.stopped = token in stop_ids or bool(row.writer and row.writer.add(token))
+            decoder.add([row.new[-1] for row in batch])
 
 
 def _stops(backend: Backend, stop: Iterable[str | int] | None) -> tuple[set[int], list[str]]:
-    tokenizer = backend.tokenizer
     if stop is None:
-        ends = backend.config.extra.get("eos_token_id", _END_OF_TEXT)
+        ends = backend.config.extra.get("eos_token_id", _END_OF_TEXT if backend.text else None)
         return {end for end in (ends if isinstance(ends, list) else [ends]) if type(end) is int}, []
-    special = {tokenizer.piece(id_): id_ for id_ in tokenizer.special_ids}
     ids, strings = set(), []
+    last = (len(backend.text) if backend.text else backend.config.vocab_size) - 1
     for value in inputs.each(stop, "stop"):
         if not isinstance(value, str):
-            ids.add(inputs.whole("A stop token", value, 0, len(tokenizer) - 1))
-        elif value in special:
-            ids.add(special[value])
-        elif value:
-            strings.append(value)
-        else:
+            ids.add(inputs.whole("A stop token", value, 0, last))
+        elif not value:
             raise XLNetError('A stop string is empty. Give text, or a token such as "<eod>".')
+        elif same := {
+            n for n in backend.tokenizer.special_ids if backend.tokenizer.piece(n) == value
+        }:
+            ids |= same
+        else:
+            strings.append(value)
     return ids, strings
 
 
-def _tokens(
-    backend: Backend, prompt: list[int], sample: Callable[[Array], int], reread: int, window: int
-) -> Iterator[int]:
-    """Each step reads the unread tokens and a dummy, whose query row predicts the next token."""
+def _batches(backend: Backend, rows: list[_Row], window: int) -> Iterator[list[_Row]]:
+    """Longest first, while padding costs less than more steps would, and the memory fits."""
     bound = memory_bound(backend.config, window)
-    *early, last = layout.pieces(len(prompt), window - 1)
-    mems: Mems | None = None
-    for part in early:
-        token_1T = np.array([prompt[part]])
-        length = token_1T.shape[1]
-        segment = replace(
-            plain_segment(token_1T),
-            order_BTT=_order(backend, length)[None],
-            read_BN=np.full((1, 1), length - 1),
-        )
-        segment = keeping(segment, mems, length, bound)
-        _, mems = backend.encode(checked(backend, segment, mems), mems)
-    unread = prompt[last]
-    while True:
-        order_TT = _order(backend, len(unread) + 1)
-        order_TT[:, -1] = False  # nobody sees the dummy
-        segment = asking_for(np.array([[*unread, 0]]), order_TT, len(unread))
-        again = min(reread - 1, len(unread))
-        # As in transformers, the bound counts the dummy and the tokens that are read again.
-        keys = remembered(mems) + len(unread) + 1
-        end = keys - 1 - again
-        segment = replace(segment, keep=slice(min(max(0, keys - bound), end), end))
-        (logits_11V,), kept = backend.predict(checked(backend, segment, mems), mems)
-        mems = kept if kept.length else None
-        token = sample(logits_11V[0, 0, : len(backend.tokenizer)])
-        yield token
-        unread = [*unread[len(unread) - again :], token]
+    batch: list[_Row] = []
+    for row in sorted(rows, key=lambda row: -len(row.prompt)):
+        width = len((batch or [row])[0].prompt)
+        steps = max(each.limit for each in [*batch, row])
+        padding = sum(width - len(each.prompt) for each in [*batch, row])
+        is_full = (len(batch) + 1) * max(width, min(width + steps, bound)) > KEPT_TOKENS
+        # Padding would move the cuts between windows, and would lengthen `same_length`'s reach.
+        goes_alone = width >= window or (backend.config.same_length and padding > 0)
+        if batch and (
+            is_full or goes_alone or padding > steps * _STEP_TOKENS or len(batch) == MAX_ROWS
+        ):
+            yield batch
+            batch = []
+        batch.append(row)
+    if batch:
+        yield batch
 
 
-def _order(backend: Backend, length: int) -> Mask:
-    """Tokens that are read together see each other, unless the model never learned to."""
-    everything_TT = np.ones((length, length), bool)
-    return np.tril(everything_TT) if is_causal(backend.config) else everything_TT
-
-
-class _Writer:
-    """Turns tokens into text as they come, holding back what may begin a stop string."""
+class _Decoder:
+    """Each step reads the unread tokens. All rows end in one column, with any padding before."""
 
     def __init__(
-        self, tokenizer: Tokenizer, stops: list[str], stream: Callable[[str], object] | None
+        self, backend: Backend, prompts: list[list[int]], reread: int, window: int
     ) -> None:
-        self._tokenizer, self._stops, self._stream = tokenizer, stops, stream
-        self._recent: list[int] = []  # enough to tell whether a space comes next
-        self._held = ""
-        self._written: list[str] = []
+        self._backend, self._reread, self._window = backend, reread, window
+        self._bound = memory_bound(backend.config, window)
+        self._unread_BT = layout.pad_left(prompts, -1)
+        self._mems: Mems | None = None
 
-    def add(self, token: int) -> bool:
-        """Whether this token completes a stop string."""
-        if token in self._tokenizer.special_ids:
-            return False
-        decode = self._tokenizer.decode
-        self._held += decode([*self._recent, token])[len(decode(self._recent)) :]
-        self._recent = [token] if decode([token]) else [*self._recent[:2], token]
-        found = [at for stop in self._stops if (at := self._held.find(stop)) >= 0]
-        if found:
-            self._held = self._held[: min(found)]
-            return True
-        open_ended = (
-            at
-            for at in range(len(self._held))
-            if any(stop.startswith(self._held[at:]) for stop in self._stops)
-        )
-        self._write(next(open_ended, len(self._held)))
-        return False
+    def next_logits(self, going: list[bool]) -> Array:
+        """[B, V], for the rows that go on. The others leave for good."""
+        backend = self._backend
+        if not all(going):
+            self._unread_BT = self._unread_BT[going]
+            self._mems = self._mems and backend.take(self._mems, np.flatnonzero(going))
+        *early, last = layout.pieces(self._unread_BT.shape[1], self._window - 1)
+        for part in early:
+            segment = asking_next(backend.config, self._unread_BT[:, part])
+            segment = keeping(segment, self._mems, part.stop - part.start, self._bound)
+            _, self._mems = backend.encode(checked(backend, segment, self._mems), self._mems)
+        unread_BT = self._unread_BT[:, last]
+        length = unread_BT.shape[1]
+        again = min(self._reread - 1, length)
+        # As in transformers, the bound counts the dummy and the tokens that are read again.
+        keys = remembered(self._mems) + length + 1
+        end = keys - 1 - again
+        keep = slice(min(max(0, keys - self._bound), end), end)
+        segment = replace(asking_next(backend.config, unread_BT), keep=keep)
+        (logits_B1V,), kept = backend.predict(checked(backend, segment, self._mems), self._mems)
+        self._mems, self._unread_BT = kept if kept.length else None, unread_BT[:, length - again :]
+        return logits_B1V[:, 0]
 
-    def finish(self) -> str:
-        self._write(len(self._held))
-        return "".join(self._written)
+    def add(self, tokens: list[int]) -> None:
+        self._unread_BT = np.column_stack([self._unread_BT, tokens])
 
-    def _write(self, count: int) -> None:
-        text, self._held = self._held[:count], self._held[count:]
-        if text:
-            self._written.append(text)
-            if self._stream:
-                self._stream(text)
+
+def generate(backend: Backend, prompt: str, sampling: Sampling, **options: Any) -> Generation:
+    stream = options.pop("stream")
+    options["stream"] = stream and (lambda _, text: stream(text))
+    return next(generate_each(backend, [prompt], sampling, **options))[1]

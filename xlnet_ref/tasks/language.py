@@ -1,10 +1,11 @@
 """What `fill`, `score` and `generate` share: who may do them, and reading a query row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ..call import checks
 from ..call.backend import Backend, plain_segment
 from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError
@@ -14,6 +15,11 @@ from ..spec.losses import log_softmax
 from . import inputs
 
 MAX_LOGITS = 2**22  # held at once
+KEPT_TOKENS = 8192  # in the memory of all rows together: 600 MB at the base shape
+LEFT_TO_RIGHT, RANDOM = "left-to-right", "random"
+
+Order = str | Sequence[int] | Ints
+Tokens = str | Sequence[int] | Ints  # a text, or its token ids
 
 
 def is_causal(config: ModelConfig) -> bool:
@@ -21,13 +27,57 @@ def is_causal(config: ModelConfig) -> bool:
 
 
 def require_factorization(backend: Backend, task: str) -> None:
-    inputs.require_head(backend.config, task, "language")
     if backend.config.objective == "mlm":
         raise XLNetError(
-            f"{task} predicts tokens one after another, which a masked language model never "
-            "learned. Use fill, or a model pretrained with the plm or ar objective."
+            f"{task} predicts tokens one after another, which a masked language model such as BERT "
+            "never learned. Use fill, or an XLNet pretrained with the plm or ar objective."
         )
+    inputs.require_head(backend.config, task)
     backend.require_query_stream()
+
+
+def ids_of(backend: Backend, value: Tokens) -> list[int]:
+    if not inputs.is_list(value) or (len(value) and isinstance(value[0], str)):
+        return backend.tokenizer.ids(inputs.one_text(value))
+    if not len(value):
+        return []
+    count = len(backend.text) if backend.text else backend.config.vocab_size
+    ids: list[int] = checks.indices("A list of token ids", value, count, ("length",)).tolist()
+    return ids
+
+
+def checked_order(order: Order) -> str | list[int]:
+    if isinstance(order, str):
+        if order not in (LEFT_TO_RIGHT, RANDOM):
+            raise XLNetError(
+                f'order is {order!r:.40}. Use "{LEFT_TO_RIGHT}", "{RANDOM}" or a list of positions.'
+            )
+        return order
+    positions: list[int] = checks.orders("order", order, ("length",)).tolist()
+    return positions
+
+
+def in_order(order: str | list[int], rng: np.random.Generator, count: int, what: str) -> list[int]:
+    """The numbers from 0 to count - 1."""
+    if isinstance(order, str):
+        return list(map(int, rng.permutation(count) if order == RANDOM else range(count)))
+    if len(order) != count:
+        raise XLNetError(
+            f"order has {len(order)} positions, but there are {count} {what}. List each once."
+        )
+    return order
+
+
+def asking_next(config: ModelConfig, token_BT: Ints) -> Segment:
+    """These tokens, of which -1 is padding, and a dummy whose query row predicts what comes next.
+
+    Tokens that are read together see each other, unless the model never learned to.
+    """
+    length = token_BT.shape[1]
+    order_TT = np.tri(length + 1, dtype=bool) | (not is_causal(config))
+    order_TT[:, -1] = False  # nobody sees the dummy
+    token_BT = np.pad(token_BT, ((0, 0), (0, 1)))
+    return replace(asking_for(np.maximum(token_BT, 0), order_TT, length), real_BT=token_BT >= 0)
 
 
 def asking_for(token_BT: Ints, order_TT: Mask, position: int) -> Segment:

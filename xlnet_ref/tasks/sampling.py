@@ -1,6 +1,6 @@
 """From logits to the next token."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,22 +9,33 @@ from ..spec.arrays import Array
 from . import inputs
 
 
-def sampler(
-    temperature: float | None, top_k: int | None, top_p: float | None, seed: int | None
-) -> Callable[[Array], int]:
+@dataclass(frozen=True)
+class Sampling:
     """Without a temperature it is greedy, unless another option asks for sampling."""
-    if temperature is None:
-        temperature = 0 if top_k is None and top_p is None and seed is None else 1
-    heat = inputs.number("temperature", temperature, 0)
-    if top_k is not None:
-        inputs.whole("top_k", top_k, 1)
-    if top_p is not None and inputs.number("top_p", top_p, 0, 1) == 0:
-        raise XLNetError("top_p is 0, which leaves no token. Give a number above 0, up to 1.")
-    rng = np.random.default_rng(None if seed is None else inputs.whole("seed", seed, 0))
 
-    def sample(logits_V: Array) -> int:
-        if heat == 0:
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.temperature is not None:
+            inputs.number("temperature", self.temperature, 0)
+        if self.top_k is not None:
+            inputs.whole("top_k", self.top_k, 1)
+        if self.top_p is not None and inputs.number("top_p", self.top_p, 0, 1) == 0:
+            raise XLNetError("top_p is 0, which leaves no token. Give a number above 0, up to 1.")
+        if self.seed is not None:
+            inputs.whole("seed", self.seed, 0)
+
+    def new_rng(self) -> np.random.Generator:
+        """Each text gets its own, so that its tokens do not depend on its neighbours."""
+        return np.random.default_rng(self.seed)
+
+    def draw(self, logits_V: Array, rng: np.random.Generator) -> int:
+        if self.temperature == 0 or self == GREEDY:
             return int(logits_V.argmax())
+        heat, top_k, top_p = self.temperature or 1, self.top_k, self.top_p
         token_K = np.arange(len(logits_V))
         if top_k is not None and top_k < len(logits_V):
             token_K = np.sort(np.argpartition(-logits_V, top_k - 1)[:top_k])
@@ -36,4 +47,17 @@ def sampler(
             p_K[likeliest_K[enough + 1 :]] = 0
         return int(rng.choice(token_K, p=p_K / p_K.sum()))
 
-    return sample
+
+GREEDY = Sampling()
+
+
+def penalized(logits_V: Array, seen: list[int], penalty: float) -> Array:
+    """The repetition penalty of CTRL and transformers: it shrinks a seen token's logit."""
+    if penalty == 1:
+        return logits_V
+    logits_V, seen_N = logits_V.copy(), logits_V[seen]
+    logits_V[seen] = np.where(seen_N > 0, seen_N / penalty, seen_N * penalty)
+    return logits_V
+
+
+sampler = Sampling

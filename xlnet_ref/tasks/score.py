@@ -3,29 +3,42 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..call import checks
 from ..call.backend import Backend, Mems, plain_segment
+from ..call.limits import MAX_WINDOW
 from ..errors import XLNetError, warn
-from ..spec.arrays import Ints
+from ..spec.masks import CONTEXT
 from ..spec.objectives import plm
 from ..text import layout
+from ..text.tokenizer import Span
 from . import inputs
 from .batching import in_batches
-from .language import is_causal, log_probabilities, require_factorization
+from .language import (
+    LEFT_TO_RIGHT,
+    RANDOM,
+    Order,
+    Tokens,
+    checked_order,
+    ids_of,
+    in_order,
+    is_causal,
+    log_probabilities,
+    require_factorization,
+)
 from .recurrence import checked, keeping, memory_bound
 
-LEFT_TO_RIGHT, RANDOM = "left-to-right", "random"
-Order = str | Sequence[int] | Ints
+_PADDING = -2  # in place of a rank
 
 
 @dataclass(frozen=True, kw_only=True)
 class Likelihood:
     log_likelihood: float  # in nats
     perplexity: float  # 1 for an empty text
-    tokens: tuple[str, ...]
+    tokens: tuple[str, ...]  # those that were scored; empty without a tokenizer
     token_ids: tuple[int, ...]
     log_probabilities: tuple[float, ...]  # of each token, in the text's order
     order: tuple[int, ...]  # positions, the first to be predicted first
@@ -35,7 +48,7 @@ class Likelihood:
 @dataclass(frozen=True)
 class _Text:
     ids: list[int]
-    order: list[int]
+    order: list[int]  # the positions to score; the others are context
 
 
 def perplexity(log_likelihood: float, tokens: int) -> float:
@@ -44,93 +57,106 @@ def perplexity(log_likelihood: float, tokens: int) -> float:
 
 def score(
     backend: Backend,
-    texts: Iterable[str],
+    texts: Iterable[Tokens],
     *,
     order: Order = LEFT_TO_RIGHT,
     seed: int = 0,
+    spans: Iterable[Sequence[Span]] | None = None,
     window: int,
 ) -> Iterator[Likelihood]:
-    tokenizer, bound = backend.tokenizer, memory_bound(backend.config, window)
     require_factorization(backend, "score")
-    inputs.check_lengths(window)
+    inputs.whole("window", window, layout.MIN_WINDOW, MAX_WINDOW)
     inputs.whole("seed", seed, 0)
-    given = _checked_order(order)
+    given, bound = checked_order(order), memory_bound(backend.config, window)
     shuffled = given == RANDOM or (isinstance(given, list) and given != sorted(given))
-    if shuffled and is_causal(backend.config):
-        raise XLNetError("This model reads only from left to right. Leave out the order.")
+    if is_causal(backend.config) and (shuffled or spans is not None):
+        raise XLNetError("This model reads only from left to right. Leave out order and spans.")
 
-    def prepared() -> Iterator[_Text]:
-        warned = False
-        for text in map(inputs.text, inputs.each(texts)):
-            ids = tokenizer.ids(text)
-            if len(ids) > window and shuffled:
-                raise XLNetError(
-                    f"{text!r:.40} has {len(ids):,} tokens, and past a window of {window:,} only "
-                    "left to right is possible. Leave out the order, or use a larger window."
-                )
-            if len(ids) > window and not warned:
-                warned = True
-                warn(
-                    f"A text of more than {window:,} tokens is scored left to right in windows, "
-                    f"each with a memory of the {bound:,} tokens before it."
-                )
-            yield _Text(ids, _positions(given, seed, text, len(ids)))
+    warned = False
+
+    def prepared(item: tuple[Tokens, Any]) -> _Text:
+        nonlocal warned
+        text, chosen = item
+        ids = ids_of(backend, text)
+        if len(ids) > window and (shuffled or spans is not None):
+            raise XLNetError(
+                f"{text!r:.40} has {len(ids):,} tokens, and past a window of {window:,} only "
+                "left to right is possible. Leave out order and spans, or use a larger window."
+            )
+        if len(ids) > window and not warned:
+            warned = True
+            warn(
+                f"A text of more than {window:,} tokens is scored left to right in windows, "
+                f"each with a memory of the {bound:,} tokens before it."
+            )
+        targets = range(len(ids)) if spans is None else _covered(backend, text, chosen)
+        rng = np.random.default_rng(seed)  # afresh, so that neighbours do not matter
+        turns = in_order(given, rng, len(targets), f"tokens to score in {text!r:.40}")
+        return _Text(ids, [targets[turn] for turn in turns])
 
     def run(batch: list[_Text]) -> Iterator[Likelihood]:
-        parts = layout.pieces(len(batch[0].ids), window)
+        parts = layout.pieces(len(batch[0].ids), window)  # the first text is the longest
         found: list[list[float]] = [[] for _ in batch]
-        ranks = [np.argsort(text.order).tolist() for text in batch]
+        ranks = [np.full(len(text.ids), CONTEXT) for text in batch]
+        for rank_T, text in zip(ranks, batch, strict=True):
+            rank_T[text.order] = range(len(text.order))
         mems = None
-        for part in parts if batch[0].ids else ():  # the first text is the longest
-            ids, rank = [text.ids[part] for text in batch], [each[part] for each in ranks]
+        for part in parts if any(text.order for text in batch) else ():
+            ids, rank = [text.ids[part] for text in batch], [r[part].tolist() for r in ranks]
             values, mems = _one_pass(backend, ids, rank, mems, 0 if part is parts[-1] else bound)
             for so_far, more in zip(found, values, strict=True):
                 so_far += more
         for text, log_p in zip(batch, found, strict=True):
+            scored = tuple(text.ids[position] for position in sorted(text.order))
             yield Likelihood(
                 log_likelihood=math.fsum(log_p),
                 perplexity=perplexity(math.fsum(log_p), len(log_p)),
-                tokens=tuple(map(tokenizer.piece, text.ids)),
-                token_ids=tuple(text.ids),
+                tokens=tuple(map(backend.text.piece, scored)) if backend.text else (),
+                token_ids=scored,
                 log_probabilities=tuple(log_p),
                 order=tuple(text.order),
                 windows=len(parts),
             )
 
-    yield from in_batches(prepared(), lambda text: len(text.ids), window, run)
+    items = inputs.parsed(_with_spans(texts, spans), prepared)
+    yield from in_batches(items, lambda text: len(text.ids), window, run, backend)
 
 
-def _checked_order(order: Order) -> str | list[int]:
-    if isinstance(order, str):
-        if order not in (LEFT_TO_RIGHT, RANDOM):
-            raise XLNetError(
-                f'order is {order!r:.40}. Use "{LEFT_TO_RIGHT}", "{RANDOM}" or a list of positions.'
-            )
-        return order
-    positions: list[int] = checks.orders("order", order, ("length",)).tolist()
-    return positions
-
-
-def _positions(order: str | list[int], seed: int, text: str, length: int) -> list[int]:
-    if order == RANDOM:  # seeded afresh, so that a text's order does not depend on its neighbours
-        return list(map(int, np.random.default_rng(seed).permutation(length)))
-    if isinstance(order, str):
-        return list(range(length))
-    if len(order) != length:
+def _with_spans(texts: Iterable[Tokens], spans: Any) -> Iterable[tuple[Tokens, Any]]:
+    if spans is None:
+        return ((text, None) for text in inputs.each(texts))
+    every_text, every_span = list(inputs.each(texts)), list(inputs.each(spans, "spans"))
+    if len(every_text) != len(every_span):
         raise XLNetError(
-            f"order has {len(order)} positions, but {text!r:.40} has {length} tokens. "
-            "List each token's position once, without <sep> and <cls>."
+            f"There are {len(every_text)} texts, but spans has {len(every_span)} items. "
+            "Give a list of (start, end) for each text."
         )
-    return order
+    return zip(every_text, every_span, strict=True)
+
+
+def _covered(backend: Backend, text: Tokens, spans: Any) -> list[int]:
+    """The tokens that overlap a span. A lone space goes with the word that it begins."""
+    text = text if inputs.is_list(text) else inputs.one_text(text)
+    pairs = checks.indices("A text's spans", spans, len(text) + 1, ("spans", 2), (2,)).reshape(
+        -1, 2
+    )
+    if (pairs[:, 0] >= pairs[:, 1]).any():
+        raise XLNetError(f"The spans {spans!r:.60} include an empty one. Give (start, end) pairs.")
+    each_id = [(n, n + 1) for n in range(len(text))]
+    places = backend.tokenizer.spans(text)[1] if isinstance(text, str) else each_id
+    return [
+        position
+        for position, (start, end) in enumerate(places)
+        if ((pairs[:, 0] < max(end, start + 1)) & (pairs[:, 1] > start)).any()
+    ]
 
 
 def _one_pass(
     backend: Backend, ids: list[list[int]], ranks: list[list[int]], mems: Mems | None, bound: int
 ) -> tuple[list[list[float]], Mems]:
-    """Each token's log-probability, and a memory of at most `bound` tokens."""
-    token_BT = layout.pad_left(ids, backend.tokenizer.pad_id)
-    rank_BT = layout.pad_left(ranks, -1)
-    segment, label_BP = plm(plain_segment(token_BT, rank_BT >= 0), rank_BT, rank_BT >= 0)
+    """Each target's log-probability, and a memory of at most `bound` tokens."""
+    token_BT, rank_BT = layout.pad_left(ids, 0), layout.pad_left(ranks, _PADDING)
+    segment, label_BP = plm(plain_segment(token_BT, rank_BT != _PADDING), rank_BT, rank_BT >= 0)
     if bound:
         segment = keeping(segment, mems, token_BT.shape[1], bound)
     h_BPD, mems = backend.encode(checked(backend, segment, mems), mems)
@@ -141,5 +167,5 @@ def _one_pass(
             for rows, log_p_NV in log_probabilities(backend, h_BPD[segment.used_BP])
         ]
     )
-    ends = np.cumsum([len(row) for row in ids])
+    ends = np.cumsum(segment.used_BP.sum(axis=1))
     return [values.tolist() for values in np.split(log_p_N, ends[:-1])], mems
