@@ -24,7 +24,7 @@ from xlnet_ref.cli.common import new_program, run_program
 from xlnet_ref.text import layout
 from xlnet_ref.text.readers import read_labelled
 from xlnet_ref.text.vocabulary import train_tokenizer
-from xlnet_ref.training.corpus import corpus_lines
+from xlnet_ref.training.sources import corpus_lines
 
 VOCABULARY = 4000
 VARIANTS = {

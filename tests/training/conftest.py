@@ -1,9 +1,9 @@
 import pytest
 
-from xlnet_ref.training import loop
+from xlnet_ref.training import supervision
 
 
 @pytest.fixture(autouse=True)
 def no_plot(monkeypatch):
     """Drawing takes longer than these runs do. One test asks for the real thing."""
-    monkeypatch.setattr(loop, "plot_loss", lambda log, path: None)
+    monkeypatch.setattr(supervision, "plot_loss", lambda log, path: None)

@@ -7,6 +7,10 @@ from tests.models import SIZES, small_tokenizer
 from xlnet_ref.checkpoint.tokenizer_files import save_tokenizer
 from xlnet_ref.cli import finetune, pretrain
 from xlnet_ref.cli.common import new_program, run_program
+from xlnet_ref.training.loop import add_gradients
+from xlnet_ref.training.numpy_trainer import NumpyTrainer
+from xlnet_ref.training.ranks import Ranks
+from xlnet_ref.training.trainer import State, UpdateRule
 
 THINGS = ["class", "name", "value", "object", "function", "list", "type", "code"]
 REVIEWS = [(f"the {thing} is {word}", word) for thing in THINGS for word in ("true", "false")]
@@ -32,6 +36,14 @@ def write_rows(path, rows):
 
 def write_reviews(folder):
     return write_rows(folder / "reviews.jsonl", [{"text": a, "label": b} for a, b in REVIEWS])
+
+
+def gradients(job, config, tensors, step):
+    """A step's loss and summed gradients, as the loop finds them."""
+    trainer, found = NumpyTrainer(config, State(tensors), UpdateRule()), []
+    loss, _ = add_gradients(job, trainer, 0, step, Ranks())
+    trainer.reduce(found.append)
+    return loss, dict(zip(tensors, found, strict=True))
 
 
 def main(*words):

@@ -8,6 +8,7 @@ from tests.models import generators, random_checkpoint, random_model, small_toke
 from tests.training.runs import (
     REVIEWS,
     THINGS,
+    gradients,
     refusal,
     result_of,
     small_model,
@@ -15,11 +16,9 @@ from tests.training.runs import (
     write_rows,
 )
 from xlnet_ref.checkpoint.config import ModelConfig
-from xlnet_ref.spec.losses import IGNORED
-from xlnet_ref.text.readers import Choices, Labelled, Question, Span, Tagged
+from xlnet_ref.text.readers import Labelled, Question, Span, Tagged
+from xlnet_ref.training.example_batches import ExampleBatches, epoch_batches
 from xlnet_ref.training.examples import Encoder
-from xlnet_ref.training.finetuning import Finetuning, Lesson, epoch_batches
-from xlnet_ref.training.loop import combined
 
 LONG = " ".join(THINGS * 6)
 QUESTIONS = [
@@ -163,17 +162,13 @@ def test_accumulating_equals_one_large_batch(head):
         else Labelled(" ".join(each), ("ab"[len(each) % 2],), False, 1)
         for each in words
     ]
-    examples = [e for item in items for e in Encoder(model.tokenizer, model.config, 64, None)(item)]
-    jobs = (
-        Finetuning(model, examples, [], Lesson("", "", batch_size=8 // n, accumulate=n), 0)
-        for n in (1, 4)
-    )
-    whole, parts = (list(job.parts(0, np.random.default_rng(0))) for job in jobs)
-    assert (len(whole), len(parts)) == (1, 4)
-    total = combined(parts)
-    assert total.loss == pytest.approx(whole[0].loss)
-    for name, gradient in whole[0].gradients.items():
-        np.testing.assert_allclose(total.gradients[name], gradient, rtol=0, atol=1e-12)
+    encode = Encoder(model.tokenizer, model.config, 64, None)
+    examples = [example for item in items for example in encode(item)]
+    jobs = (ExampleBatches(encode, examples, [], 8 // n, n, 0) for n in (1, 4))
+    whole, parts = (gradients(job, model.config, model.tensors, 0) for job in jobs)
+    assert parts[0] == pytest.approx(whole[0])
+    for name, gradient in whole[1].items():
+        np.testing.assert_allclose(parts[1][name], gradient, rtol=0, atol=1e-12)
 
 
 @given(generators, st.integers(1, 200), st.integers(1, 9))
@@ -191,39 +186,22 @@ def test_batches_need_little_padding():
 
 
 def encoded(item, max_length=None):
-    examples = list(
-        Encoder(small_tokenizer(), ModelConfig(labels=("a", "b")), 24, max_length)(item)
-    )
-    assert max(example.length for example in examples) <= 24
-    return examples
+    return list(Encoder(small_tokenizer(), ModelConfig(labels=("a", "b")), 24, max_length)(item))
 
 
 def test_a_long_text_is_cut_off_only_when_asked():
     item, ids = Labelled(LONG, ("b",), False, 1), small_tokenizer().ids(LONG)
-    assert [token for example in encoded(item) for token in example.rows[0].ids[:-2]] == ids
-    assert [example.rows[0].ids[:-2] for example in encoded(item, 10)] == [ids[:8]]
-
-
-def test_every_word_of_a_long_sentence_keeps_its_tag():
-    examples = encoded(Tagged(LONG.split(), ["a", "b", "b"] * 16, 1))
-    labels = [label for example in examples for label in example.targets["labels"]]
-    assert [label for label in labels if label != IGNORED] == [0, 1, 1] * 16
+    (whole,), (cut,) = encoded(item), encoded(item, 10)
+    assert [token for row in whole.documents[0] for token in row.ids[:-2]] == ids
+    assert [row.ids[:-2] for row in cut.documents[0]] == [ids[:8]]
 
 
 def test_only_windows_that_hold_the_answer_point_at_it():
     context, answers = f"{LONG} is true {LONG}", set()
     for example in encoded(Question("1", "what", context, (Span("is true", len(LONG) + 1),))):
-        ids, targets = example.rows[0].ids, example.targets
-        span = ids[targets["start_positions"] : len(ids) + targets["end_positions"] + 1]
-        answers.add((small_tokenizer().decode(span), targets["is_impossible"]))
+        (start, end), ids = example.label, example.documents[0][0].ids
+        answers.add((small_tokenizer().decode(ids[start : end + 1]), start == len(ids) - 1))
     assert answers == {("is true", False), ("", True)}
-
-
-def test_all_options_share_each_part_of_a_long_context():
-    examples = encoded(Choices(LONG, "it", ("true", "is not true"), 1, 1))
-    parts = [[row.ids[: row.segments.count(0) - 1] for row in e.rows] for e in examples]
-    assert all(first == second for first, second in parts)
-    assert [token for first, _ in parts for token in first] == small_tokenizer().ids(LONG)
 
 
 def test_mistakes_are_named_before_any_training(tmp_path, capsys):

@@ -8,11 +8,23 @@ import pytest
 import xlnet_ref
 from benchmarks import new_york
 from tests.models import random_checkpoint, random_model, small_tokenizer
-from tests.training.runs import refusal, result_of, small_model, write_corpus, write_reviews
-from xlnet_ref.training import loop, plot
-from xlnet_ref.training.corpus import Corpus, corpus_lines, write_tokens
-from xlnet_ref.training.pretraining import Pretraining
-from xlnet_ref.training.rows import Recipe
+from tests.training.runs import (
+    gradients,
+    refusal,
+    result_of,
+    small_model,
+    write_corpus,
+    write_reviews,
+)
+from xlnet_ref.training import plot, supervision
+from xlnet_ref.training.corpus import Corpus, write_tokens
+from xlnet_ref.training.corpus_batches import CorpusBatches
+from xlnet_ref.training.numpy_trainer import NumpyTrainer
+from xlnet_ref.training.pretraining import _judge
+from xlnet_ref.training.recipe import Recipe
+from xlnet_ref.training.rows import TwoSegments
+from xlnet_ref.training.sources import corpus_lines
+from xlnet_ref.training.trainer import State, UpdateRule
 
 RECIPE = Recipe("plm", 2, 1, 16, 8, 12, 8, 1 / 3, True, True, False)
 SHORT = ["--length", 16, "--batch-size", 4, "--steps", 2]
@@ -25,6 +37,13 @@ def corpus(tmp_path_factory):
     return Corpus.open(folder / "tokens")
 
 
+def job_for(model, corpus, recipe, held_out=None):
+    rows = (
+        each and TwoSegments(each, model.tokenizer, recipe, None) for each in (corpus, held_out)
+    )
+    return CorpusBatches(model.config, *rows)
+
+
 @pytest.fixture
 def pretrain(tmp_path):
     return ["pretrain", write_corpus(tmp_path), *small_model(tmp_path), "--out", tmp_path / "lm"]
@@ -34,48 +53,46 @@ def pretrain(tmp_path):
 @pytest.mark.parametrize("next_sentence", [False, True])
 def test_accumulated_gradients_match_finite_differences(corpus, objective, next_sentence):
     recipe = replace(RECIPE, objective=objective, next_sentence=next_sentence, accumulate=2)
-    job = Pretraining(random_checkpoint(text=True), corpus, None, recipe, 0)
-    job.tensors |= {name: t.astype(float, copy=False) for name, t in job.tensors.items()}
-    rng = np.random.default_rng(0)
-    loop.combined(job.parts(0, rng))
-    memory, start = dict(job.memory), {name: t.copy() for name, t in job.tensors.items()}
-    direction = {name: rng.normal(size=t.shape) for name, t in start.items()}
+    model, rng = random_checkpoint(text=True), np.random.default_rng(0)
+    judge = _judge(model.config, 0) if next_sentence else {}
+    start = model.tensors | {name: tensor.astype(float) for name, tensor in judge.items()}
+    job = job_for(model, corpus, recipe)
+    gradients(job, model.config, start, 0)
+    memory, direction = dict(job.memory), {n: rng.normal(size=t.shape) for n, t in start.items()}
 
     def at(distance):
         job.memory = dict(memory)
-        for name, tensor in job.tensors.items():
-            tensor[...] = start[name] + distance * direction[name]
-        return loop.combined(job.parts(1, np.random.default_rng(1)))
+        moved = {name: start[name] + distance * direction[name] for name in start}
+        return gradients(job, model.config, moved, 1)
 
-    gradients = at(0).gradients
-    slope = sum(np.vdot(gradients[name], direction[name]) for name in start)
-    assert slope == pytest.approx((at(1e-6).loss - at(-1e-6).loss) / 2e-6, rel=1e-6)
+    slope = sum(np.vdot(gradient, direction[name]) for name, gradient in at(0)[1].items())
+    assert slope == pytest.approx((at(1e-6)[0] - at(-1e-6)[0]) / 2e-6, rel=1e-6)
 
 
 def test_memory_is_the_text_before_the_row(corpus):
     model = random_checkpoint(text=True, dropout=0)
-    job = Pretraining(model, corpus, None, RECIPE, 0)
+    job, forgetful = (job_for(model, corpus, replace(RECIPE, mem_len=n)) for n in (12, 0))
     for step in range(3):
-        list(job.parts(step, np.random.default_rng(step)))
+        for each in (job, forgetful):
+            gradients(each, model.config, model.tensors, step)
     before = [corpus.read(12 * way, 12, way)[0] for way in (1, -1)]
     embedded = model.tensors["transformer.word_embedding.weight"][np.array(before)]
     np.testing.assert_array_equal(job.memory["0.0"], embedded)
-    forgetful = Pretraining(model, corpus, None, replace(RECIPE, mem_len=0), 0)
-    list(forgetful.parts(0, np.random.default_rng(0)))
-    assert forgetful.memory["0.0"].size == 0
+    assert not forgetful.memory
 
 
 def test_a_model_that_knows_only_frequencies_has_the_unigram_loss(corpus):
     model = random_checkpoint(text=True)
     model.tensors["transformer.word_embedding.weight"][:] = 0
     model.tensors["lm_loss.bias"][:] = np.log(corpus.counts(len(model.tokenizer)) + 1)
-    report = Pretraining(model, corpus, Corpus.open(corpus.path, 0, 500), RECIPE, 0).report()
+    job = job_for(model, corpus, RECIPE, Corpus.open(corpus.path, 0, 500))
+    report = job.report(NumpyTrainer(model.config, State(model.tensors), UpdateRule()))
     assert report["held_out_loss"] == pytest.approx(report["unigram_loss"])
 
 
 def test_it_beats_the_unigram_model_and_leaves_a_model(pretrain, tmp_path, capsys, monkeypatch):
     pytest.importorskip("matplotlib")
-    monkeypatch.setattr(loop, "plot_loss", plot.plot_loss)
+    monkeypatch.setattr(supervision, "plot_loss", plot.plot_loss)
     (tmp_path / "corpus.txt").write_text("the name of the class is a list of code\n" * 400)
     budget = ["--length", 16, "--steps", 80, "--learning-rate", 0.02, "--dropout", 0]
     result, _ = result_of(capsys, *pretrain, *budget)
@@ -106,7 +123,7 @@ def test_each_ablation_changes_the_result(pretrain, capsys):
 
 
 def test_without_matplotlib_there_is_a_warning(pretrain, capsys, monkeypatch):
-    monkeypatch.setattr(loop, "plot_loss", plot.plot_loss)
+    monkeypatch.setattr(supervision, "plot_loss", plot.plot_loss)
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert "needs matplotlib" in result_of(capsys, *pretrain, *SHORT)[1]
 

@@ -18,7 +18,7 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals a
 # The program, but it sends itself a signal just before the nth rename to a given name. That is
 # the worst moment, and the same one on every machine.
 PROGRAM = """
-import os, resource, sys
+import os, resource, signal, sys
 from xlnet_ref.cli.main import main
 name, count, number, limit = sys.argv[1], *map(int, sys.argv[2:5])
 def hook(event, arguments):
@@ -26,6 +26,7 @@ def hook(event, arguments):
     if event == "os.rename" and os.path.basename(arguments[1]) == name and not (count := count - 1):
         os.kill(os.getpid(), number)
 sys.addaudithook(hook)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for background jobs
 sys.modules["matplotlib"] = None
 if limit:
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
@@ -130,8 +131,8 @@ def test_other_folders_and_newer_states_are_refused(tmp_path, capsys):
     assert "not empty" in refusal(capsys, *command)
     assert "no run to resume" in refusal(capsys, *command, "--resume")
     assert "Will not replace" in refusal(capsys, *command, "--overwrite")
-    assert "is inside --out" in refusal(capsys, *command, "--out", tmp_path, "--overwrite")
-    write_tensors(out / STATE, {}, {"version": "2"})
+    assert "is inside it" in refusal(capsys, *command, "--out", tmp_path, "--overwrite")
+    write_tensors(out / STATE, {}, {"version": "3"})
     assert "newer xlnet-ref" in refusal(capsys, *command, "--resume")
     (out / STATE).write_bytes(b"cut short")
     assert "damaged" in refusal(capsys, *command, "--resume")

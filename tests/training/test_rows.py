@@ -11,10 +11,12 @@ from xlnet_ref.call.backend import plain_segment
 from xlnet_ref.spec import objectives
 from xlnet_ref.spec.losses import IGNORED
 from xlnet_ref.training import targets
-from xlnet_ref.training.corpus import Corpus, corpus_files, corpus_lines, write_tokens
-from xlnet_ref.training.rows import Recipe, Rows
+from xlnet_ref.training.corpus import Corpus, write_tokens
+from xlnet_ref.training.recipe import Recipe
+from xlnet_ref.training.rows import TwoSegments
+from xlnet_ref.training.sources import corpus_files, corpus_lines
 
-RECIPE = Recipe("plm", 4, 2, 32, 16, 24, 16, 1 / 6, True, True, False)
+RECIPE = Recipe("plm", 4, 2, 32, 16, 24, 16, 1 / 6, True, True, True)
 CLS, SEP, EOD = 3, 4, 7
 FIRST, SIZE = 10, 300
 
@@ -28,7 +30,7 @@ def counting(tmp_path_factory):
 
 
 def rows_of(corpus, **changes):
-    return Rows(corpus, small_tokenizer(), replace(RECIPE, **changes))
+    return TwoSegments(corpus, small_tokenizer(), replace(RECIPE, **changes), None)
 
 
 def test_masks_equal_the_authors(shared):
@@ -79,12 +81,12 @@ def test_each_row_continues_its_own_text(counting, rng, step, part):
     rows = rows_of(counting)
     now, later = rows.batch(step, part, rng), rows.batch(step + 1, part, rng)
     for row, direction in enumerate([1, 1, -1, -1]):
-        token_T = now.shown.token_BT[row]
-        reused = np.concatenate([token_T[:16], later.shown.token_BT[row, :16]])
+        token_T = now.segment.token_BT[row]
+        reused = np.concatenate([token_T[:16], later.segment.token_BT[row, :16]])
         assert set(np.diff(reused) % SIZE) == {direction % SIZE}
         cut = token_T.tolist().index(SEP)
         assert token_T[-2:].tolist() == [SEP, CLS] and 16 < cut < 29
-        assert now.shown.segment_id_BT[row].tolist() == [0] * (cut + 1) + [1] * (30 - cut) + [2]
+        assert now.segment.segment_id_BT[row].tolist() == [0] * (cut + 1) + [1] * (30 - cut) + [2]
         # A ends where a sentence does, and B begins where one does, in reading order.
         edge = 0 if direction == 1 else 4
         assert (token_T[cut - 1] + direction) % 5 == token_T[cut + 1] % 5 == edge
@@ -97,7 +99,7 @@ def test_half_of_the_second_segments_are_random(counting):
     follows_B = np.array(
         [
             (row[row.index(SEP) + 1] - row[row.index(SEP) - 1]) % SIZE == 1
-            for row in batch.shown.token_BT.tolist()
+            for row in batch.segment.token_BT.tolist()
         ]
     )
     assert 0.4 < batch.is_next_B.mean() < 0.6
@@ -109,10 +111,10 @@ def test_the_reused_part_never_sees_the_rest(counting, rng, objective, spans, pe
     batch = rows_of(counting, objective=objective, spans=spans, perm_size=perm_size).batch(
         3, 0, rng
     )
-    assert not batch.shown.order_BTT[:, :16, 16:].any()
-    assert batch.shown.order_BTT[:, 16:, :16].all()
-    assert not np.isin(batch.label_BP, [SEP, CLS]).any()
-    count_B = (batch.label_BP != IGNORED).sum(axis=1)
+    assert not batch.segment.order_BTT[:, :16, 16:].any()
+    assert batch.segment.order_BTT[:, 16:, :16].all()
+    assert not np.isin(batch.label, [SEP, CLS]).any()
+    count_B = (batch.label != IGNORED).sum(axis=1)
     assert (count_B == 29).all() if objective == "ar" else 2 <= count_B.min() <= count_B.max() <= 6
 
 

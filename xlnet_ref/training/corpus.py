@@ -1,6 +1,7 @@
-"""Text files, tokenized once into a file that is mapped rather than loaded.
+"""A corpus, tokenized once into a file that is mapped rather than loaded.
 
-Each token is one little-endian int32: twice its id, plus 1 if it starts a sentence.
+Each token is one little-endian int32: twice its id, plus 1 if it starts a sentence, or a
+row of ids.
 """
 
 import mmap
@@ -11,38 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import XLNetError
 from ..spec.arrays import Ints, Mask
-from ..text.readers import ReadOptions, read_lines
+from ..text import layout
 from ..text.tokenizer import Tokenizer
 
 CHUNK = 2**18  # tokens
 SENTENCE_ENDS = (".", "!", "?", "。")
-
-
-def corpus_files(paths: Iterable[Path]) -> list[Path]:
-    """The files themselves, and every file under the folders that is not hidden."""
-    files: list[Path] = []
-    for path in paths:
-        found = [path] if path.is_file() else sorted(_visible_files(path))
-        if not found:
-            problem = "holds no files" if path.is_dir() else "is not a file or folder"
-            raise XLNetError(f"{path} {problem}. Name text files, or folders of them.")
-        files += found
-    return files
-
-
-def _visible_files(folder: Path) -> Iterator[Path]:
-    for path in folder.rglob("*"):
-        if path.is_file() and not any(part[0] == "." for part in path.relative_to(folder).parts):
-            yield path
-
-
-def corpus_lines(files: Iterable[Path], options: ReadOptions | None = None) -> Iterator[str]:
-    """Stripped lines. An empty one ends a document, and so follows each file."""
-    for path in files:
-        yield from (line.strip() for line in read_lines(path, options))
-        yield ""
 
 
 def write_tokens(lines: Iterable[str], tokenizer: Tokenizer, path: Path) -> None:
@@ -56,6 +31,15 @@ def write_tokens(lines: Iterable[str], tokenizer: Tokenizer, path: Path) -> None
                 token_T = np.array(ids)
                 starts_T = np.concatenate([[True], ends_V[token_T[:-1]]])
                 file.write((2 * token_T + starts_T).astype("<i4").tobytes())
+
+
+def write_ids(sequences: Iterable[Ints], length: int, path: Path) -> None:
+    """A sequence that is longer than a row becomes several rows."""
+    with path.open("wb") as file:
+        for token_T in sequences:
+            coded_T = 2 * token_T
+            coded_T[[part.start for part in layout.pieces(len(token_T), length)]] += 1
+            file.write(coded_T.astype("<i4").tobytes())
 
 
 @dataclass(frozen=True)
@@ -84,10 +68,19 @@ class Corpus:
         return (coded[1:] // 2).astype(np.int64), starts[1:] if direction == 1 else starts[:-1]
 
     def counts(self, vocabulary: int) -> Ints:
-        """How often each token occurs. It reads the file, so that no page stays mapped."""
+        """How often each token occurs."""
         count_V = np.zeros(vocabulary, np.int64)
-        for done in range(0, self.size, CHUNK):
-            count, offset = min(CHUNK, self.size - done), 4 * (self.start + done)
-            coded = np.fromfile(self.path, "<i4", count, offset=offset)
+        for coded in self._chunks():
             count_V += np.bincount(coded // 2, minlength=vocabulary)
         return count_V
+
+    def starts(self) -> Ints:
+        """Where each sentence, or row of ids, begins."""
+        chunks = enumerate(self._chunks())
+        return np.concatenate([n * CHUNK + np.flatnonzero(coded % 2) for n, coded in chunks])
+
+    def _chunks(self) -> Iterator[Ints]:
+        """Read from the file, so that no page stays mapped."""
+        for done in range(0, self.size, CHUNK):
+            count, offset = min(CHUNK, self.size - done), 4 * (self.start + done)
+            yield np.fromfile(self.path, "<i4", count, offset=offset)

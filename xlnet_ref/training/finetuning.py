@@ -1,190 +1,196 @@
-"""Fine-tuning: batches of labelled examples, through the model's own array call."""
+"""`finetune`: from labelled examples and options to a run."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from itertools import groupby
-from typing import Any
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, replace
+from typing import Any, Unpack
 
 import numpy as np
 
-from ..checkpoint.config import MULTI_LABEL, ModelConfig
+from ..checkpoint.config import MULTI_LABEL, PROBLEMS, REGRESSION, ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..errors import XLNetError
 from ..model import Model
-from ..spec.arrays import Array, Ints
-from ..spec.losses import IGNORED
-from ..text import layout
-from ..text.readers import ReadOptions, Scored
-from .examples import Encoder, Example, head_for, read_items, texts_of
-from .loop import Part, Schedule, train
-from .run_folder import Output, Record, open_run
-from .start import (
-    Origin,
-    digest,
-    model_settings,
-    nearest_size,
-    rng_for,
-    starting_point,
-    tokenizer_of,
-    with_head,
-    with_spread_weights,
-)
+from ..tasks.inputs import window_for
+from ..text import readers
+from ..text.readers import Choices, Question, ReadOptions, Scored
+from . import version1
+from .example_batches import ExampleBatches
+from .examples import Encoder, Example, Item, Lesson, texts_of
+from .labels import check_labels, head_for, named
+from .launch import Trained, launched
+from .loop import Record, Schedule
+from .numpy_trainer import NumpyTrainer
+from .options import FinetuneOptions, checked, naming_keywords, pick
+from .run_folder import Progress, open_run
+from .sizes import nearest_size
+from .start import Origin, digest, model_settings, starting_point, with_head
+from .supervision import train
+from .trainer import NewTrainer, Trainer
 
-POOL = 20  # batches whose examples are sorted by length together
-QUICK_EXAMPLES = 256  # of the held-out ones, for the log
+READERS: dict[str, Callable[..., Iterator[Item]]] = {
+    "classify": readers.read_labelled,
+    "regress": readers.read_scored,
+    "tag": readers.read_tagged,
+    "answer": readers.read_questions,
+    "choose": readers.read_choices,
+}
 EPOCHS, NEW_TAGGER_EPOCHS = 3, 10
 FEWEST_STEPS = 200  # by default, so that a small file is learned too
-SCORES_AT_ONCE = 2**24  # attention scores, over all layers: a larger batch goes through in parts
 
 
-@dataclass(frozen=True)
-class Lesson:
-    """What to learn from, and how to batch it."""
+def finetune(task: str, examples: Any, **options: Unpack[FinetuneOptions]) -> Trained:
+    """Train a model to "classify", "regress", "tag", "answer" or "choose", and save it in `out`.
 
-    task: str
-    path: str
-    held_out_path: str | None = None
-    options: ReadOptions | None = None
-    answer_head: str | None = None
-    window: int = 512
-    max_length: int | None = None
-    batch_size: int = 32
-    accumulate: int = 1
-    epochs: int | None = None
+    `examples` and the held-out `eval` are files, folders, DataFrames, or lists of dicts or tuples.
+    The run starts from `source` (a checkpoint or a model), or from random weights of a `size` or
+    `config`. `callback` gets each step's log entry, and stops the run by returning True. The other
+    keywords are the flags of `xlnet-ref finetune`, which docs/training.md explains.
+    """
+    return finetune_with(NumpyTrainer, task, examples, **options)
 
 
-def finetune(origin: Origin, lesson: Lesson, chosen: dict[str, Any], output: Output) -> Record:
-    """`chosen` holds the fields of a `Schedule` that are not to take their defaults."""
-    items = read_items(lesson.task, lesson.path, lesson.options)
-    held_out_items = []
-    if lesson.held_out_path:
-        held_out_items = read_items(lesson.task, lesson.held_out_path, lesson.options)
-    start = starting_point(origin, lambda: texts_of(items), output)
-    config, keep = head_for(items, start.config, lesson.answer_head)
-    seed = chosen.get("seed", 0)
-    if origin.source or origin.config or _makes_one_distinction(config):
-        model = with_head(start, config, seed, keep=keep)
-    else:
-        model = with_spread_weights(start, config, seed)
+def finetune_with(
+    new_trainer: NewTrainer, task: str, examples: Any, **options: Unpack[FinetuneOptions]
+) -> Trained:
+    with naming_keywords():
+        progress = run_finetuning(new_trainer, task, examples, options)
+        return Trained.of(options["out"], progress)
+
+
+def run_finetuning(
+    new_trainer: NewTrainer, task: str, data: Any, options: Mapping[str, Any]
+) -> Progress:
+    given = checked(options, FinetuneOptions)
+    task, lesson = _lesson(task, given)
+    origin, reading, seed = pick(Origin, given), pick(ReadOptions, given), given.get("seed", 0)
+    held_out = list(given["eval"]) if isinstance(given.get("eval"), Iterator) else given.get("eval")
+    with launched(given, [data, held_out]) as (output, ranks, accumulate):
+        items = _read(task, data, reading, lesson)
+        held_out_items = [] if held_out is None else _read(task, held_out, reading, lesson)
+        start = starting_point(origin, lambda: texts_of(items), output)
+        model = _first_model(start, items, lesson, origin, seed)
+        config, tokenizer = model.config, model.tokenizer
+        assert tokenizer is not None
+        check_labels(items, config, _place(data, "examples"))
+        check_labels(held_out_items, config, _place(held_out, "eval"))
+
+        window = window_for(config, tokenizer, lesson.max_length or lesson.window)
+        is_old = output.version == 1
+        encode = (version1.WindowsApart if is_old else Encoder)(
+            tokenizer, config, window, lesson.max_length
+        )
+        examples, spared = (
+            [e for i in some for e in encode(i)] for some in (items, held_out_items)
+        )
+        if not examples:
+            raise XLNetError("No word in the examples gives a token. Check the --text-column.")
+        per_epoch = math.ceil(len(examples) / (lesson.batch_size * accumulate))
+        schedule = pick(Schedule, given, **_usual_schedule(config, origin, lesson, per_epoch))
+        hashed = (version1.as_hashed(e, config) if is_old else _as_hashed(e) for e in examples)
+        settings = {
+            **asdict(schedule),
+            **{"task": task, "batch_size": lesson.batch_size, "accumulate": accumulate},
+            **model_settings(model, origin),
+            "the examples' hash": digest(hashed),
+            "the held-out data's hash": digest(map(_as_hashed, spared)),
+        }
+        windows = sum(len(example.documents[0]) for example in examples)
+        split = f", in {windows:,} windows" if windows > len(items) else ""
+        output.say(f"Training on {len(items):,} examples{split}.")
+
+        def report(trainer: Trainer) -> Record:
+            if held_out is None:
+                return {}
+            trained = Model(replace(model, tensors=trainer.state().weights))
+            cut = lesson.max_length if config.kind.reads == "summary" else None
+            return trained.evaluate(held_out, options=reading, window=window, max_length=cut)
+
+        job = ExampleBatches(encode, examples, spared, lesson.batch_size, accumulate, seed)
+        with open_run(output, model, settings, ranks) as run:
+            if run.progress.result is None:
+                train(job, model.tensors, new_trainer, schedule, run, report)
+            return run.progress
+
+
+def _lesson(task: str, given: dict[str, Any]) -> tuple[str, Lesson]:
+    lesson = pick(Lesson, given)
+    problem = lesson.problem_type and PROBLEMS.get(lesson.problem_type, lesson.problem_type)
+    task = "regress" if task == "classify" and problem == REGRESSION else task
+    if not isinstance(task, str) or task not in READERS:
+        raise XLNetError(f"The task is {task!r:.60}. Give one of {', '.join(READERS)}.")
+    names = lesson.label_names or ()
+    distinct = {name for name in names if isinstance(name, str) and name.strip()}
+    for is_wrong, message in (
+        (lesson.head and task != "answer", "--head is for the task answer. Leave it out."),
+        (
+            problem and task != ("regress" if problem == REGRESSION else "classify"),
+            f"--problem-type does not fit the task {task}. Leave it out.",
+        ),
+        (
+            names and task in ("answer", "choose"),
+            f"The task {task} has no labels to name. Leave out --label-names.",
+        ),
+        (
+            len(distinct) < len(names) or (names and (len(names) == 1) != (task == "regress")),
+            "--label-names needs a different name for each class or tag, or one for a number.",
+        ),
+        (
+            isinstance(given.get("eval"), str) and given["eval"] == "-",
+            "--eval is read more than once. Name a file.",
+        ),
+    ):
+        if is_wrong:
+            raise XLNetError(message)
+    return task, replace(lesson, problem_type=problem)
+
+
+def _place(data: Any, name: str) -> str:
+    return f"{data}, line" if isinstance(data, str | os.PathLike) else f"{name}, row"
+
+
+def _read(task: str, data: Any, reading: ReadOptions, lesson: Lesson) -> list[Item]:
+    items = list(READERS[task](data, reading))
+    name = data if isinstance(data, str | os.PathLike) else "The data"
+    if not items:
+        raise XLNetError(f"{name} holds no examples. Check it, and its --format.")
+    for item in items:
+        if isinstance(item, Question) and item.answers is None:
+            raise XLNetError(f"{name}: question {item.id!r} has no answers field. Add one.")
+        if isinstance(item, Choices) and item.answer is None:
+            place = _place(data, "The data")
+            raise XLNetError(f"{place} {item.line}: the right option is not given. Add it.")
+    return named(items, lesson.label_names)
+
+
+def _first_model(
+    start: Checkpoint, items: list[Item], lesson: Lesson, origin: Origin, seed: int
+) -> Checkpoint:
+    config, keep = head_for(items, start.config, lesson)
+    spread = origin.is_sized and not _makes_one_distinction(config)
+    model = with_head(start, config, seed, keep=keep, spread=spread)
     if not keep and (values := [item.value for item in items if isinstance(item, Scored)]):
-        model.tensors["logits_proj.bias"][:] = np.mean(values)  # Adam would take long to get there
-
-    encode = Encoder(tokenizer_of(model), config, lesson.window, lesson.max_length)
-    examples = [example for item in items for example in encode(item)]
-    if not examples:
-        raise XLNetError(f"No word in {lesson.path} gives a token. Check the --text-column.")
-    for item in held_out_items:  # found now, rather than when the training is over
-        encode.check_labels(item, str(lesson.held_out_path))
-    held_out = [example for item in held_out_items for example in encode(item)]
-
-    size = nearest_size(config)
-    per_epoch = math.ceil(len(examples) / (lesson.batch_size * lesson.accumulate))
-    epochs, rate = EPOCHS, size.tuning_rate if origin.source else size.scratch_rate
-    if config.head in ("token", "span", "beam") and not origin.source:
-        # Like a language model, these must first learn where a token's neighbours are.
-        epochs, rate = NEW_TAGGER_EPOCHS if config.head == "token" else EPOCHS, size.rate
-    steps = lesson.epochs * per_epoch if lesson.epochs else max(epochs * per_epoch, FEWEST_STEPS)
-    schedule = replace(Schedule(steps, rate), **chosen)
-    settings = {
-        **asdict(schedule),
-        **{name: getattr(lesson, name) for name in ("task", "batch_size", "accumulate")},
-        **model_settings(model),
-        "the examples' hash": digest((list(map(vars, e.rows)), e.targets) for e in examples),
-        "the held-out examples' hash": digest(map(repr, held_out_items)),
-    }
-    split = f", in {len(examples):,} windows" if len(examples) > len(items) else ""
-    output.say(f"Training on {len(items):,} examples{split}.")
-    with open_run(output, model, settings) as run:
-        return train(Finetuning(model, examples, held_out, lesson, schedule.seed), schedule, run)
+        bias = f"{config.family.heads[config.head].output}.bias"
+        model.tensors[bias][:] = np.mean(values)  # Adam would take long to get there
+    return model
 
 
 def _makes_one_distinction(config: ModelConfig) -> bool:
     """From small weights a narrow model learns one distinction well, and then stalls."""
-    if config.head == "sequence":
-        return len(config.labels) <= 2 and config.problem != MULTI_LABEL
-    return config.head == "choice"
+    has_more = config.kind.has_classes and (len(config.labels) > 2 or config.problem == MULTI_LABEL)
+    return config.kind.reads == "summary" and not has_more
 
 
-def epoch_batches(length_N: Ints, size: int, rng: np.random.Generator) -> list[Ints]:
-    """Every example once, beside others of about its length, so that little goes on padding."""
-    shuffled_N, batches = rng.permutation(len(length_N)), []
-    for pool in np.split(shuffled_N, range(POOL * size, len(length_N), POOL * size)):
-        by_length = pool[np.argsort(length_N[pool], kind="stable")]
-        batches += np.split(by_length, range(size, len(pool), size))
-    return [batches[index] for index in rng.permutation(len(batches))]
+def _usual_schedule(config: ModelConfig, origin: Origin, lesson: Lesson, per_epoch: int) -> Record:
+    size, is_new = nearest_size(config), origin.source is None
+    epochs, rate = EPOCHS, size.scratch_rate if is_new else size.tuning_rate
+    if is_new and config.kind.reads == "rows":
+        # Like a language model, these must first learn where a token's neighbours are.
+        epochs, rate = NEW_TAGGER_EPOCHS if config.kind.has_classes else EPOCHS, size.rate
+    steps = lesson.epochs * per_epoch if lesson.epochs else max(epochs * per_epoch, FEWEST_STEPS)
+    return {"steps": steps, "learning_rate": rate}
 
 
-class Finetuning:
-    def __init__(
-        self,
-        model: Checkpoint,
-        examples: Sequence[Example],
-        held_out: Sequence[Example],
-        lesson: Lesson,
-        seed: int,
-    ) -> None:
-        self.tensors, self._model = model.tensors, Model(model)
-        self.memory: dict[str, Array] = {}
-        self._examples, self._lesson, self._seed = examples, lesson, seed
-        self._length_N = np.array([example.length for example in examples])
-        sample = rng_for(0, "held out").permutation(len(held_out))[:QUICK_EXAMPLES]
-        self._held_out = [held_out[index] for index in sample]
-        self._epoch: tuple[int, list[Ints]] = (-1, [])
-
-    def parts(self, step: int, rng: np.random.Generator) -> Iterator[Part]:
-        size = self._lesson.batch_size * self._lesson.accumulate
-        epoch, index = divmod(step, math.ceil(len(self._examples) / size))
-        if self._epoch[0] != epoch:
-            shuffler = rng_for(self._seed, f"epoch {epoch}")
-            self._epoch = epoch, epoch_batches(self._length_N, size, shuffler)
-        for group in self._groups([self._examples[n] for n in self._epoch[1][index]]):
-            inputs, terms = self._inputs(group)
-            done = self._model.loss_and_gradients(**inputs, dropout_rng=rng)
-            yield Part(done.loss, done.gradients, terms, int(inputs["attention_mask"].sum()))
-
-    def held_out_loss(self) -> float | None:
-        batches = map(self._inputs, self._groups(self._held_out))
-        losses = [(self._model(**inputs).loss or 0.0, terms) for inputs, terms in batches]
-        return sum(a * b for a, b in losses) / sum(b for _, b in losses) if losses else None
-
-    def report(self) -> Record:
-        lesson = self._lesson
-        if not lesson.held_out_path:
-            return {}
-        can_cut = self._model.config.head in ("sequence", "choice")
-        return self._model.evaluate(
-            lesson.held_out_path,
-            options=lesson.options,
-            window=lesson.max_length or lesson.window,
-            max_length=lesson.max_length if can_cut else None,
-        )
-
-    def _groups(self, examples: Sequence[Example]) -> Iterator[list[Example]]:
-        """Batches that fit in memory, in each of which all examples have as many options."""
-        config = self._model.config
-        ordered = sorted(examples, key=lambda example: (len(example.rows), example.length))
-        for options, alike in groupby(ordered, lambda example: len(example.rows)):
-            group = list(alike)
-            scores = options * config.n_layer * config.n_head * group[-1].length ** 2
-            size = max(min(self._lesson.batch_size, SCORES_AT_ONCE // scores), 1)
-            yield from (group[start : start + size] for start in range(0, len(group), size))
-
-    def _inputs(self, group: Sequence[Example]) -> tuple[dict[str, Any], int]:
-        """The array call's keywords, and the number of terms in their loss."""
-        head = self._model.config.head
-        rows = layout.batch(self._model.tokenizer, [row for each in group for row in each.rows])
-        length = rows.token_BT.shape[1]
-        shape = (len(group), -1, length) if head == "choice" else (-1, length)
-        inputs: dict[str, Any] = {
-            "input_ids": rows.token_BT.reshape(shape),
-            "attention_mask": rows.real_BT.reshape(shape),
-            "token_type_ids": rows.segment_id_BT.reshape(shape),
-        }
-        for name in group[0].targets:
-            values = [example.targets[name] for example in group]
-            if head == "token" or name == "p_mask":
-                inputs[name] = layout.pad_left(values, IGNORED if head == "token" else 1)
-            else:
-                inputs[name] = np.array(values) + (length if name.endswith("positions") else 0)
-        return inputs, int((inputs["labels"] != IGNORED).sum()) if head == "token" else len(group)
+def _as_hashed(example: Example) -> Any:
+    return [[(row.ids, row.segments) for row in rows] for rows in example.documents], example.label

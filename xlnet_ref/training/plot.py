@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..atomic import new_file
 from ..errors import XLNetError, import_extra, warn
-from .run_folder import Record
+from .loop import Record
 
 
 def plot_loss(log: list[Record], path: Path) -> None:

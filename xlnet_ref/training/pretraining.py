@@ -1,185 +1,157 @@
-"""Pretraining: rows from a corpus, one of three objectives, and a held-out loss."""
+"""`pretrain`: from a corpus and options to a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, Unpack
 
-import numpy as np
-
+from ..call.limits import check_size
+from ..checkpoint.config import ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.initial import initial_tensors
-from ..checkpoint.names import to_tensors, to_tree
+from ..checkpoint.names import to_tree
 from ..errors import XLNetError
-from ..spec import model as spec
 from ..spec.arrays import Array, leaves
-from ..spec.backbone import Segment, backbone
-from ..spec.config import Run
-from ..spec.heads import Classifier
-from ..spec.losses import IGNORED, cross_entropy
-from ..spec.memory import Memory, kept_keys
-from ..spec.objectives import with_next_sentence
-from ..spec.ops import Linear
 from ..text.readers import ReadOptions
-from .corpus import Corpus, corpus_lines, write_tokens
-from .loop import Part, Schedule, train
-from .rows import Recipe, Rows
-from .run_folder import Output, Record, file_digest, open_run
-from .start import model_settings, rng_for, tokenizer_of
+from .corpus import Corpus, write_ids, write_tokens
+from .corpus_batches import CorpusBatches
+from .launch import Trained, launched
+from .loop import Schedule
+from .numpy_trainer import NumpyTrainer
+from .options import PretrainOptions, Sampler, checked, naming_keywords, pick
+from .recipe import Recipe, recipe_for
+from .rows import Passages, Rows, Sequences, TwoSegments
+from .run_folder import Output, Progress, open_run
+from .sizes import nearest_size
+from .sources import Source
+from .start import Origin, language_model, model_settings, rng_for, starting_point
+from .supervision import train
+from .trainer import JUDGE, NewTrainer
 
 TOKENS, HELD_OUT_TOKENS = "corpus.tokens", "held_out.tokens"
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.02, 50_000  # of the corpus, when no other text is given
-QUICK_TOKENS = 4096  # of the held-out text, for the log
-JUDGE = [
-    f"next_sentence.{layer}.{kind}"
-    for layer in ("summary", "output")
-    for kind in ("weight", "bias")
-]
 
 
-def pretrain(
-    model: Checkpoint,
-    files: Sequence[Path],
-    held_out_files: Sequence[Path],
-    options: ReadOptions,
-    recipe: Recipe,
-    schedule: Schedule,
-    output: Output,
-) -> Record:
-    settings = {
-        "the corpus's hash": file_digest(files),
-        "the held-out text's hash": file_digest(held_out_files),
-        **asdict(options),
-        **asdict(recipe),
-        **asdict(schedule),
-        **model_settings(model),
-    }
+def pretrain(corpus: Any, **options: Unpack[PretrainOptions]) -> Trained:
+    """Train a language model, and save it in `out`.
 
-    def tokenize(folder: Path) -> None:
-        for name, sources in ((TOKENS, files), (HELD_OUT_TOKENS, held_out_files)):
-            if sources:
-                output.say(f"Tokenizing {_named(sources)}.")
-                write_tokens(corpus_lines(sources, options), tokenizer_of(model), folder / name)
-                if (count := (folder / name).stat().st_size // 4) < recipe.length:
-                    raise XLNetError(
-                        f"{_named(sources)} has {count} tokens, but one row takes "
-                        f"{recipe.length}. Give more text, or a smaller --length."
-                    )
+    `corpus` and the held-out `eval` are files, folders, a DataFrame, or a list of lines of text.
+    They may also be sequences of ids, for which the model needs no tokenizer. `sampler(ids, rng)`
+    returns the positions to predict, in their order. `source`, `size`, `config` and `callback` are
+    as for `finetune`. The other keywords are the flags of `xlnet-ref pretrain`, which
+    docs/training.md explains.
+    """
+    return pretrain_with(NumpyTrainer, corpus, **options)
 
-    with open_run(output, model, settings, tokenize) as run:
-        if (result := run.progress.result) is not None:
-            output.say(f"The run in {output.folder} has already finished.")
-        else:
-            corpus, held_out = _open_corpora(output.folder, bool(held_out_files), recipe)
-            output.say(f"Training on {corpus.size:,} tokens.")
-            result = train(
-                Pretraining(model, corpus, held_out, recipe, schedule.seed), schedule, run
+
+def pretrain_with(
+    new_trainer: NewTrainer, corpus: Any, **options: Unpack[PretrainOptions]
+) -> Trained:
+    with naming_keywords():
+        progress = run_pretraining(new_trainer, corpus, options)
+        return Trained.of(options["out"], progress)
+
+
+def run_pretraining(new_trainer: NewTrainer, data: Any, options: Mapping[str, Any]) -> Progress:
+    given = checked(options, PretrainOptions)
+    origin, reading, sampler = pick(Origin, given), pick(ReadOptions, given), given.get("sampler")
+    corpus = Source.of(data, "corpus", reading)
+    held_out = Source.of(given["eval"], "eval", reading) if "eval" in given else None
+    ids = given.get("ids") or corpus.holds_ids
+    with launched(given, [*corpus.paths, *(held_out.paths if held_out else ())]) as launch:
+        output, ranks, accumulate = launch
+        if inside := [
+            p for p in corpus.paths if output.folder.resolve().is_relative_to(p.resolve())
+        ]:
+            raise XLNetError(f"--out is inside the corpus {inside[0]}. Choose another folder.")
+        if ids and origin.is_sized and not origin.vocab_size and origin.tokenizer is None:
+            given_ids = (t for source in (corpus, held_out) if source for t in source.sequences())
+            origin = replace(
+                origin, vocab_size=max((int(t.max()) for t in given_ids), default=0) + 1
             )
-            del corpus, held_out  # Windows cannot remove a mapped file
-        for name in (TOKENS, HELD_OUT_TOKENS):
-            (output.folder / name).unlink(missing_ok=True)
-        return result
-
-
-def _named(files: Sequence[Path]) -> str:
-    return str(files[0]) + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
-
-
-def _open_corpora(folder: Path, has_held_out: bool, recipe: Recipe) -> tuple[Corpus, Corpus | None]:
-    whole = Corpus.open(folder / TOKENS)
-    if has_held_out:
-        return whole, Corpus.open(folder / HELD_OUT_TOKENS)
-    spared = min(int(whole.size * HELD_OUT_SHARE), MOST_HELD_OUT)
-    if spared < recipe.length:
-        return whole, None
-    return Corpus.open(whole.path, 0, whole.size - spared), Corpus.open(
-        whole.path, whole.size - spared
-    )
-
-
-class Pretraining:
-    def __init__(
-        self, model: Checkpoint, corpus: Corpus, held_out: Corpus | None, recipe: Recipe, seed: int
-    ) -> None:
-        self.tensors, self._recipe = dict(model.tensors), recipe
-        self.memory: dict[str, Array] = {}
-        self._config = replace(model.config, bi_data=recipe.bi_data)
-        self._parameters = to_tree(model.config, model.tensors)
-        self._rows = Rows(corpus, tokenizer_of(model), recipe)
-        self._held_out = None
-        if held_out:
-            rows = min(recipe.batch_size, held_out.size // recipe.length)
-            forwards = replace(recipe, bi_data=False, accumulate=1, batch_size=rows)
-            self._held_out = Rows(held_out, tokenizer_of(model), forwards)
-        if recipe.next_sentence:  # this head is trained and resumed, but is no part of the model
-            shape = replace(model.config, head="sequence", labels=("random", "next"), n_layer=0)
-            shape = replace(shape, vocab_size=1, summary_use_proj=True)
-            head = to_tree(shape, initial_tensors(shape, rng_for(seed, "next sentence"))).head
-            self.tensors |= dict(zip(JUDGE, leaves(head), strict=True))
-
-    def parts(self, step: int, rng: np.random.Generator) -> Iterator[Part]:
-        for part in range(self._recipe.accumulate):
-            batch = self._rows.batch(step, part, rng)
-            memory = self._recall(part)
-            shown, run = self._keeping(batch.shown, memory), Run(rng=rng)
-            arguments = self._parameters, self._config, shown, memory
-            if self._recipe.next_sentence:
-                judge = [self.tensors[name] for name in JUDGE]
-                classifier = Classifier(Linear(*judge[:2]), Linear(*judge[2:]))
-                done, djudge = with_next_sentence(
-                    *arguments, batch.label_BP, classifier, batch.is_next_B, run
-                )
-                gradients = dict(zip(JUDGE, leaves(djudge), strict=True))
-            else:
-                loss = partial(cross_entropy, label=batch.label_BP)
-                done, gradients = spec.loss_and_gradients(*arguments, None, loss, run), {}
-            for depth, state_BMD in enumerate(done.memory.states_LBMD):
-                self.memory[f"{part}.{depth}"] = state_BMD
-            gradients |= to_tensors(self._config, done.gradients)
-            targets = int((batch.label_BP != IGNORED).sum())
-            yield Part(done.loss, gradients, targets, shown.token_BT.size)
-
-    def held_out_loss(self) -> float | None:
-        return self._measure(self._held_out, QUICK_TOKENS)[0] if self._held_out else None
-
-    def report(self) -> Record:
-        if not self._held_out:
-            return {}
-        loss, labels = self._measure(self._held_out, self._held_out.corpus.size)
-        count_V = self._rows.corpus.counts(self._config.vocab_size) + 1
-        return {
-            "held_out_loss": loss,
-            "unigram_loss": float(-np.log(count_V / count_V.sum()) @ labels / labels.sum()),
-            "held_out_targets": int(labels.sum()),
+        start = starting_point(origin, None if ids else corpus.lines, output)
+        recipe = recipe_for(given, start.config, accumulate, ids=ids)
+        if recipe.objective == "mlm" and start.tokenizer is None:
+            raise XLNetError(
+                "The objective mlm needs a tokenizer's mask token. Give --tokenizer, or use plm."
+            )
+        size = nearest_size(start.config)
+        rate = size.rate if origin.source is None else size.tuning_rate
+        schedule = pick(Schedule, given, steps=size.steps, learning_rate=rate)
+        model = language_model(start, origin, recipe.objective, recipe.mem_len, schedule.seed)
+        targets = round(recipe.target_share * recipe.length)
+        check_size(model.config, recipe.batch_size, recipe.length, targets, recipe.mem_len)
+        settings = {
+            "the corpus's hash": corpus.digest(),
+            "the held-out text's hash": (held_out or Source("", reading)).digest(),
+            "ids": ids,
+            "sampler": sampler and getattr(sampler, "__name__", type(sampler).__name__),
+            **asdict(reading),
+            **asdict(recipe),
+            **asdict(schedule),
+            **model_settings(model, origin),
         }
+        sources = {TOKENS: corpus} | ({HELD_OUT_TOKENS: held_out} if held_out else {})
+        tokenize = partial(_write_corpora, sources, model, recipe, ids, output)
+        with open_run(output, model, settings, ranks, tokenize) as run:
+            if run.progress.result is None:
+                kind = Sequences if ids else TwoSegments if model.config.has_memory else Passages
+                job = _job(kind, output, model, recipe, sampler)
+                judge = _judge(model.config, schedule.seed) if recipe.next_sentence else {}
+                train(job, model.tensors | judge, new_trainer, schedule, run, job.report)
+                del job  # Windows cannot remove a mapped file
+            if ranks.leads and run.progress.result is not None:
+                for name in sources:
+                    (output.folder / name).unlink(missing_ok=True)
+            return run.progress
 
-    def _recall(self, part: int) -> Memory | None:
-        if f"{part}.0" not in self.memory:
-            return None
-        states = tuple(self.memory[f"{part}.{depth}"] for depth in range(self._config.n_layer))
-        return Memory(states, np.ones(states[0].shape[:2], bool))
 
-    def _keeping(self, shown: Segment, memory: Memory | None) -> Segment:
-        recipe = self._recipe
-        if not recipe.mem_len:
-            return shown
-        held = memory.real_BM.shape[1] if memory else 0
-        return replace(shown, keep=kept_keys(held, recipe.length, recipe.mem_len, recipe.reuse_len))
+def _write_corpora(
+    sources: dict[str, Source],
+    model: Checkpoint,
+    recipe: Recipe,
+    ids: bool,
+    output: Output,
+    folder: Path,
+) -> None:
+    for name, source in sources.items():
+        if ids:
+            write_ids(source.sequences(model.config.vocab_size), recipe.length, folder / name)
+        else:
+            assert model.tokenizer is not None
+            output.say(f"Tokenizing {source.name}.")
+            write_tokens(source.lines(), model.tokenizer, folder / name)
+        if (count := (folder / name).stat().st_size // 4) < (1 if ids else recipe.length):
+            raise XLNetError(
+                f"{source.name} has {count} tokens, but one row takes {recipe.length}. "
+                "Give more, or a smaller --length."
+            )
 
-    def _measure(self, rows: Rows, tokens: int) -> tuple[float, Array]:
-        """The mean loss on about this much text, and how often each token was a target.
 
-        The targets are the same at every call and under every seed.
-        """
-        config, p = replace(self._config, bi_data=False), self._parameters
-        stride = rows.recipe.batch_size * rows.recipe.reuse_len
-        total, label_count_V, memory = 0.0, np.zeros(config.vocab_size), None
-        for step in range(max(min(tokens, rows.corpus.size) // stride, 1)):
-            batch = rows.batch(step, 0, rng_for(step, "held out"))
-            shown = self._keeping(batch.shown, memory)
-            h_BPD, memory, _ = backbone(p.backbone, config, shown, memory, Run())
-            (logits_BPV,), _ = spec.head(p, config, h_BPD, spec.real_rows(shown), None, Run())
-            labels = batch.label_BP[batch.label_BP != IGNORED]
-            total += cross_entropy(logits_BPV, batch.label_BP)[0] * labels.size
-            label_count_V += np.bincount(labels, minlength=config.vocab_size)
-        return total / float(label_count_V.sum()), label_count_V
+def _job(
+    kind: type[Rows], output: Output, model: Checkpoint, recipe: Recipe, sampler: Sampler | None
+) -> CorpusBatches:
+    corpus, held_out = Corpus.open(output.folder / TOKENS), None
+    spared = min(int(corpus.size * HELD_OUT_SHARE), MOST_HELD_OUT)
+    if (output.folder / HELD_OUT_TOKENS).exists():
+        held_out = Corpus.open(output.folder / HELD_OUT_TOKENS)
+    elif spared >= recipe.length:
+        cut = corpus.size - spared
+        if kind is Sequences:  # between two of them
+            cut += int(corpus.read(cut, recipe.length, 1)[1].argmax())
+        corpus, held_out = Corpus.open(corpus.path, 0, cut), Corpus.open(corpus.path, cut)
+    output.say(f"Training on {corpus.size:,} tokens.")
+    measured = None
+    if held_out:
+        count = max(min(recipe.batch_size, held_out.size // recipe.length), 1)
+        plain = replace(recipe, bi_data=False, next_sentence=False, accumulate=1, batch_size=count)
+        measured = kind(held_out, model.tokenizer, plain, sampler)
+    return CorpusBatches(model.config, kind(corpus, model.tokenizer, recipe, sampler), measured)
+
+
+def _judge(config: ModelConfig, seed: int) -> dict[str, Array]:
+    shape = replace(config, head="sequence", labels=("random", "next"), n_layer=0)
+    shape = replace(shape, vocab_size=1, summary_use_proj=True)
+    head = to_tree(shape, initial_tensors(shape, rng_for(seed, "next sentence"))).head
+    return dict(zip(JUDGE, leaves(head), strict=True))

@@ -1,10 +1,10 @@
-"""The authors' pretraining rows: `[reused part, A, <sep>, B, <sep>, <cls>]`.
+"""Pretraining's rows, with their targets and orders.
 
-Each row of a batch has its own place in the corpus, and moves on by the reused part at each step.
-So its memory, which only the reused part enters, is the text that really came before.
+Each row of a batch has its own place in the corpus, and moves on from there at each step.
 """
 
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,78 +14,118 @@ from ..spec.arrays import Ints, Mask
 from ..spec.backbone import Segment
 from ..spec.losses import IGNORED
 from ..spec.masks import visible_in_order
+from ..text import layout
 from ..text.tokenizer import Tokenizer
 from . import targets
 from .corpus import Corpus
-
-MARKERS = 3  # <sep> <sep> <cls>
-
-
-@dataclass(frozen=True)
-class Recipe:
-    objective: str
-    batch_size: int
-    accumulate: int
-    length: int
-    reuse_len: int
-    mem_len: int  # 0 for no memory
-    perm_size: int
-    target_share: float
-    spans: bool
-    bi_data: bool
-    next_sentence: bool
+from .options import Sampler
+from .recipe import MARKERS, Recipe
+from .trainer import Batch
 
 
-@dataclass(frozen=True)
-class Batch:
-    shown: Segment
-    label_BP: Ints
-    is_next_B: Ints  # 1 where B is what really follows A
+class Rows(ABC):
+    def __init__(
+        self, corpus: Corpus, tokenizer: Tokenizer | None, recipe: Recipe, sampler: Sampler | None
+    ) -> None:
+        self.corpus, self.recipe, self._text, self._sampler = corpus, recipe, tokenizer, sampler
+        self.extent, self.stride = corpus.size, recipe.reuse_len  # in the units of a place
+        self._markers = [tokenizer.sep_id, tokenizer.cls_id] if tokenizer else []
+        if tokenizer:
+            self._starts_word_V = tokenizer.word_starts()
+            self._ordinary_ids = np.setdiff1d(range(len(tokenizer)), list(tokenizer.special_ids))
 
+    @abstractmethod
+    def text(
+        self, places: list[tuple[int, int]], rng: np.random.Generator
+    ) -> tuple[Segment, Ints | None]:
+        """The rows at these places and, if they have two segments, whether B follows A."""
 
-class Rows:
-    def __init__(self, corpus: Corpus, tokenizer: Tokenizer, recipe: Recipe) -> None:
-        self.corpus, self.tokenizer, self.recipe = corpus, tokenizer, recipe
-        self._starts_word_V = tokenizer.word_starts()
-        self._ordinary_ids = np.setdiff1d(np.arange(len(tokenizer)), list(tokenizer.special_ids))
+    @property
+    def tokenizer(self) -> Tokenizer:
+        assert self._text is not None
+        return self._text
 
-    def places(self, step: int, part: int) -> list[tuple[int, int]]:
+    def places(self, step: int, batch: int) -> list[tuple[int, int]]:
         """Where each row starts, and its direction. With `bi_data` the second half runs back."""
         recipe = self.recipe
         directions = (1, -1) if recipe.bi_data else (1,)
         each = recipe.batch_size // len(directions)
         homes = [
-            (part * each + row) * self.corpus.size // (each * recipe.accumulate)
-            for row in range(each)
+            (batch * each + row) * self.extent // (each * recipe.accumulate) for row in range(each)
         ]
-        return [(home + way * step * recipe.reuse_len, way) for way in directions for home in homes]
+        return [(home + way * step * self.stride, way) for way in directions for home in homes]
 
-    def batch(self, step: int, part: int, rng: np.random.Generator) -> Batch:
-        places = self.places(step, part)
-        rows = [self._row(start, direction, rng) for start, direction in places]
-        token_BT, segment_id_BT, is_next_B = map(np.array, zip(*rows, strict=True))
-        text = plain_segment(token_BT, None, segment_id_BT)
-        is_marker_BT = np.isin(token_BT, [self.tokenizer.sep_id, self.tokenizer.cls_id])
+    def batch(self, step: int, batch: int, rng: np.random.Generator) -> Batch:
+        places = self.places(step, batch)
+        text, is_next_B = self.text(places, rng)
+        shown, label_BP = self._posed(text, [direction for _, direction in places], rng)
+        judged_B = is_next_B if self.recipe.next_sentence else None
+        return Batch(shown, label_BP, is_next_B=judged_B, bi_data=self.recipe.bi_data)
+
+    def _posed(
+        self, text: Segment, directions: list[int], rng: np.random.Generator
+    ) -> tuple[Segment, Ints]:
+        token_BT = text.token_BT
+        is_marker_BT = np.isin(token_BT, self._markers) | ~text.real_BT
         if self.recipe.objective == "ar":
-            shown, label_BT = objectives.ar(text)
-            return Batch(shown, np.where(is_marker_BT, IGNORED, label_BT), is_next_B)
-        orders = [
-            self._order(token_T, is_marker_T, direction, rng)
-            for token_T, is_marker_T, (_, direction) in zip(
-                token_BT, is_marker_BT, places, strict=True
-            )
-        ]
+            shown, label_BP = objectives.ar(text)
+            is_marker_BP = np.take_along_axis(is_marker_BT, shown.target_BP, axis=1)
+            return shown, np.where(is_marker_BP, IGNORED, label_BP)
+        rows = zip(token_BT, is_marker_BT, directions, strict=True)
+        orders = [self._order(*row, rng) for row in rows]
         rank_BT, is_target_BT = map(np.array, zip(*orders, strict=True))
         if self.recipe.objective == "plm":
-            return Batch(*objectives.plm(text, rank_BT, is_target_BT), is_next_B)
+            return objectives.plm(text, rank_BT, is_target_BT)
         if self.recipe.mem_len:
             # A is the next step's reused part, so it must not reach that step through memory.
             part_BT = np.indices(token_BT.shape)[1] >= self.recipe.reuse_len
             order_BTT = visible_in_order(part_BT.astype(int), np.zeros_like(part_BT))
             text = replace(text, order_BTT=order_BTT)
         random_BT = rng.choice(self._ordinary_ids, token_BT.shape)
-        masked = objectives.mlm(text, is_target_BT, self.tokenizer.mask_id, random_BT, rng)
-        return Batch(*masked, is_next_B)
+        return objectives.mlm(text, is_target_BT, self.tokenizer.mask_id, random_BT, rng)
+
+    def _order(
+        self, token_T: Ints, is_marker_T: Mask, direction: int, rng: np.random.Generator
+    ) -> tuple[Ints, Mask]:
+        """Ranks and targets, drawn apart for the reused part and for the rest, if there is one."""
+        reused = self.recipe.reuse_len
+        first = self._drawn(token_T[:reused], ~is_marker_T[:reused], direction, rng)
+        if reused >= len(token_T):
+            return first
+        second = self._drawn(token_T[reused:], ~is_marker_T[reused:], direction, rng)
+        return targets.one_after_another(first[0], second[0]), np.append(first[1], second[1])
+
+    def _drawn(
+        self, token_T: Ints, eligible_T: Mask, direction: int, rng: np.random.Generator
+    ) -> tuple[Ints, Mask]:
+        recipe, back = self.recipe, slice(None, None, direction)  # words run in reading order
+        if self._sampler:
+            rank_T, chosen_T = targets.sampled(self._sampler, token_T[back], eligible_T[back], rng)
+            return rank_T[back], chosen_T[back]
+        if recipe.spans:
+            starts_T = self._starts_word_V[token_T[back]]
+            chosen_T = targets.span_targets(eligible_T[back], starts_T, recipe.target_share, rng)
+            chosen_T = chosen_T[back]
+        else:
+            chosen_T = self._singles(eligible_T, rng)
+        shuffle_T = targets.block_shuffle(len(chosen_T), recipe.perm_size, rng)
+        return targets.ranks_and_targets(shuffle_T, chosen_T, ~eligible_T)
+
+    def _singles(self, eligible_T: Mask, rng: np.random.Generator) -> Mask:
+        return targets.single_targets(eligible_T, self.recipe.target_share, rng)
+
+
+class TwoSegments(Rows):
+    """The authors' rows: `[reused part, A, <sep>, B, <sep>, <cls>]`.
+
+    A row moves on by the reused part, which alone enters the memory. So its memory is the text
+    that really came before.
+    """
+
+    def text(self, places: list[tuple[int, int]], rng: np.random.Generator) -> tuple[Segment, Ints]:
+        rows = [self._row(start, direction, rng) for start, direction in places]
+        token_BT, segment_id_BT, is_next_B = map(np.array, zip(*rows, strict=True))
+        return plain_segment(token_BT, None, segment_id_BT), is_next_B
 
     def _row(self, start: int, direction: int, rng: np.random.Generator) -> tuple[Ints, Ints, int]:
         """Tokens, segment ids, and whether B follows A. A ends with a sentence, if one ends."""
@@ -95,7 +135,7 @@ class Rows:
         cut = int(rng.choice(cuts)) if cuts.size else (reused + size + 1) // 2
         is_next = bool(cuts.size) and rng.random() < 0.5
         second_T = token_T[cut:] if is_next else self._random_passage(size - cut, direction, rng)
-        sep, cls = self.tokenizer.sep_id, self.tokenizer.cls_id
+        sep, cls = self._markers
         row_T = np.concatenate([token_T[:cut], [sep], second_T, [sep, cls]])
         return row_T, np.repeat([0, 1, 2], [cut + 1, len(second_T) + 1, 1]), int(is_next)
 
@@ -105,22 +145,38 @@ class Rows:
         token_T, starts_T = self.corpus.read(anywhere, reach + count, direction)
         return token_T[starts_T[:reach].argmax() :][:count]
 
-    def _order(
-        self, token_T: Ints, is_marker_T: Mask, direction: int, rng: np.random.Generator
-    ) -> tuple[Ints, Mask]:
-        """Ranks and targets, drawn apart for the reused part and for the rest."""
-        recipe, ranks, is_target = self.recipe, [], []
-        for part in (slice(recipe.reuse_len), slice(recipe.reuse_len, None)):
-            eligible_T = ~is_marker_T[part]
-            if recipe.spans:  # words are found in reading order
-                starts_T = self._starts_word_V[token_T[part]]
-                chosen_T = targets.span_targets(
-                    eligible_T[::direction], starts_T[::direction], recipe.target_share, rng
-                )[::direction]
-            else:
-                chosen_T = targets.single_targets(eligible_T, recipe.target_share, rng)
-            shuffle_T = targets.block_shuffle(len(chosen_T), recipe.perm_size, rng)
-            rank_T, is_target_T = targets.ranks_and_targets(shuffle_T, chosen_T, ~eligible_T)
-            ranks.append(rank_T)
-            is_target.append(is_target_T)
-        return targets.one_after_another(*ranks), np.concatenate(is_target)
+
+class Passages(Rows):
+    """For a model without memory: one passage after another, between its special tokens."""
+
+    def __init__(
+        self, corpus: Corpus, tokenizer: Tokenizer | None, recipe: Recipe, sampler: Sampler | None
+    ) -> None:
+        super().__init__(corpus, tokenizer, recipe, sampler)
+        self.stride = layout.room(self.tokenizer, recipe.length)
+
+    def text(self, places: list[tuple[int, int]], rng: np.random.Generator) -> tuple[Segment, None]:
+        passages = (self.corpus.read(start, self.stride, 1)[0].tolist() for start, _ in places)
+        return plain_segment(np.array([self.tokenizer.form.ids(ids) for ids in passages])), None
+
+
+class Sequences(Rows):
+    """Sequences of ids, one in each row and with no special tokens. A place counts sequences."""
+
+    def __init__(
+        self, corpus: Corpus, tokenizer: Tokenizer | None, recipe: Recipe, sampler: Sampler | None
+    ) -> None:
+        super().__init__(corpus, tokenizer, recipe, sampler)
+        self._edge_N = np.append(corpus.starts(), corpus.size)
+        self.extent, self.stride = len(self._edge_N) - 1, 1
+
+    def text(self, places: list[tuple[int, int]], rng: np.random.Generator) -> tuple[Segment, None]:
+        edges = (self._edge_N[place % self.extent :][:2] for place, _ in places)
+        rows = [self.corpus.read(start, stop - start, 1)[0].tolist() for start, stop in edges]
+        token_BT = layout.pad_left(rows, -1)
+        return plain_segment(token_BT.clip(0), token_BT >= 0), None
+
+    def _singles(self, eligible_T: Mask, rng: np.random.Generator) -> Mask:
+        """A share of the sequence, not of the row with its padding."""
+        share = self.recipe.target_share * eligible_T.mean()
+        return targets.single_targets(eligible_T, float(share), rng)

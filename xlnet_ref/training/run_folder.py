@@ -1,67 +1,29 @@
 """The folder that a run writes: always a loadable model, plus one file to resume from."""
 
 import glob
-import hashlib
 import json
-import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from ..atomic import PARTIAL, check_free, new_file, new_folder
+from ..atomic import LOCK, PARTIAL, Inputs, check_folder, is_empty, new_file, new_folder
 from ..checkpoint.contents import Checkpoint
-from ..checkpoint.model_files import damaged, opened
+from ..checkpoint.model_files import damaged
+from ..checkpoint.own_files import checkpoint_files
 from ..checkpoint.safetensors_file import open_safetensors, write_tensors
 from ..checkpoint.save import write_checkpoint
 from ..errors import XLNetError
 from ..spec.arrays import Array
+from ..tasks.records import to_json
+from .loop import Record
+from .ranks import Ranks
+from .trainer import State
 
 STATE, LOG, PLOT = "training_state.safetensors", "log.jsonl", "loss.png"
-FORMAT_VERSION = 1  # of the state file and the token files beside it
-Record = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Output:
-    folder: Path
-    resume: bool = False
-    overwrite: bool = False
-    checkpoint_every: int | None = None  # steps; None goes by the clock
-    quiet: bool = False
-
-    @property
-    def resumes(self) -> bool:
-        """Whether there is a run to go on with. It may have been killed before it wrote one."""
-        return self.resume and (self.folder / STATE).exists()
-
-    def check(self, inputs: Iterable[str | Path | None]) -> None:
-        """Refuse the folder now, rather than after the slow preparations."""
-        for path in filter(None, inputs):
-            if Path(path).exists() and Path(path).resolve().is_relative_to(self.folder.resolve()):
-                raise XLNetError(f"The input {path} is inside --out. Choose another folder.")
-        if self.resumes:
-            return
-        if (self.folder / STATE).exists() and not self.overwrite:
-            raise XLNetError(
-                f"{self.folder} already exists and holds a training run. Go on with it with "
-                "--resume, replace it with --overwrite, or choose another folder."
-            )
-        if self.resume and self.folder.is_dir() and any(self.folder.iterdir()):
-            raise XLNetError(
-                f"{self.folder} has no {STATE}, so there is no run to resume. "
-                "Choose another folder, or use --from to train a model further."
-            )
-        if Path.cwd().is_relative_to(self.folder.resolve()):
-            raise XLNetError("--out is the working directory. Name a folder inside it.")
-        check_free(self.folder, overwrite=self.overwrite, marker="config.json")
-
-    def say(self, message: str) -> None:
-        if not self.quiet:
-            print(message, file=sys.stderr)
+FORMAT_VERSION = 2  # of the state file and the token files beside it; see `version1.py`
 
 
 @dataclass
@@ -76,33 +38,95 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Output:
+    folder: Path
+    resume: bool = False
+    overwrite: bool = False
+    checkpoint_every: int | None = None  # steps; None goes by the clock
+    quiet: bool = False
+    callback: Callable[[Record], object] | None = None
+
+    @property
+    def resumes(self) -> bool:
+        """Whether there is a run to go on with. It may have been killed before it wrote one."""
+        return self.resume and (self.folder / STATE).exists()
+
+    @property
+    def version(self) -> int:
+        """A run keeps the format, and the rules, that it began with."""
+        return _read_progress(self.folder / STATE)[1] if self.resumes else FORMAT_VERSION
+
+    def check(self, inputs: Inputs) -> None:
+        """Refuse the folder now, rather than after the slow preparations."""
+        if self.resumes:
+            return
+        if (self.folder / STATE).exists() and not self.overwrite:
+            raise XLNetError(
+                f"{self.folder} already exists and holds a training run. Go on with it with "
+                "--resume, replace it with --overwrite, or choose another folder."
+            )
+        if self.resume and self.folder.is_dir() and not is_empty(self.folder):
+            raise XLNetError(
+                f"{self.folder} has no {STATE}, so there is no run to resume. "
+                "Choose another folder, or use --from to train a model further."
+            )
+        check_folder(self.folder, overwrite=self.overwrite, own=checkpoint_files, inputs=inputs)
+
+    def say(self, message: str) -> None:
+        if not self.quiet:
+            print(message, file=sys.stderr)
+
+
+@dataclass(frozen=True)
 class RunFolder:
     output: Output
     model: Checkpoint
+    ranks: Ranks
     progress: Progress
+    version: int
 
-    def restore(self) -> dict[str, Array]:
+    def restore(self, weights: dict[str, Array]) -> tuple[State, dict[str, Array]]:
+        """The saved state, in the arrays of these first weights, and the saved memory."""
+        if not self.progress.step:
+            return State(weights), {}
         stored, _ = open_safetensors(self.output.folder / STATE)
-        return {name: tensor.read() for name, tensor in stored.items()}
 
-    def save(self, state: Mapping[str, Array]) -> None:
+        def read(kind: str, name: str) -> Array:
+            key = f"{kind}/{name}"
+            if key not in stored or stored[key].shape != weights[name].shape:
+                raise XLNetError(
+                    f"The saved state has no fitting {key}. Start again with --overwrite."
+                )
+            return stored.pop(key).read()
+
+        for name, weight in weights.items():
+            weight[...] = read("weights", name)
+        first, second = ({n: read(kind, n).copy() for n in weights} for kind in ("first", "second"))
+        memory = {key.removeprefix("memory/"): tensor.read() for key, tensor in stored.items()}
+        return State(weights, first, second, self.progress.step), memory
+
+    def save(self, state: State, memory: dict[str, Array]) -> None:
         # The state goes last, so a model file is never older than what a resumed run assumes.
-        write_checkpoint(self.model, self.output.folder)
-        _write_state(self.output.folder, self.progress, state)
+        tensors = {name: state.weights[name] for name in self.model.tensors}
+        write_checkpoint(replace(self.model, tensors=tensors), self.output.folder)
+        kinds = {"weights": state.weights, "first": state.first, "second": state.second}
+        kinds["memory"] = memory
+        named = {f"{kind}/{name}": t for kind, group in kinds.items() for name, t in group.items()}
+        _write_state(self.output.folder, self.progress, self.version, named)
 
     def finish(self, result: Record) -> None:
         """Drop the optimizer's state, which is three times the model's size."""
         self.progress.result = result
-        _write_state(self.output.folder, self.progress, {})
+        _write_state(self.output.folder, self.progress, self.version, {})
 
     def rewrite_log(self) -> None:
         with new_file(self.output.folder / LOG) as path:
-            path.write_text("".join(json.dumps(entry) + "\n" for entry in self.progress.log))
+            path.write_text("".join(to_json(entry) + "\n" for entry in self.progress.log))
 
     def log(self, entry: Record) -> None:
         self.progress.log.append(entry)
         with (self.output.folder / LOG).open("a") as file:
-            file.write(json.dumps(entry) + "\n")
+            file.write(to_json(entry) + "\n")
 
 
 @contextmanager
@@ -110,56 +134,57 @@ def open_run(
     output: Output,
     model: Checkpoint,
     settings: Record,
+    ranks: Ranks,
     prepare: Callable[[Path], None] | None = None,
 ) -> Iterator[RunFolder]:
     """Resume the folder's run, or start one. `prepare` adds files to a new run's folder."""
     folder = output.folder.resolve()
     progress = Progress(json.loads(json.dumps(settings)))
-    if not output.resumes:
-        with _locked(folder):
+    if ranks.leads and not output.resumes:
+        with _locked(folder) if folder.exists() else nullcontext():
             _clear(folder.parent, f".{glob.escape(folder.name)}.????????{PARTIAL}")
-            with new_folder(folder, overwrite=output.overwrite, marker="config.json") as new:
+            with new_folder(folder, overwrite=output.overwrite, own=checkpoint_files) as new:
                 if prepare:
                     prepare(new)
                 write_checkpoint(model, new)
-                _write_state(new, progress, {})  # the settings say how to make the first weights
-    with _locked(folder):
-        saved = _read_progress(folder / STATE)
-        _check_same(folder, saved.settings, progress.settings)
-        _clear(folder, f".*{PARTIAL}")
-        yield RunFolder(output, model, saved)
+                # The settings say how to make the first weights.
+                _write_state(new, progress, FORMAT_VERSION, {})
+    if not (folder / STATE).exists():
+        raise XLNetError(f"Rank {ranks.index} cannot see {folder}. Put --out on a shared disk.")
+    with _locked(folder) if ranks.leads else nullcontext():
+        saved, version = _read_progress(folder / STATE)
+        _check_same(folder, saved.settings, progress.settings, version)
+        if ranks.leads:
+            _clear(folder, f".*.????????{PARTIAL}")
+            ranks.from_first(None)
+        if saved.result is not None:
+            output.say(f"The run in {output.folder} has already finished.")
+        yield RunFolder(output, model, ranks, saved, version)
 
 
-def file_digest(paths: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        with opened(path) as file:
-            while block := file.read(2**20):
-                digest.update(block)
-        digest.update(b"\0")
-    return digest.hexdigest()[:16]
-
-
-def _write_state(folder: Path, progress: Progress, state: Mapping[str, Array]) -> None:
-    metadata = {"version": str(FORMAT_VERSION), "progress": json.dumps(asdict(progress))}
+def _write_state(
+    folder: Path, progress: Progress, version: int, state: Mapping[str, Array]
+) -> None:
+    metadata = {"version": str(version), "progress": json.dumps(asdict(progress))}
     write_tensors(folder / STATE, state, metadata)
 
 
-def _read_progress(path: Path) -> Progress:
+def _read_progress(path: Path) -> tuple[Progress, int]:
     _, metadata = open_safetensors(path)
     try:
-        if int(metadata["version"]) <= FORMAT_VERSION:
-            return Progress(**json.loads(metadata["progress"]))
+        if (version := int(metadata["version"])) <= FORMAT_VERSION:
+            return Progress(**json.loads(metadata["progress"])), version
     except (KeyError, TypeError, ValueError) as error:
         raise damaged(path, "it is not a training state") from error
     raise XLNetError(f"{path} was written by a newer xlnet-ref. Upgrade xlnet-ref to resume it.")
 
 
-def _check_same(folder: Path, saved: Record, given: Record) -> None:
+def _check_same(folder: Path, saved: Record, given: Record, version: int) -> None:
     changes = [
         f"{key} was {saved.get(key)} and is now {given.get(key)}"
         for key in {**saved, **given}
         if saved.get(key) != given.get(key)
+        and (version == FORMAT_VERSION or (key in saved and key in given))
     ]
     if changes:
         raise XLNetError(
@@ -180,21 +205,13 @@ def _clear(folder: Path, pattern: str) -> None:
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """Keep a second run out. The lock ends with the process, however that ends."""
-    if sys.platform == "win32" or not folder.exists():
-        yield
-        return
-    import fcntl
+    from filelock import FileLock, Timeout
 
-    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise XLNetError(
-                f"Another run is writing to {folder}. Stop it, or choose another folder."
-            ) from None
-        except OSError:
-            pass  # this file system has no locks
+        held = FileLock(folder / LOCK, timeout=0).acquire()
+    except Timeout:
+        raise XLNetError(
+            f"Another run is writing to {folder}. Stop it, or choose another folder."
+        ) from None
+    with held:
         yield
-    finally:
-        os.close(descriptor)

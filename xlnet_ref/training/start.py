@@ -1,189 +1,215 @@
-"""The model that a run starts from: a size, a config file or a checkpoint."""
+"""The model that a run starts from: a size, a config or a checkpoint."""
 
 import hashlib
 import json
+import os
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ..checkpoint.config import ARCHITECTURES, ModelConfig, config_json, parse_config
+from ..checkpoint.config import ModelConfig, config_json, parse_config
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.folder import AUTHORS_CONFIG
-from ..checkpoint.initial import initial_tensors
+from ..checkpoint.initial import initial_tensors, with_new_head
 from ..checkpoint.load import load_checkpoint
 from ..checkpoint.model_files import read_json
+from ..checkpoint.names import shapes
 from ..checkpoint.tokenizer_files import load_tokenizer
 from ..errors import XLNetError, warn
+from ..model import Model
+from ..tasks.inputs import whole
 from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import train_tokenizer
-from .run_folder import Output, Record
-
-
-@dataclass(frozen=True)
-class Size:
-    """A shape, and the defaults that suit it."""
-
-    n_layer: int
-    d_model: int
-    n_head: int
-    vocab_size: int  # of a vocabulary that has to be learned
-    length: int  # of a pretraining row
-    mem_len: int
-    batch_size: int
-    steps: int
-    spread: float  # of the first weights: at 0.02 a narrow model stays a unigram one
-    rate: float  # for pretraining, and for tags or answers from random weights
-    scratch_rate: float  # for fine-tuning from random weights
-    tuning_rate: float  # for training a checkpoint further
-
-
-SIZES = {
-    "tiny": Size(2, 64, 2, 4000, 64, 32, 16, 3000, 0.1, 5e-3, 1e-3, 1e-3),
-    "small": Size(4, 256, 4, 8000, 128, 96, 16, 10_000, 0.05, 1e-3, 3e-4, 1e-4),
-    "base": Size(12, 768, 12, 32000, 512, 384, 2, 100_000, 0.02, 1e-4, 5e-5, 2e-5),
-    "large": Size(24, 1024, 16, 32000, 512, 384, 2, 100_000, 0.02, 1e-4, 3e-5, 1e-5),
-}
+from .loop import Record
+from .options import PathName
+from .run_folder import Output
+from .sizes import SIZES, nearest_size
 
 
 @dataclass(frozen=True)
 class Origin:
     """At most one of `source`, `config` and `size` is given; none means the tiny size."""
 
-    source: str | None = None
-    config: Path | None = None
+    source: PathName | Model | None = None
+    config: PathName | Mapping[str, Any] | None = None
     size: str | None = None
-    tokenizer: Path | None = None
+    tokenizer: PathName | Tokenizer | None = None
     vocab_size: int | None = None
     dropout: float | None = None
 
+    @property
+    def is_sized(self) -> bool:
+        return self.source is None and self.config is None
 
-def nearest_size(config: ModelConfig) -> Size:
-    return min(SIZES.values(), key=lambda size: abs(np.log(size.d_model / config.d_model)))
+
+def create(
+    config: PathName | Mapping[str, Any] | ModelConfig,
+    *,
+    seed: int = 0,
+    tokenizer: PathName | Tokenizer | None = None,
+) -> Model:
+    """A model with random weights, which follow from `seed`.
+
+    `config` is a size ("tiny", "small", "base" or "large"), a config.json, or a dict of its values.
+    The model has a language-model head, unless `architectures` names another. Without a
+    `tokenizer` it takes ids; with one, its vocabulary has that tokenizer's size.
+    """
+    whole("seed", seed, 0)
+    size = SIZES.get(config) if isinstance(config, str) else None
+    shape = replace(size.config, head="language") if size else _config(config)
+    text = _tokenizer(tokenizer)
+    if text is not None:
+        shape = replace(shape, vocab_size=len(text))
+    return Model(_random(shape, text, seed, spread=size is not None))
 
 
 def rng_for(number: int, purpose: str) -> np.random.Generator:
-    """A stream apart from that of any step, which is seeded with two numbers."""
+    """A stream apart from that of any batch."""
     return np.random.default_rng([number, 0, zlib.crc32(purpose.encode())])
 
 
 def starting_point(
-    origin: Origin, texts: Callable[[], Iterable[str]], output: Output
+    origin: Origin, texts: Callable[[], Iterable[str]] | None, output: Output
 ) -> Checkpoint:
-    """The checkpoint, or a config and a tokenizer with no tensors yet."""
-    if origin.vocab_size and (origin.source or origin.tokenizer):
+    """The checkpoint, or a config and a tokenizer with no tensors yet. No `texts` means ids."""
+    tokenizer = _tokenizer(origin.tokenizer)
+    if origin.vocab_size and (origin.source is not None or tokenizer is not None):
         raise XLNetError(
             "--vocab-size is for a new vocabulary. Drop it, or --from and --tokenizer."
         )
-    start = _loaded(origin.source, origin) if origin.source else _new(origin, texts, output)
-    if (rate := origin.dropout) is None:
-        return start
-    config = replace(start.config, dropout=rate, dropatt=rate, summary_last_dropout=rate)
+    if origin.source is None:
+        start = _new(origin, tokenizer, texts, output)
+    else:
+        start = _loaded(origin.source, tokenizer)
+        if texts and start.tokenizer is None:
+            raise XLNetError(
+                "The model to start from has no tokenizer. Name the one it used with --tokenizer."
+            )
+    config = start.config.for_tasks()
+    if (rate := origin.dropout) is not None:
+        config = replace(config, dropout=rate, dropatt=rate, summary_last_dropout=rate)
     return replace(start, config=config)
 
 
-def _loaded(source: str, origin: Origin) -> Checkpoint:
-    start = load_checkpoint(source, headless=True)
-    tokenizer = load_tokenizer(origin.tokenizer) if origin.tokenizer else start.tokenizer
-    if tokenizer is None:
-        raise XLNetError(f"{source} has no tokenizer. Name the one it used with --tokenizer.")
-    known = start.tokenizer or tokenizer
-    if len(tokenizer) > start.config.vocab_size or _pieces(known) != _pieces(tokenizer):
+def _config(given: PathName | Mapping[str, Any] | ModelConfig) -> ModelConfig:
+    if isinstance(given, ModelConfig):
+        return given
+    if isinstance(given, Mapping):
+        values = dict(given)
+        config = parse_config(values)
+    elif isinstance(given, str | os.PathLike) and os.path.isfile(path := Path(given)):
+        values = read_json(path)
+        config = parse_config(values, origin=str(path), authors=path.name == AUTHORS_CONFIG)
+    else:
         raise XLNetError(
-            f"{origin.tokenizer} is not the vocabulary that {source} was trained with. "
+            f"The config {given!s:.80} is not a file or a dict. Name a config.json, "
+            f"or use a size: {', '.join(SIZES)}."
+        )
+    return config if values.get("architectures") else replace(config, head="language")
+
+
+def _tokenizer(given: PathName | Tokenizer | None) -> Tokenizer | None:
+    return given if isinstance(given, Tokenizer | None) else load_tokenizer(Path(given))
+
+
+def _loaded(source: PathName | Model, tokenizer: Tokenizer | None) -> Checkpoint:
+    if isinstance(source, Model):  # which stays as it is
+        tensors = {name: tensor.astype(np.float32) for name, tensor in source.tensors.items()}
+        start = replace(source._checkpoint, tensors=tensors)
+    else:
+        start = load_checkpoint(source, headless=True)
+    known = start.tokenizer
+    tokenizer = tokenizer or known
+    if tokenizer and (
+        len(tokenizer) > start.config.vocab_size
+        or _pieces(known or tokenizer) != _pieces(tokenizer)
+    ):
+        raise XLNetError(
+            "The tokenizer is not the vocabulary that the model to start from was trained with. "
             "Leave out --tokenizer, or name the right one."
         )
-    return replace(start, config=start.config.for_tasks(), tokenizer=tokenizer)
+    return replace(start, tokenizer=tokenizer, steps=None)
 
 
-def _new(origin: Origin, texts: Callable[[], Iterable[str]], output: Output) -> Checkpoint:
-    if path := origin.config:
-        config = parse_config(
-            read_json(path), origin=str(path), authors=path.name == AUTHORS_CONFIG
-        )
-    else:
-        size = SIZES[origin.size or "tiny"]
-        config = ModelConfig(
-            vocab_size=size.vocab_size,
-            n_layer=size.n_layer,
-            d_model=size.d_model,
-            n_head=size.n_head,
-            d_head=size.d_model // size.n_head,
-            d_inner=4 * size.d_model,
-            mem_len=None,
-        )
-    if origin.tokenizer:
-        tokenizer = load_tokenizer(origin.tokenizer)
-    else:
-        output.say("Learning a vocabulary.")
-        tokenizer = train_tokenizer(texts(), origin.vocab_size or config.vocab_size)
-    config = replace(config.for_tasks(), vocab_size=len(tokenizer), head="bare")
+def _new(
+    origin: Origin,
+    tokenizer: Tokenizer | None,
+    texts: Callable[[], Iterable[str]] | None,
+    output: Output,
+) -> Checkpoint:
+    config = (
+        SIZES[origin.size or "tiny"].config if origin.is_sized else _config(origin.config or {})
+    )
+    size = origin.vocab_size or config.vocab_size
+    if texts and tokenizer is None:
+        if output.resumes:  # another version might learn another vocabulary from the same text
+            tokenizer = load_tokenizer(output.folder)
+        else:
+            output.say("Learning a vocabulary.")
+            tokenizer = train_tokenizer(texts(), size)
+    config = replace(config, vocab_size=len(tokenizer) if tokenizer else size, head="bare")
     return Checkpoint(config, {}, tokenizer)
 
 
-def with_head(start: Checkpoint, config: ModelConfig, seed: int, *, keep: bool) -> Checkpoint:
+def _random(
+    config: ModelConfig, tokenizer: Tokenizer | None, seed: int, *, spread: bool
+) -> Checkpoint:
+    """With `spread`, the weights are large enough for a narrow model to learn several things."""
+    drawn = replace(config, initializer_range=nearest_size(config).spread) if spread else config
+    return Checkpoint(config, initial_tensors(drawn, rng_for(seed, "weights")), tokenizer)
+
+
+def with_head(
+    start: Checkpoint, config: ModelConfig, seed: int, *, keep: bool, spread: bool
+) -> Checkpoint:
     """The start's backbone under this config's head: the start's own if `keep`, or a random one."""
+    if not start.tensors:
+        return _random(config, start.tokenizer, seed, spread=spread)
     if keep:
         return replace(start, config=config)
-    if not start.tensors:
-        return Checkpoint(
-            config, initial_tensors(config, rng_for(seed, "weights")), start.tokenizer
-        )
-    is_bare = start.config.head == "bare"
-    named = {"transformer." * is_bare + name: tensor for name, tensor in start.tensors.items()}
-    backbone = {name: t for name, t in named.items() if name.startswith("transformer.")}
-    shallow = initial_tensors(replace(config, n_layer=0, vocab_size=1), rng_for(seed, "weights"))
-    head = {name: t for name, t in shallow.items() if not name.startswith("transformer.")}
+    model, new = with_new_head(start, config, rng_for(seed, "weights"))
     warn(
-        f"The checkpoint, an {ARCHITECTURES[start.config.head]}, has no head that fits this task "
-        f"and its labels. These tensors start from random weights: {', '.join(head)}."
+        f"The checkpoint ({start.config.architecture}) has no head that fits this task and its "
+        f"labels. These tensors start from random weights: {', '.join(new)}."
     )
-    return Checkpoint(config, backbone | head, start.tokenizer)
+    return model
 
 
 def language_model(
     start: Checkpoint, origin: Origin, objective: str, mem_len: int, seed: int
 ) -> Checkpoint:
-    needed = ("lm_loss.bias", "transformer.mask_emb")
-    found = {name.removeprefix("transformer.") for name in start.tensors}
-    if found and (missing := [n for n in needed if n.removeprefix("transformer.") not in found]):
-        raise XLNetError(
-            f"The checkpoint has no {' or '.join(missing)}, so it cannot be pretrained further. "
-            "Use the language model that it was fine-tuned from, or start anew with --size."
-        )
     config = replace(start.config, head="language", objective=objective)
-    if mem_len and not start.tensors:
+    prefix = config.family.prefix
+    found = {name.removeprefix(prefix) for name in start.tensors}
+    if found and (missing := [n for n in shapes(config) if n.removeprefix(prefix) not in found]):
+        raise XLNetError(
+            f"The checkpoint has no {' or '.join(missing[:2])}, so it cannot be pretrained "
+            "further. Use the language model that it was fine-tuned from, or a new --size."
+        )
+    if mem_len and not found:
         config = replace(config, mem_len=mem_len)
-    if origin.source or origin.config:
-        return with_head(start, config, seed, keep=bool(start.tensors))
-    return with_spread_weights(start, config, seed)
-
-
-def with_spread_weights(start: Checkpoint, config: ModelConfig, seed: int) -> Checkpoint:
-    """Random weights that are large enough for a narrow model to learn several things at once."""
-    wide = replace(config, initializer_range=nearest_size(config).spread)
-    return replace(with_head(start, wide, seed, keep=False), config=config)
-
-
-def tokenizer_of(model: Checkpoint) -> Tokenizer:
-    assert model.tokenizer is not None
-    return model.tokenizer
+    return with_head(start, config, seed, keep=True, spread=origin.is_sized)
 
 
 def _pieces(tokenizer: Tokenizer) -> list[str]:
     return [tokenizer.piece(id_) for id_ in range(len(tokenizer))]
 
 
-def model_settings(model: Checkpoint) -> Record:
+def model_settings(model: Checkpoint, origin: Origin) -> Record:
     """Enough to tell whether a resumed run began with this model."""
     weights = 0
     for name in sorted(model.tensors):
         weights = zlib.crc32(np.ascontiguousarray(model.tensors[name]).data, weights)
+    config = config_json(model.config)
+    del config["xlnet_ref_format"]
     return {
-        **{f"the config's {key}": value for key, value in config_json(model.config).items()},
-        "the vocabulary's hash": digest(_pieces(tokenizer_of(model))),
+        "vocab_size": origin.vocab_size,
+        **{f"the config's {key}": value for key, value in config.items()},
+        "the vocabulary's hash": digest(_pieces(model.tokenizer) if model.tokenizer else ()),
         "the first weights' hash": f"{weights:08x}",
     }
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from ..errors import XLNetError
 from ..spec.arrays import Ints, Mask
 from ..spec.masks import CONTEXT
+from .options import Sampler
 
 SPAN_WORDS = np.arange(1, 6)
 SPAN_ODDS = (1 / SPAN_WORDS) / (1 / SPAN_WORDS).sum()
@@ -71,3 +73,21 @@ def ranks_and_targets(shuffle_T: Ints, chosen_T: Mask, is_marker_T: Mask) -> tup
 def one_after_another(first_T: Ints, second_T: Ints) -> Ints:
     """Ranks under which the second part sees all of the first, and the first none of the second."""
     return np.concatenate([first_T, second_T - CONTEXT + first_T.max() + 1])
+
+
+def sampled(
+    sampler: Sampler, token_T: Ints, eligible_T: Mask, rng: np.random.Generator
+) -> tuple[Ints, Mask]:
+    """The ranks and targets that a user's sampler gives. It never sees markers or padding."""
+    position_N = np.flatnonzero(eligible_T)
+    answer = sampler(token_T[position_N], rng)
+    order_P = np.asarray(answer) if np.size(answer) else np.zeros(0, int)
+    is_list = order_P.ndim == 1 and order_P.dtype.kind in "iu"
+    if not is_list or np.intersect1d(order_P, range(len(position_N))).size < order_P.size:
+        raise XLNetError(
+            f"The sampler returned {answer!r:.60} for {len(position_N)} ids. Return the targets' "
+            f"positions, from 0 to {len(position_N) - 1}, each once, in the order of prediction."
+        )
+    rank_T = np.full(len(token_T), CONTEXT)
+    rank_T[position_N[order_P]] = np.arange(len(order_P))
+    return rank_T, rank_T != CONTEXT

@@ -1,0 +1,163 @@
+"""Fine-tuning's steps: batches of labelled examples, read as the tasks will read them."""
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from ..call.backend import reading_summary
+from ..spec.answers import Passage
+from ..spec.arrays import Array, Ints
+from ..spec.backbone import Segment
+from ..spec.losses import IGNORED
+from ..tasks.recurrence import Document, segments, weighted_mean
+from ..text import layout
+from .examples import Encoder, Example
+from .loop import Part
+from .start import rng_for
+from .trainer import Batch, Trainer
+
+POOL = 20  # batches whose examples are sorted by length together
+QUICK_EXAMPLES = 256  # of the held-out ones, for the log
+SCORES_AT_ONCE = 2**24  # attention scores, over all layers: a larger batch goes through in parts
+Rng = np.random.Generator | None
+
+
+def epoch_batches(length_N: Ints, size: int, rng: np.random.Generator) -> list[Ints]:
+    """Every example once, beside others of about its length, so that little goes on padding."""
+    shuffled_N, batches = rng.permutation(len(length_N)), []
+    for pool in np.split(shuffled_N, range(POOL * size, len(length_N), POOL * size)):
+        by_length = pool[np.argsort(length_N[pool], kind="stable")]
+        batches += np.split(by_length, range(size, len(pool), size))
+    return [batches[index] for index in rng.permutation(len(batches))]
+
+
+class ExampleBatches:
+    def __init__(
+        self,
+        encoder: Encoder,
+        examples: Sequence[Example],
+        held_out: Sequence[Example],
+        batch_size: int,
+        accumulate: int,
+        seed: int,
+    ) -> None:
+        self.accumulate = accumulate
+        self.memory: dict[str, Array] = {}  # none outlasts its document
+        self._config, self._tokenizer = encoder.config, encoder.tokenizer
+        self._segments = partial(segments, self._config, self._tokenizer, window=encoder.window)
+        self._examples, self._batch_size, self._seed = examples, batch_size, seed
+        self._length_N = np.array([example.length for example in examples])
+        sample = rng_for(0, "held out").permutation(len(held_out))[:QUICK_EXAMPLES]
+        self._held_out = [held_out[index] for index in sample]
+        self._epoch: tuple[int, list[Ints]] = (-1, [])
+
+    def parts(self, step: int, batch: int, rng: np.random.Generator) -> Iterator[Part]:
+        size = self._batch_size * self.accumulate
+        epoch, index = divmod(step, math.ceil(len(self._examples) / size))
+        if self._epoch[0] != epoch:
+            shuffler = rng_for(self._seed, f"epoch {epoch}")
+            self._epoch = epoch, epoch_batches(self._length_N, size, shuffler)
+        own = self._epoch[1][index][batch * self._batch_size :][: self._batch_size]
+        return self._parts([self._examples[number] for number in own])
+
+    def held_out_loss(self, trainer: Trainer) -> float | None:
+        parts = list(self._parts(self._held_out))
+        total = sum(part.terms * part.run(trainer, 0, None) for part in parts)
+        return total / sum(part.terms for part in parts) if parts else None
+
+    def _parts(self, examples: Sequence[Example]) -> Iterator[Part]:
+        """Groups that fit in memory, whose examples have as many options and alike windows."""
+
+        def kind(example: Example) -> Hashable:
+            return len(example.documents), example.is_long and tuple(map(_shape, example.documents))
+
+        config, groups = self._config, dict[Hashable, list[Example]]()
+        for example in sorted(examples, key=lambda each: (len(each.documents), each.length)):
+            groups.setdefault(kind(example), []).append(example)
+        for alike in groups.values():
+            widest = max(len(row) for document in alike[-1].documents for row in document)
+            scores = len(alike[-1].documents) * config.n_layer * config.n_head * widest**2
+            size = max(min(self._batch_size, SCORES_AT_ONCE // scores // (1 + alike[0].is_long)), 1)
+            yield from (self._part(alike[at : at + size]) for at in range(0, len(alike), size))
+
+    def _part(self, group: list[Example]) -> Part:
+        documents = [document for example in group for document in example.documents]
+        tokens = sum(len(row) for document in documents for row in document)
+        if self._config.kind.reads == "summary":
+            label = np.array([example.label for example in group])
+            if group[0].is_long:
+                return Part(partial(self._averaged, documents, label), len(group), tokens)
+            (segment,) = self._segments(documents)
+            batches, terms = [Batch(reading_summary(self._config, segment), label)], [len(group)]
+        elif self._config.kind.finds_answers:
+            batches, terms = [self._answers(group, *self._segments(documents))], [len(group)]
+        else:
+            by_window = zip(*(example.label for example in group), strict=True)
+            tags = [layout.pad(self._tokenizer, rows, IGNORED) for rows in by_window]
+            batches = list(map(Batch, self._segments(documents), tags))
+            terms = [int((tag_BT != IGNORED).sum()) for tag_BT in tags]
+        return Part(partial(self._in_turn, batches, terms), sum(terms), tokens)
+
+    def _answers(self, group: list[Example], segment: Segment) -> Batch:
+        parts = [example.answer_window for example in group if example.answer_window]
+        width = segment.token_BT.shape[1]
+        shift_B = np.array(
+            [layout.columns(self._tokenizer, len(p.row), width).start for p in parts]
+        )
+        span_B2 = np.array([example.label for example in group]) + shift_B[:, None]
+        none_B = np.array([part.none for part in parts]) + shift_B
+        allowed_BT = layout.pad(self._tokenizer, [part.allowed for part in parts], 0).astype(bool)
+        passage = Passage(allowed_BT, none_B, span_B2[:, 0])
+        return Batch(segment, span_B2, passage, (span_B2[:, 0] == none_B).astype(np.float32))
+
+    def _in_turn(
+        self, batches: list[Batch], terms: list[int], trainer: Trainer, share: float, rng: Rng
+    ) -> float:
+        """Windows that each have a loss of their own, and remember those before them."""
+        loss, memory = 0.0, None
+        for batch, count in zip(batches, terms, strict=True):
+            outcome = trainer.run(batch, memory, share * count / sum(terms), rng)
+            memory = outcome.memory if self._config.has_memory else None
+            loss += outcome.loss * count / sum(terms)
+        return loss
+
+    def _averaged(
+        self, documents: list[Document], label: Array, trainer: Trainer, share: float, rng: Rng
+    ) -> float:
+        """The loss of each document's mean logits.
+
+        One pass finds those. A second, with the same dropout, gives each window its share of their
+        gradient. So only one window's activations are held, however long the document is.
+        """
+        config, seed = self._config, None if rng is None else int(rng.integers(2**63))
+        alike: dict[tuple[int, ...], list[int]] = {}  # memory must hold no padding
+        for number, document in enumerate(documents):
+            alike.setdefault(_shape(document), []).append(number)
+
+        def read(dlogits_BC: Array, share: float) -> Array:
+            logits_BC = np.zeros_like(dlogits_BC)
+            for lengths, rows in alike.items():
+                found, memory = [], None
+                for at, segment in enumerate(self._segments([documents[row] for row in rows])):
+                    own_BC = dlogits_BC[rows] * (lengths[at] / sum(lengths))
+                    batch = Batch(reading_summary(config, segment), own_BC, label_is_gradient=True)
+                    masks = None if seed is None else np.random.default_rng([seed, rows[0], at])
+                    outcome = trainer.run(batch, memory, share, masks)
+                    memory = outcome.memory if config.has_memory else None
+                    assert outcome.logits_BC is not None
+                    found.append((lengths[at], outcome.logits_BC))
+                logits_BC[rows] = weighted_mean(found)
+            return logits_BC
+
+        assert config.loss
+        outputs = len(config.labels) if config.kind.has_classes else 1
+        loss, *dlogits = config.loss(read(np.zeros((len(documents), outputs)), 0), label)
+        if share:
+            read(dlogits[0], share)
+        return loss
+
+
+def _shape(document: Document) -> tuple[int, ...]:
+    return tuple(map(len, document))

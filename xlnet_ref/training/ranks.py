@@ -1,0 +1,103 @@
+"""The processes that train one model together: one alone, or those that mpiexec started."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..errors import XLNetError, XLNetWarning, import_extra
+from ..spec.arrays import Array
+
+Value = TypeVar("Value")
+# What MPICH and Slurm, and Open MPI, tell each process. A PMIx launcher gives only the rank.
+_SIZES, _PMIX = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"), "PMIX_RANK"
+
+
+class Stopped(KeyboardInterrupt):
+    """All ranks stop after the same step, so none has to be killed."""
+
+
+class Ranks:
+    """One process. Every rank must call the methods that communicate, in the same order."""
+
+    index, count = 0, 1
+
+    @property
+    def leads(self) -> bool:
+        """The first rank alone writes, reports and measures."""
+        return self.index == 0
+
+    def own(self, batches: int) -> range:
+        """The same at every step, so that a row's memory stays with its rank."""
+        return range(self.index, batches, self.count)
+
+    def add_up(self, values: Array) -> None:
+        """Replace the values by their sum over the ranks."""
+
+    def totals(self, *numbers: float) -> list[float]:
+        values = np.array(numbers, np.float64)
+        self.add_up(values)
+        return [float(value) for value in values]
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's value for the first rank, and none for the others."""
+        return [value]
+
+    def from_first(self, value: Value) -> Value:
+        return value
+
+
+class MpiRanks(Ranks):
+    def __init__(self, mpi: Any) -> None:
+        self._mpi, self._world = mpi, mpi.COMM_WORLD
+        self.index, self.count = self._world.rank, self._world.size
+
+    def add_up(self, values: Array) -> None:
+        self._world.Allreduce(self._mpi.IN_PLACE, values)
+
+    def gather(self, value: Value) -> list[Value]:
+        return self._world.gather(value) or []
+
+    def from_first(self, value: Value) -> Value:
+        shared: Value = self._world.bcast(value)
+        return shared
+
+
+def leads() -> bool:
+    """Whether this process is the first rank, or alone."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi is None or not mpi.Is_initialized() or mpi.COMM_WORLD.rank == 0
+
+
+@contextmanager
+def joined() -> Iterator[Ranks]:
+    """The other ranks wait here until `open_run` has made the folder, so a mistake is told once."""
+    launched = max(int(os.environ.get(name, 1)) for name in _SIZES)
+    if launched == 1 and _PMIX not in os.environ:
+        yield Ranks()
+        return
+    ranks = MpiRanks(import_extra("mpi4py.MPI", "mpi", "Training under mpiexec"))
+    if ranks.count < launched:
+        raise XLNetError(
+            f"{launched} processes were started, but MPI sees {ranks.count}. "
+            "Use the mpiexec of the MPI library that mpi4py loads."
+        )
+    try:
+        if ranks.leads:
+            yield ranks
+            return
+        ranks.from_first(None)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", XLNetWarning)
+            yield ranks
+    except Stopped:
+        raise
+    except BaseException:
+        # The others would wait for this rank for ever. It ends the job as it exits.
+        import_module("mpi4py.run").set_abort_status(2)
+        raise
