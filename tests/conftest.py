@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Otherwise huggingface_hub fetches a list from huggingface.co whenever it builds a request.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
 settings.register_profile(
     "quick",
     max_examples=20,

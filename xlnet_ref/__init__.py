@@ -1,4 +1,4 @@
-"""XLNet in NumPy, forward and backward. `xlnet_ref.spec` is written to be read."""
+"""XLNet in NumPy, forward and backward. `xlnet_ref.paper` is written to be read first."""
 
 from typing import TYPE_CHECKING
 
@@ -10,14 +10,20 @@ if TYPE_CHECKING:
     from .call.permutation import permutation_masks
     from .inspection.kit.verdict import check_port
     from .model import Model, load
+    from .training.finetuning import finetune
+    from .training.pretraining import pretrain
+    from .training.start import create
 else:
     __getattr__ = importing_on_use(
         __name__,
         {
             "Model": ".model",
+            "check_port": ".inspection.kit.verdict",
+            "create": ".training.start",
+            "finetune": ".training.finetuning",
             "load": ".model",
             "permutation_masks": ".call.permutation",
-            "check_port": ".inspection.kit.verdict",
+            "pretrain": ".training.pretraining",
         },
     )
 
@@ -27,8 +33,11 @@ __all__ = [
     "XLNetWarning",
     "__version__",
     "check_port",
+    "create",
+    "finetune",
     "load",
     "permutation_masks",
+    "pretrain",
 ]
 
 

@@ -13,7 +13,6 @@ from ..spec.arrays import Array, Ints
 from ..spec.backbone import Segment
 from ..spec.masks import CONTEXT, visible_in_order
 from ..text import layout
-from .batching import BATCH_TOKENS
 from .language import KEPT_TOKENS, asking_for, asking_next
 from .recurrence import checked, remembered, segment_of
 
@@ -28,7 +27,7 @@ class Rereading:
 
     def states(self, token_BT: Ints, parent_B: Ints, blank: int) -> Array:
         """[B, D]. Each beam continues the one that was `parent_B` in the call before."""
-        step = max(1, BATCH_TOKENS // token_BT.shape[1])
+        step = max(1, self.backend.batch_tokens // token_BT.shape[1])
         batches = (token_BT[start : start + step] for start in range(0, len(token_BT), step))
         segments = (checked(self.backend, self._segment(some, blank), None) for some in batches)
         return np.concatenate([self.backend.encode(each, None)[0][:, 0] for each in segments])
