@@ -1,0 +1,167 @@
+"""Print the parity table. It exits with 1 if a float32 bundle differs, ties apart.
+
+python -m benchmarks.parity --data DATA --peer PYTHON --peer-4 PYTHON
+python -m benchmarks.parity --model xlnet/xlnet-base-cased --peer PYTHON
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+import xlnet_onnx
+from xlnet_ref import XLNetError
+
+from . import ours
+from .cases import SMALL, TRAINED, cases, lessons
+from .data import Data
+
+PRECISIONS = ("fp32", "int8")
+HEADER = """\
+| Model | Compared | Inputs | Same in fp32 | Same in int8 | Measure: transformers / fp32 / int8 \
+| Speed: fp32 / int8 |
+|---|---|--:|--:|--:|---|--:|"""
+
+
+class Peer:
+    """peer.py, in a process that starts when it is first needed."""
+
+    def __init__(self, python, threads, stack):
+        self._command = [python, "-W", "ignore", "-m", "benchmarks.parity.peer", str(threads)]
+        self._stack, self._process = stack, None
+
+    def __call__(self, job, **keywords):
+        if not self._process:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            self._process = self._stack.enter_context(
+                subprocess.Popen(self._command, text=True, **pipes)
+            )
+        print(json.dumps([job, keywords]), file=self._process.stdin, flush=True)
+        if not (reply := self._process.stdout.readline()):
+            sys.exit(
+                f"The peer {self._command[0]} failed, as shown above. It needs torch and "
+                "transformers, and for answers transformers 4.57 (--peer-4)."
+            )
+        return json.loads(reply)
+
+
+def sharing_work(engine):
+    """As in the peer, the aggregations share the model's work, and only the first is timed."""
+    predict, seen = engine._backend.predict, {}
+
+    def once(segment, mems):
+        if (key := (segment.token_BT.shape, segment.token_BT.tobytes())) not in seen:
+            seen[key] = predict(segment, mems)
+        return seen[key]
+
+    engine._backend.predict = once
+
+
+def compare(title, source, data, peers, args, *, thorough):
+    """Print this model's rows, and return how many float32 answers differ."""
+    with tempfile.TemporaryDirectory() as folder:
+        engines = {}
+        for precision in PRECISIONS:
+            xlnet_onnx.export(source, Path(folder, precision), precision, like="transformers")
+            engines[precision] = xlnet_onnx.load(Path(folder, precision), threads=args.threads)
+            if "tag" in engines[precision].config.kind.tasks:
+                sharing_work(engines[precision])
+        differing, previous = 0, None
+        for case in cases(engines["fp32"], data, thorough=thorough):
+            inputs, gold = zip(*case.examples[: args.limit], strict=True)
+            job = {"task": case.task, "inputs": list(inputs), "options": case.options}
+            theirs = peers[case.task == "answer"]("ask", source=source, **job)
+            results, speeds, counts = [theirs["results"]], [], []
+            for precision, engine in engines.items():
+                start = time.perf_counter()
+                results.append(ours.ask(engine, **job))
+                speeds.append(f"{theirs['seconds'] / (time.perf_counter() - start):.1f}")
+                counts.append(judge(inputs, results[-1], results[0], exact=precision == "fp32"))
+            differing += counts[0]["different"]
+            is_shared = case.task == "tag" and inputs == previous
+            previous = inputs
+            cells = [
+                title,
+                case.name,
+                f"{len(inputs):,}",
+                *map(agreement, counts),
+                measures(case.measure, results, gold) if case.measure and data.folder else "",
+                "" if is_shared else " / ".join(speeds),
+            ]
+            print("|", " | ".join(cells), "|", flush=True)
+            title = ""
+    return differing
+
+
+def judge(inputs, found, expected, *, exact):
+    counts = Counter()
+    for given, a, b in zip(inputs, found, expected, strict=True):
+        counts[verdict := ours.verdict(a, b, exact=exact)] += 1
+        if exact and verdict == "different" and counts[verdict] <= 3:
+            print(f"{given!r:.300}\n  ours   {a!s:.300}\n  theirs {b!s:.300}", file=sys.stderr)
+    return counts
+
+
+def agreement(counts):
+    share = 100 * (counts["same"] + counts["tie"]) / counts.total()
+    text = f"{min(share, 99.9):.1f}%" if counts["different"] else "100%"
+    return text + (f" ({counts['tie']} tied)" if counts["tie"] else "")
+
+
+def measures(measure, results, gold):
+    found = [measure(each, list(gold)) for each in results]
+    return "; ".join(
+        f"{name} " + " / ".join(f"{100 * each[name]:.1f}" for each in found) for name in found[0]
+    )
+
+
+def small_model(name, data, peers, cache):
+    """The one that answers is trained by transformers 4, which cannot read 5's tokenizer files."""
+    peer = peers[name == "span"]
+    folder = cache / f"{name}-{peer('version')}"
+    if not folder.exists():
+        print(f"Training {folder}, once.", file=sys.stderr)
+        vocabulary = str(data.folder / "xlnet-base-cased")
+        peer("train", **lessons(name, data), vocabulary=vocabulary, out=str(folder))
+    return str(folder)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.parity", description=__doc__)
+    add = parser.add_argument
+    add("--data", type=Path, help="the folder that docs/parity.md describes")
+    add("--model", help="compare this hub id or folder, in place of the table's models")
+    add("--only", metavar="TEXT", default="", help="the table's models with this in their name")
+    add("--peer", default=sys.executable, metavar="PYTHON", help="one that has transformers")
+    add("--peer-4", metavar="PYTHON", help="one that has transformers 4.57 (default: --peer)")
+    add("--limit", type=int, metavar="N", help="only the first N inputs of each row")
+    add("--threads", type=int, default=2, help="for both sides (default 2)")
+    add("--cache", type=Path, default=Path("build/parity"), help="for the small models")
+    args = parser.parse_args()
+    if not (args.data or args.model):
+        parser.error("give --data for the table, or --model")
+    data, differing = Data(args.data), 0
+    with ExitStack() as stack:
+        peers = [Peer(each or args.peer, args.threads, stack) for each in (None, args.peer_4)]
+        print(HEADER, flush=True)
+        if args.model:
+            return min(compare(args.model, args.model, data, peers, args, thorough=True), 1)
+        for source in (name for name in TRAINED if args.only in name):
+            differing += compare(source, source, data, peers, args, thorough=False)
+        for name in SMALL:
+            if args.only in (title := f"small XLNet, {name}"):
+                source = small_model(name, data, peers, args.cache)
+                differing += compare(title, source, data, peers, args, thorough=True)
+    return min(differing, 1)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except XLNetError as error:
+        sys.exit(str(error))
