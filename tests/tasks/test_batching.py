@@ -57,7 +57,9 @@ def test_short_texts_share_calls(monkeypatch):
 
 def test_an_endless_input_is_read_a_chunk_at_a_time():
     numbers = count()
-    results = batching.in_batches(numbers, lambda n: 50 + n % 9, 512, lambda ns: [-n for n in ns])
+    results = batching.in_batches(
+        numbers, lambda n: 50 + n % 9, 512, lambda ns: [-n for n in ns], model("bare")._backend
+    )
     assert [next(results) for _ in range(5)] == [0, -1, -2, -3, -4]
     assert next(numbers) <= batching.CHUNK_TOKENS / 50
 

@@ -10,8 +10,8 @@ from ..tasks.classify import TEMPLATE
 from ..tasks.embed import POOLINGS
 from ..tasks.generate import GENERATION_WINDOW, MAX_NEW_TOKENS
 from ..tasks.inputs import WINDOW
+from ..tasks.language import LEFT_TO_RIGHT, RANDOM
 from ..tasks.methods import Tasks
-from ..tasks.score import LEFT_TO_RIGHT, RANDOM
 from . import task_runs
 from .common import Commands, Parser, add_command
 from .reading import add_read_options
@@ -145,27 +145,53 @@ def _choose(parser: Parser) -> None:
     _max_length(parser)
 
 
-def _fill(parser: Parser) -> None:
-    parser.add_argument("--top-k", type=int, metavar="K", help="fillings to list (default 5)")
-
-
-def _score(parser: Parser) -> None:
+def _order(parser: Parser, what: str) -> None:
     def order(text: str) -> str | list[int]:
         return text if text in (LEFT_TO_RIGHT, RANDOM) else [int(n) for n in text.split(",")]
 
     parser.add_argument(
-        "--order", type=order, help=f"{LEFT_TO_RIGHT} (default), {RANDOM}, or positions like 2,0,1"
+        "--order", type=order, help=f"{LEFT_TO_RIGHT} (default), {RANDOM}, or {what} like 2,0,1"
     )
-    parser.add_argument("--seed", type=int, metavar="N", help="of a random order (default 0)")
+
+
+def _sampling(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--temperature", type=float, metavar="T", help="default 1 when sampling; 0 is greedy")
+    add("--top-p", type=float, metavar="P", help="sample from the fewest tokens that reach P")
+    add("--seed", type=int, metavar="N", help="sample repeatably")
+
+
+def _fill(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--top-k", type=int, metavar="K", help="fillings to list (5), or tokens to sample from")
+    _sampling(parser)
+    add("--samples", type=int, metavar="N", help="sample this many fillings (default 1)")
+    _order(parser, "the blanks' numbers")
+
+
+def _score(parser: Parser) -> None:
+    def span(text: str) -> tuple[int, int]:
+        start, end = map(int, text.split(":"))
+        return start, end
+
+    add = parser.add_argument
+    _order(parser, "positions")
+    add("--seed", type=int, metavar="N", help="of a random order (default 0)")
+    add(
+        "--span",
+        type=span,
+        action="append",
+        metavar="START:END",
+        help="score only these characters, given the rest; give it for each span",
+    )
 
 
 def _generate(parser: Parser) -> None:
     add = parser.add_argument
     add("--max-new-tokens", type=int, metavar="N", help=f"default {MAX_NEW_TOKENS}")
-    add("--temperature", type=float, metavar="T", help="default 0, greedy; 1 with the next three")
     add("--top-k", type=int, metavar="K", help="sample from the K likeliest tokens")
-    add("--top-p", type=float, metavar="P", help="sample from the fewest tokens that reach P")
-    add("--seed", type=int, metavar="N", help="sample repeatably")
+    _sampling(parser)
+    add("--repetition-penalty", type=float, metavar="X", help="above 1 avoids repeats (default 1)")
     add("--stop", action="append", metavar="TEXT", help="a string, or a token such as '<eod>'")
     add("--priming", metavar="TEXT", help="a passage to read first, which steadies short prompts")
     add("--reread", type=int, metavar="N", help="last tokens read at each step (default 2)")

@@ -52,7 +52,7 @@ def in_batches(
     length: Callable[[Item], int],
     window: int,
     run: Callable[[list[Item]], Iterable[Result]],
-    backend: Backend | type[Backend] = Backend,
+    backend: Backend,
 ) -> Iterator[Result]:
     """One result for each item. `run` gets items of about one length, or one long item."""
     tokens, padding = backend.batch_tokens, backend.batch_padding

@@ -30,7 +30,7 @@ class ItemError(XLNetError):
         return f"Input at index {self.index}: {self.reason}"
 
 
-def require_head(config: ModelConfig, task: str, *_: str) -> None:
+def require_head(config: ModelConfig, task: str) -> None:
     if task not in config.kind.tasks:
         needed = next(kind for kind in HEADS.values() if task in kind.tasks)
         source = "use a pretrained model" if "fill" in needed.tasks else "run `xlnet-ref finetune`"

@@ -1,30 +1,26 @@
 """The task methods that the NumPy model and the engine share. docs/tasks.md is their manual."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
-from ..call.backend import Backend
 from ..spec.arrays import Array
 from ..text.tokenizer import Tokenizer
 from .answer import Answer, answer
 from .choose import Choice, choose
 from .classify import TEMPLATE, Classification, classify, zero_shot
 from .embed import embed, finish, steps_for
-from .fill import Filling, fill
-from .generate import GENERATION_WINDOW, MAX_NEW_TOKENS, Generation, generate
-from .inputs import WINDOW, Text, collected
-from .sampling import sampler
-from .score import LEFT_TO_RIGHT, Likelihood, Order, score
+from .inputs import Text, collected
+from .language_methods import LanguageTasks
 from .tag import Tagging, tag
 
 if TYPE_CHECKING:
     from ..text.readers import ReadOptions
 
 
-class Tasks:
+class Tasks(LanguageTasks):
     """A task takes a list of inputs and gives one result for each, in their order.
 
     These options recur:
@@ -34,8 +30,6 @@ class Tasks:
     max_length: cut each input to this many tokens, special ones included.
     progress: show a bar on standard error.
     """
-
-    _backend: Backend
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -219,54 +213,6 @@ class Tasks:
         """
         results = choose(self._backend, questions, window=window, max_length=max_length)
         return collected(results, questions, progress)
-
-    def fill(
-        self, texts: Iterable[str], *, top_k: int = 5, window: int = WINDOW
-    ) -> list[list[Filling]]:
-        """For each text, the `top_k` likeliest ways to put one token in each `<mask>`."""
-        return list(fill(self._backend, texts, top_k=top_k, window=window))
-
-    def score(
-        self,
-        texts: Iterable[str],
-        *,
-        order: Order = LEFT_TO_RIGHT,
-        seed: int = 0,
-        window: int = WINDOW,
-    ) -> list[Likelihood]:
-        """Each text's log-likelihood. `order` may also be "random" or a list of positions."""
-        return list(score(self._backend, texts, order=order, seed=seed, window=window))
-
-    def generate(
-        self,
-        prompt: str,
-        *,
-        max_new_tokens: int = MAX_NEW_TOKENS,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        stop: Iterable[str | int] | None = None,
-        priming: str = "",
-        reread: int = 2,
-        window: int = GENERATION_WINDOW,
-        stream: Callable[[str], object] | None = None,
-    ) -> Generation:
-        """Continue one prompt: greedily, unless a sampling option is given.
-
-        `stream` is called with each new part of the text.
-        """
-        return generate(
-            self._backend,
-            prompt,
-            sampler(temperature, top_k, top_p, seed),
-            max_new_tokens=max_new_tokens,
-            stop=stop,
-            priming=priming,
-            reread=reread,
-            window=window,
-            stream=stream,
-        )
 
     def evaluate(
         self,

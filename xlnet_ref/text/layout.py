@@ -11,9 +11,7 @@ import numpy as np
 from ..errors import XLNetError
 from ..spec.arrays import Ints, Mask
 from .tokenizer import Span, Tokenizer
-from .words import align_words as align_words
 
-CLOSING = 2
 MIN_WINDOW = 8
 MIN_LENGTH = 4  # a pair's special tokens, and one more
 
@@ -95,19 +93,6 @@ def cut(
     return first, second[: free - len(first)]
 
 
-def truncate(
-    first: list[int], second: list[int] | None, max_length: int | None
-) -> tuple[list[int], list[int] | None]:
-    """Cut the texts' ends, the longer one first, until their row has `max_length` tokens."""
-    if max_length is None:
-        return first, second
-    if second is None:
-        return first[: max_length - CLOSING], None
-    room = max_length - CLOSING - 1
-    first = first[: max(room - len(second), (room + 1) // 2)]
-    return first, second[: room - len(first)]
-
-
 def pieces(length: int, room: int) -> list[slice]:
     """The fewest runs of at most `room` tokens, all about as long: none is a mere scrap."""
     count = max(1, -(-length // room))
@@ -153,17 +138,6 @@ def choice_pair(
 ) -> tuple[list[int], list[int]]:
     """The two texts of one option's row: the context, then the question and the option."""
     return tokenizer.ids(context), tokenizer.ids(f"{question} {option}")
-
-
-def choice_rows(
-    tokenizer: Tokenizer,
-    context: str,
-    question: str,
-    options: Sequence[str],
-    max_length: int | None = None,
-) -> list[Row]:
-    pairs = (choice_pair(tokenizer, context, question, option) for option in options)
-    return [row(tokenizer, *cut(tokenizer, *pair, max_length)) for pair in pairs]
 
 
 @dataclass(frozen=True)
