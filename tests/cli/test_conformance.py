@@ -3,6 +3,7 @@ import pytest
 
 from tests.models import random_model, small_tokenizer
 from xlnet_ref.cli.main import main
+from xlnet_ref.inspection.kit.cases import case_folder, read_case
 
 
 @pytest.fixture(autouse=True)
@@ -94,3 +95,57 @@ def test_mistakes_get_one_message(traced, tmp_path, capsys, command, message):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "t.npz").read_bytes()[:999])
     assert main(command.split()) == 2
     assert message in capsys.readouterr().err
+
+
+CASE = case_folder("authors/pretraining")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["authors/pretraining"],
+        [CASE],
+        [CASE, "--input", CASE],
+        [CASE, "--input", CASE / "case.npz"],
+    ],
+)
+def test_a_golden_case_is_traced_as_it_is(arguments):
+    assert main(["trace", *map(str, arguments), "--out", "case.npz"]) == 0
+    case = read_case(CASE)
+    gradients = {f"gradient/{name}": value for name, value in case.gradients.items()}
+    np.savez("golden.npz", loss=case.loss, logits=case.segments[-1][1]["logits"], **gradients)
+    assert main(["compare", "case.npz", "golden.npz", "--tolerance", "1e-10"]) == 0
+
+
+@pytest.mark.parametrize(
+    "out", ["model/model.safetensors", "other/model.safetensors", "mine.npz", "notes.npz"]
+)
+def test_only_a_trace_is_ever_replaced(tmp_path, capsys, out):
+    random_model().save("other")
+    np.savez("mine.npz", input_ids=[[9]])
+    (tmp_path / "notes.npz").write_text("not an archive")
+    before = (tmp_path / out).read_bytes()
+    assert main(["trace", "model", "a", "--out", out]) == 2
+    assert "another file" in capsys.readouterr().err
+    assert (tmp_path / out).read_bytes() == before
+    for again in "t.npz", "t.safetensors", "t.safetensors":
+        assert main(["trace", "model", "a", "--out", again]) == 0
+
+
+@pytest.mark.parametrize("model_type", ["bert", "distilbert"])
+def test_a_bert_is_traced_but_has_no_targets_or_memory(model_type, capsys):
+    model = random_model("sequence", text=True, model_type=model_type)
+    model.save("bert")
+    assert main(["trace", "bert", "the class", "--label", "LABEL_1", "--out", "b.npz"]) == 0
+    with np.load("b.npz") as traced:
+        step = model.loss_and_gradients(traced["input/input_ids"], labels=[1])
+        assert "layer1/attention/score.h" in traced
+    gradients = {f"gradient/{name}": value for name, value in step.gradients.items()}
+    np.savez("port.npz", logits=step.logits, **gradients)
+    assert main(["compare", "b.npz", "port.npz", "--tolerance", "1e-10"]) == 0
+    for option, reason in (
+        (["--targets", "2"], "no query stream"),
+        (["--earlier", "b.npz"], "memory"),
+    ):
+        assert main(["trace", "bert", "the class", *option, "--out", "c.npz"]) == 2
+        assert reason in capsys.readouterr().err

@@ -55,7 +55,7 @@ WRONG_PORTS = {
         lambda m: replace(m, states=tuple(m.states[min(d, 2)] for d in range(len(m.states))))
     ),
     "mem_len or 512": port_that(overrides=lambda config: {"mem_len": config["mem_len"] or 512}),
-    "It crashes on this check: memory without mem_len": with_memory(short_memory_only),
+    "It crashes on this check: memory with no limit": with_memory(short_memory_only),
     "140 targets": port_that(int8_ranks),
     "A target sees its own token": port_that(
         lambda k: (
@@ -166,6 +166,7 @@ def answers(logits):
         answers(lambda shape: None),
     ],
 )
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_port_that_does_nothing_fails(load):
     assert not xlnet_ref.check_port(load).ok
 

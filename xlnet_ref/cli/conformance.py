@@ -14,7 +14,8 @@ from ..checkpoint.load import load_checkpoint
 from ..errors import XLNetError, warn
 from ..inspection import files
 from ..inspection.compare import errors
-from ..inspection.scene import make_scene, text_inputs
+from ..inspection.kit.cases import CASE, case_folder, listed_cases
+from ..inspection.scene import check_targets, make_scene, text_inputs
 from ..inspection.trace import INPUT, trace
 from ..model import Model
 from .common import MISMATCH, Commands, add_command, at_least
@@ -28,7 +29,7 @@ def register(commands: Commands) -> None:
         'xlnet-ref trace MODEL "New York is a city" --targets 2 1 --out trace.npz',
         _trace,
     ).add_argument
-    add("model", metavar="MODEL", help="a checkpoint folder or a hub id")
+    add("model", metavar="MODEL", help="a checkpoint folder, a hub id, or a golden case")
     add("text", nargs="?", metavar="TEXT", help="one text; or give arrays with --input")
     add("--out", type=Path, required=True, metavar="FILE", help="a .npz or .safetensors file")
     add("--pair", metavar="TEXT", help="a second text, in another segment")
@@ -40,7 +41,12 @@ def register(commands: Commands) -> None:
         metavar="TOKEN",
         help="tokens of the text to predict, in order: pieces, or positions from 1",
     )
-    add("--input", type=Path, metavar="FILE", help="the array call's keywords, or a trace")
+    add(
+        "--input",
+        type=Path,
+        metavar="FILE",
+        help="the array call's keywords, a trace or a golden case",
+    )
     add(
         "--earlier",
         type=Path,
@@ -66,13 +72,16 @@ def register(commands: Commands) -> None:
 
 
 def _trace(args: argparse.Namespace) -> None:
-    files.check_suffix(args.out)
+    if args.text is None and args.input is None:
+        _use_golden_case(args)
     if (args.text is None) == (args.input is None):
-        raise XLNetError("Give either a TEXT or --input FILE.")
+        raise XLNetError("Give either a TEXT or --input FILE, or name a golden case as the MODEL.")
     if args.input and (args.pair is not None or args.label is not None or args.targets):
         raise XLNetError("--pair, --label and --targets go with a TEXT. Put arrays in the file.")
-    earlier = [files.read_inputs(path) for path in args.earlier]
-    inputs = files.read_inputs(args.input) if args.input else None
+    given = [*args.earlier, *filter(None, [args.input])]
+    files.check_out(args.out, [args.model, *given])
+    earlier = [segment for path in given for segment in files.read_segments(path)]
+    inputs = earlier.pop() if args.input else None
     checkpoint = load_checkpoint(args.model, dtype=args.dtype, revision=args.revision)
     if inputs is None:
         checkpoint = replace(checkpoint, config=checkpoint.config.for_tasks())
@@ -83,11 +92,20 @@ def _trace(args: argparse.Namespace) -> None:
     print(f"Wrote {len(values)} tensors to {args.out}: {passes}.", file=sys.stderr)
 
 
+def _use_golden_case(args: argparse.Namespace) -> None:
+    """A case brings its own inputs. It is named by its folder, or as `check_port` names it."""
+    if not Path(args.model).exists() and args.model in listed_cases():
+        args.model = case_folder(args.model)
+    if Path(args.model, CASE).is_file():
+        args.input = Path(args.model, CASE)
+
+
 def _text_inputs(args: argparse.Namespace, checkpoint: Checkpoint) -> dict[str, Any]:
     tokenizer = Model(checkpoint).tokenizer
     inputs = text_inputs(tokenizer, args.text, args.pair)
     token_1T = inputs["input_ids"]
     scene = make_scene([tokenizer.piece(id_) for id_ in token_1T[0]], targets=args.targets)
+    check_targets(checkpoint.config, scene)
     inputs |= scene.keywords()
     if scene.targets and checkpoint.config.head == "language":
         inputs["labels"] = token_1T[:, sorted(scene.targets)]

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..atomic import new_file
-from ..checkpoint.safetensors_file import read_tensors, write_tensors
+from ..atomic import Inputs, check_file, guarded_file
+from ..checkpoint.safetensors_file import open_safetensors, read_tensors, write_tensors
 from ..errors import XLNetError
+from .kit.cases import CASE, as_case
 from .trace import INPUT, Trace
 
 FORMAT_VERSION = 1
@@ -23,6 +24,22 @@ def check_suffix(path: Path) -> None:
         raise XLNetError(f"{path} must end in .npz or .safetensors.")
 
 
+def check_out(path: Path, inputs: Inputs) -> None:
+    """Only an earlier trace may be replaced."""
+    check_suffix(path)
+    check_file(path, inputs=inputs, is_own=_is_trace)
+
+
+def _is_trace(path: Path) -> bool:
+    try:
+        if path.suffix == ".safetensors":
+            return VERSION in open_safetensors(path)[0]
+        with zipfile.ZipFile(path) as archive:
+            return f"{VERSION}.npy" in archive.namelist()
+    except (XLNetError, zipfile.BadZipFile):
+        return False
+
+
 def write_trace(path: Path, trace: Trace) -> None:
     check_suffix(path)
     arrays: dict[str, Any] = {name: np.asarray(value) for name, value in trace.items()}
@@ -31,11 +48,12 @@ def write_trace(path: Path, trace: Trace) -> None:
     for name, value in trace.items():
         if np.ma.is_masked(value):
             arrays[IGNORED + name] = _shrunk(np.ma.getmaskarray(value))
-    if path.suffix == ".safetensors":
-        write_tensors(path, arrays)
-    else:
-        with new_file(path) as temporary, temporary.open("wb") as file:
-            np.savez(file, **arrays)
+    with guarded_file(path, is_own=_is_trace) as temporary:
+        if path.suffix == ".safetensors":
+            write_tensors(temporary, arrays)
+        else:
+            with temporary.open("wb") as file:
+                np.savez(file, **arrays)
 
 
 def _shrunk(mask: NDArray[Any]) -> NDArray[Any]:
@@ -71,11 +89,11 @@ def read_dump(path: Path) -> dict[str, NDArray[Any]]:
     return {name: value for name, value in _read(path).items() if not name.startswith(OWN)}
 
 
-def read_inputs(path: Path) -> dict[str, NDArray[Any]]:
-    """The array call's keywords, from a file that holds only those or from a trace."""
-    arrays = _read(path)
+def read_segments(path: Path) -> list[dict[str, NDArray[Any]]]:
+    """The array call's keywords: from a file of just those, a trace, or a golden case's segments."""
+    arrays = _read(path / CASE if path.is_dir() else path)
     traced = {name.removeprefix(INPUT): v for name, v in arrays.items() if name.startswith(INPUT)}
-    return traced or arrays
+    return [inputs for inputs, _ in as_case(arrays).segments] or [traced or arrays]
 
 
 def _read(path: Path) -> dict[str, NDArray[Any]]:

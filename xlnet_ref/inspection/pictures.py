@@ -1,4 +1,4 @@
-"""What `explain` draws. Only this module needs matplotlib."""
+"""What `explain` draws. Only this module and streams.py need matplotlib."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from ..atomic import new_file
+from ..atomic import guarded_file
 from ..errors import XLNetError, warn
 from ..spec.arrays import Array, Ints
 from .scene import Scene
-from .terms import TERMS, HeadTerms
+from .terms import HeadTerms
 
 INK, FAINT, HIDDEN = "#1f2933", "#6b7683", "#eef0f3"
 # From Okabe and Ito's palette, whose colours stay distinct for colour-blind readers.
@@ -31,6 +31,7 @@ LEGEND = {
     "hidden": HIDDEN,
 }
 MAX_CELLS = 2**15  # of one term, over all heads: any one head fits
+MARK = "xlnet-ref explain"  # in the metadata: only such a picture may be replaced
 MAX_PIXELS = 40e6  # a larger PNG is drawn at a lower resolution
 STYLE: dict[Any, Any] = {
     "font.size": 11,
@@ -43,7 +44,7 @@ STYLE: dict[Any, Any] = {
 def draw_masks(path: Path, scene: Scene) -> None:
     cell = 0.46 if len(scene.keys) <= 12 else 0.26
     width, height = max(len(scene.keys) * cell, 2.9), len(scene.tokens) * cell
-    with _picture(path) as figure:
+    with picture(path) as figure:
         titles = [
             ("Content stream", "knows its own token; supplies the keys"),
             ("Query stream", "knows only its position; predicts the token"),
@@ -124,7 +125,7 @@ def _wrapped(factors: Sequence[str], letters: int) -> str:
 
 def draw_offsets(path: Path, scene: Scene, offset_TK: Ints) -> None:
     cell = 0.46 if len(scene.keys) <= 12 else 0.32
-    with _picture(path) as figure:
+    with picture(path) as figure:
         axes = figure.add_axes((0, 0, len(scene.keys) * cell, len(scene.tokens) * cell))
         shade_TK = 0.5 + 0.3 * offset_TK / max(np.abs(offset_TK).max(), 1)
         _grid(axes, matplotlib.colormaps["RdBu"](shade_TK), scene.tokens, scene.keys, cell)
@@ -142,16 +143,16 @@ def draw_attention(path: Path, heads: Sequence[HeadTerms]) -> None:
     cell = 0.17
     width, height = max(len(keys) * cell, 1.4), len(rows) * cell
     above = _label_height(keys, cell)
-    with _picture(path) as figure:
+    with picture(path) as figure:
         for index, head in enumerate(heads):
             bottom = -index * (height + above + 0.85)
             # One scale for the three terms, so that the strongest colours show which decides.
             reach = max(np.abs(term[head.visible_QK]).max() for term in head.terms_QK.values())
             peak = head.probability_QK.max()
-            shades = [0.5 + head.terms_QK[term] / (2 * reach or 1) for term in TERMS]
+            shades = [0.5 + head.terms_QK[term] / (2 * reach or 1) for term in head.terms_QK]
             panels = [matplotlib.colormaps["RdBu_r"](shade) for shade in shades]
             panels.append(matplotlib.colormaps["Purples"](head.probability_QK / (peak or 1)))
-            titles = [*TERMS, f"probability, to {peak:.2f}"]
+            titles = [*head.terms_QK, f"probability, to {peak:.2f}"]
             for column, (colours, title) in enumerate(zip(panels, titles, strict=True)):
                 axes = figure.add_axes((column * (width + 0.25), bottom, width, height))
                 colours[~head.visible_QK] = to_rgba("#b4bac2")
@@ -160,7 +161,8 @@ def draw_attention(path: Path, heads: Sequence[HeadTerms]) -> None:
             heading = bottom + height + above + 0.36
             figure.text(0, heading, head.title, weight="bold", size=12)
             scale = f"blue {-reach:.2g} to red +{reach:.2g} about the row's mean; grey is hidden"
-            figure.text(4 * width + 0.75, heading, scale, size=9, c=FAINT, ha="right")
+            right = max(len(panels) * (width + 0.25) - 0.25, 5.5)
+            figure.text(right, heading, scale, size=9, c=FAINT, ha="right")
 
 
 def _grid(
@@ -197,7 +199,7 @@ def _heading(axes: Axes, title: str, subtitle: str, *, above: float) -> None:
 
 
 @contextmanager
-def _picture(path: Path) -> Iterator[Figure]:
+def picture(path: Path) -> Iterator[Figure]:
     """A figure one inch square, so that places are in inches. It is saved with all it holds."""
     if path.suffix not in (".png", ".svg"):
         raise XLNetError(f"{path} must end in .png or .svg.")
@@ -206,13 +208,21 @@ def _picture(path: Path) -> Iterator[Figure]:
         figure = Figure(figsize=(1, 1))
         yield figure
         box = figure.get_tightbbox().padded(0.2)
-        with new_file(path) as temporary:
+        with guarded_file(path, is_own=_is_our_picture) as temporary:
             figure.savefig(
                 temporary,
                 format=path.suffix[1:],
                 dpi=min(150, (MAX_PIXELS / (box.width * box.height)) ** 0.5),
                 bbox_inches=box,
-                metadata={"Date": None} if path.suffix == ".svg" else {"Software": None},
+                metadata={"Creator": MARK, "Date": None}
+                if path.suffix == ".svg"
+                else {"Software": MARK},
             )
     if any("missing from" in str(warning.message) for warning in noticed):
         warn("The font lacks some letters. Set font.family in matplotlibrc to one that has them.")
+
+
+def _is_our_picture(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(2048)
+    return any(form.format(MARK).encode() in start for form in ("Software\0{}", "<dc:title>{}<"))

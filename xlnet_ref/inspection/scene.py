@@ -1,5 +1,6 @@
 """A sentence, its memory and its targets, as a person types them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..call.permutation import permutation_masks
+from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError
 from ..spec.arrays import Ints, Mask
 from ..spec.config import Config
@@ -79,6 +81,7 @@ def make_scene(
     """
     if not tokens:
         raise XLNetError('The sentence is empty. Give one, such as "New York is a city".')
+    tokens, memory, order, targets = ([*map(blanked, x)] for x in (tokens, memory, order, targets))
     ordered, chosen = _positions(tokens, order, "--order"), _positions(tokens, targets, "--targets")
     if ordered and len(ordered) != len(tokens):
         raise XLNetError(
@@ -88,6 +91,21 @@ def make_scene(
     if ordered:
         chosen = [at for at in ordered if at in chosen or not chosen]
     return Scene(tuple(tokens), tuple(memory), tuple(chosen))
+
+
+def blanked(token: str) -> str:
+    """A control character would act on the terminal, and is not allowed in an SVG file."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", token)
+
+
+def check_targets(config: ModelConfig, scene: Scene) -> None:
+    if scene.targets and config.model_type != "xlnet":
+        raise XLNetError(
+            f"{config.family.title} has no factorization order and no query stream. "
+            "Leave out the targets, or use an XLNet."
+        )
+    if scene.targets and config.head not in ("bare", "language"):
+        raise XLNetError("This model predicts no tokens. Leave out the targets and the order.")
 
 
 def _positions(tokens: Sequence[str], names: Sequence[str], option: str) -> list[int]:

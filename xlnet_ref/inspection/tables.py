@@ -8,7 +8,7 @@ import numpy as np
 
 from ..spec.arrays import Array, Ints, Mask
 from .scene import Scene
-from .terms import HeadTerms
+from .terms import Guesses, HeadTerms
 
 SEEN, HIDDEN = "x", "."
 
@@ -34,11 +34,42 @@ def offsets_text(scene: Scene, offset_TK: Ints) -> str:
 
 
 def attention_text(heads: Sequence[HeadTerms]) -> str:
-    blocks = ["probability = softmax(content + position + segment); terms are centred by row."]
+    blocks = [f"probability = softmax({' + '.join(heads[0].terms_QK)}); terms are centred by row."]
     for head in heads:
         for name, value_QK in (head.terms_QK | {"probability": head.probability_QK}).items():
             cells = _numbers(value_QK, head.visible_QK)
             blocks.append(f"{head.title}: {name}\n" + _table(head.rows, head.keys, cells))
+    return "\n\n".join(blocks)
+
+
+def guesses_text(scene: Scene, guesses: Guesses) -> str:
+    return "\n".join(
+        f"Likeliest for {factor}:  " + "  ".join(f"{piece} {p:.3f}" for piece, p in likeliest)
+        for factor, likeliest in zip(scene.factors(), guesses.values(), strict=True)
+    )
+
+
+def streams_text(scene: Scene, attention_LQK: Array | None) -> str:
+    """With a model's attention, each layer's weights. Without, what every layer does."""
+    targets, (content_TK, query_TK) = sorted(scene.targets), scene.masks()
+    rows = [*(f"h({x})" for x in scene.tokens), *(f"g({scene.tokens[at]})" for at in targets)]
+    keys, visible_QK = (
+        [f"h({key})" for key in _keys(scene)],
+        np.vstack([content_TK, query_TK[targets]]),
+    )
+    blocks = ["At the start, h is the token's embedding, and every g is the same learned vector."]
+    if attention_LQK is None:
+        updates = [
+            f"{row} <- Attention(Q = {row}, KV = [{', '.join(np.compress(visible_K, keys))}])"
+            for row, visible_K in zip(rows, visible_QK, strict=True)
+        ]
+        blocks.append(
+            "Every layer then does this, with the states below it:\n" + "\n".join(updates)
+        )
+    else:
+        for depth, attention_QK in enumerate(attention_LQK):
+            caption = f"layer {depth}: how much each row takes from each column, over all heads\n"
+            blocks.append(caption + _table(rows, keys, _numbers(attention_QK, visible_QK)))
     return "\n\n".join(blocks)
 
 

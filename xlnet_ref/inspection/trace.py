@@ -14,16 +14,16 @@ from ..call.numpy_call import NumpyCall
 from ..call.request import Keywords, Request
 from ..call.results import named_logits
 from ..checkpoint.contents import Checkpoint
+from ..checkpoint.names import to_tensors
 from ..errors import XLNetError
 from ..model import Model
 from ..spec import model as spec
 from ..spec.arrays import Array, Mask
-from ..spec.backbone import backbone
 from ..spec.config import Run
 from ..spec.masks import stream_masks
-from ..spec.ops import take_rows
 
 INPUT = "input/"
+TERMS = ("content", "position", "segment")  # of an attention score
 INPUT_NAMES = [
     "input_ids",
     "inputs_embeds",
@@ -52,12 +52,14 @@ def trace(checkpoint: Checkpoint, inputs: Arrays, *, earlier: Sequence[Arrays] =
     recorder = _Recorder(call)
     recorder.values |= {INPUT + name: np.asarray(value) for name, value in inputs.items()}
     recorder.record_masks_and_memory()
-    _run(call, recorder)
-    if has_labels(call.request):
-        gradients = model.loss_and_gradients(**inputs, mems=mems).gradients
+    if step := _run(call, recorder):
+        by_name = to_tensors(checkpoint.config, step.gradients)
+        by_name |= call.masked_outputs(by_name)
         # From the head down to the embedding, which is the order that they are computed in.
-        names = sorted(reversed(gradients), key=lambda name: name == "inputs_embeds")
-        recorder.values |= {f"gradient/{name}": gradients[name] for name in names}
+        gradients = {name: by_name[name] for name in reversed(checkpoint.tensors)}
+        if "inputs_embeds" in inputs:
+            gradients["inputs_embeds"] = step.dembedded_BTD.reshape(np.shape(own[1]))
+        recorder.values |= {f"gradient/{name}": value for name, value in gradients.items()}
     return recorder.values
 
 
@@ -68,28 +70,37 @@ def _checked(arrays: Arrays) -> Arrays:
     return arrays
 
 
-def _run(call: NumpyCall, recorder: "_Recorder") -> None:
-    """`spec.model.loss_and_gradients`, except that the last layer computes all of its rows."""
+def _run(call: NumpyCall, recorder: "_Recorder") -> spec.Step | None:
+    """The spec's own pass, but reading every row, so that the last layer computes both streams."""
     p, config, request = call.backend.parameters, call.backend.config, call.request
-    segment = request.segment
-    run = Run(differentiable=has_labels(request), observer=recorder.observe)
-    whole = replace(segment, read_BN=every_row(len(segment.token_BT), 0, recorder.real_BQ.shape[1]))
-    h_BQD, _, backbone_backward = backbone(p.backbone, config, whole, as_memory(request.mems), run)
-    h_BND, take_backward = take_rows(h_BQD, segment.read_BN)
-    real_BN = spec.real_rows(segment)
-    recorder.record("last_hidden_state", h_BND, real_BN[..., None])
-    if config.head == "bare":
-        return
-    logits, head_backward = spec.head(p, config, h_BND, real_BN, request.passage, run)
-    for name, value in named_logits(config, request, logits).items():
-        if value is not None:
-            recorder.record(name, value, _counted_logits(name, value, request))
-    if run.differentiable:
-        loss, *dlogits = loss_for(config, request, h_BND.dtype)(*logits)
-        recorder.values["loss"] = np.asarray(loss)
-        _, dh_BND = head_backward(*dlogits)
-        recorder.record("d_last_hidden_state", dh_BND, real_BN[..., None])
-        backbone_backward(take_backward(dh_BND))
+    rows, read = recorder.real_BQ.shape[1], request.segment.read_BN.shape[1]
+    whole = replace(request.segment, read_BN=every_row(len(recorder.real_BQ), 0, rows))
+    arguments = p, config, whole, as_memory(request.mems), request.passage
+    run = Run(observer=recorder.observe)
+
+    def record_logits(*logits: Array) -> spec.Logits:
+        if rows > read:  # with targets, only the query stream's rows were asked for
+            logits = (logits[0][:, -read:],)
+        if config.has_pooler:
+            pooled = call.backend.pooled(logits[0], request.segment.real_BT)
+            recorder.record("pooler_output", pooled, np.array(True))
+        for name, value in named_logits(config, request, logits).items():
+            if value is not None:
+                recorder.record(name, value, _counted_logits(name, value, request))
+        return logits
+
+    def recorded_loss(*logits: Array) -> tuple[float, *tuple[Array, ...]]:
+        value, *dlogits = loss(*record_logits(*logits))
+        recorder.values["loss"] = np.asarray(value)
+        if rows > read:
+            dlogits = [np.pad(dlogits[0], ((0, 0), (rows - read, 0), (0, 0)))]
+        return value, *dlogits
+
+    if not has_labels(request):
+        record_logits(*spec.forward(*arguments, run)[0])
+        return None
+    loss = loss_for(config, request, p.backbone.embedding_VD.dtype)
+    return spec.loss_and_gradients(*arguments, recorded_loss, run)
 
 
 def _counted_logits(name: str, logits: Array, request: Request) -> Mask:
@@ -112,6 +123,8 @@ class _Recorder:
             call.backend.config, segment.order_BTT, self.real_BK, segment.target_BP, segment.used_BP
         )
         self.visible_BQK = np.concatenate(masks, axis=1)
+        self.last_block = f"layer{call.backend.config.n_layer - 1}/feed_forward"
+        self.read_BN1 = spec.real_rows(segment)[..., None]
 
     def record_masks_and_memory(self) -> None:
         self.record_streams("visible", self.visible_BQK, self.real_BQ[..., None])
@@ -121,6 +134,10 @@ class _Recorder:
 
     def observe(self, name: str, value: Array) -> None:
         scope, _, kind = name.rpartition("/")
+        if name == f"{self.last_block}/d_output":
+            self.record("d_last_hidden_state", value[:, -self.read_BN1.shape[1] :], self.read_BN1)
+        if kind == "probability":
+            self.record_score(scope)
         if kind.removeprefix("d_") in ("key", "value"):
             self.record(name, value, self.real_BK[:, None, :, None])
         elif kind.endswith("score"):
@@ -129,12 +146,15 @@ class _Recorder:
             self.record_streams(name, value, self.real_BQ[:, None, :, None])
         else:
             self.record_streams(name, value, self.real_BQ[..., None])
-        if kind == "segment_score":  # the last of the three terms: most ports keep only their sum
-            for stream in "hg":
-                terms = [f"{scope}/{t}_score.{stream}" for t in ("content", "position", "segment")]
-                if terms[0] in self.values:
-                    content, position, segment = (self.values[term] for term in terms)
-                    self.values[f"{scope}/score.{stream}"] = content + position + segment
+        if name == f"{self.last_block}/output":
+            self.record("last_hidden_state", value[:, -self.read_BN1.shape[1] :], self.read_BN1)
+
+    def record_score(self, scope: str) -> None:
+        """Most ports keep only the sum of the terms. BERT has just one."""
+        for stream in "hg":
+            names = [f"{scope}/{term}_score.{stream}" for term in TERMS]
+            if terms := [self.values[name] for name in names if name in self.values]:
+                self.values[f"{scope}/score.{stream}"] = sum(terms[1:], terms[0])
 
     def record_streams(self, name: str, stacked: NDArray[Any], counted: Mask) -> None:
         """In every array that has both streams, the rows are the last axis but one."""

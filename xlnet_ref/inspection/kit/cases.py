@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
+CASE = "case.npz"
 
 # A wheel holds the golden folder here. A checkout has it at its root.
 _INSTALLED = Path(__file__).parent / "golden"
@@ -38,7 +39,7 @@ def case_folder(name: str) -> Path:
 
 
 def read_case(folder: Path) -> Case:
-    with np.load(folder / "case.npz") as file:
+    with np.load(folder / CASE) as file:
         return as_case(dict(file))
 
 

@@ -155,7 +155,7 @@ def padding_in_memory_changes_nothing(port: Port, rng: Generator) -> None:
 
 
 @points_to("Memory is cut, as by `mem_len or 512`, although a mem_len of null keeps everything.")
-def memory_without_mem_len_keeps_everything(port: Port, rng: Generator) -> None:
+def memory_with_no_limit_keeps_everything(port: Port, rng: Generator) -> None:
     model, earlier, tokens = port.model(n_layer=1), _tokens(rng, FAR + 100), _tokens(rng)
     earlier[:, :100] = rng.integers(VOCABULARY)
     before, after = (_after(model, x, tokens) for x in (earlier, _changed(earlier, slice(100))))
@@ -170,7 +170,7 @@ def a_summary_never_reads_padding(port: Port, rng: Generator) -> None:
 
 
 @points_to("With bi_data, the reversed half of the batch must get negated offsets.")
-def bi_data_reads_reversed_text_as_the_original(port: Port, rng: Generator) -> None:
+def reversed_text_reads_as_the_original(port: Port, rng: Generator) -> None:
     tokens = _tokens(rng)
     forward, backward = _logits(port.model(bi_data=True), np.vstack([tokens, tokens[:, ::-1]]))
     port.expect("logits", backward[::-1], forward)
