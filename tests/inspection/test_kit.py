@@ -179,5 +179,7 @@ def test_bad_arguments_are_refused():
 
 
 def test_the_kit_needs_no_test_library():
-    code = "import sys, xlnet_ref; xlnet_ref.check_port; print({'pytest', 'hypothesis'} & {*sys.modules})"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+    code = "from xlnet_ref import check_port; import sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "xlnet_ref.inspection.kit.probes" in loaded
+    assert not {"pytest", "hypothesis"} & set(loaded)

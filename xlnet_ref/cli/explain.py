@@ -1,4 +1,4 @@
-"""`xlnet-ref explain`: masks, streams, offsets, attention and predictions, as text or as a picture."""
+"""`xlnet-ref explain`: masks, streams, offsets, attention and predictions, printed or drawn."""
 
 import argparse
 from dataclasses import replace
@@ -109,7 +109,7 @@ def _explain_model(args: argparse.Namespace, show: str) -> None:
     if guesses:
         print(tables.guesses_text(scene, guesses))
     if show == "streams":
-        _show_streams(args.out, scene, reading.attention_LQK(), guesses)
+        _show_streams(args.out, scene, reading.mean_attention(), guesses)
     elif args.out:
         from ..inspection.pictures import draw_attention
 

@@ -90,7 +90,7 @@ def read_dump(path: Path) -> dict[str, NDArray[Any]]:
 
 
 def read_segments(path: Path) -> list[dict[str, NDArray[Any]]]:
-    """The array call's keywords: from a file of just those, a trace, or a golden case's segments."""
+    """Each segment's keywords for the array call: from a plain file, a trace or a golden case."""
     arrays = _read(path / CASE if path.is_dir() else path)
     traced = {name.removeprefix(INPUT): v for name, v in arrays.items() if name.startswith(INPUT)}
     return [inputs for inputs, _ in as_case(arrays).segments] or [traced or arrays]

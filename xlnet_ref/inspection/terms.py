@@ -1,4 +1,4 @@
-"""What a model makes of a scene: its attention, term by term and layer by layer, and its guesses."""
+"""What a model makes of a scene: its attention, by term and by layer, and its guesses."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -71,8 +71,8 @@ class Reading:
             for index in (range(config.n_head) if head is None else [head])
         ]
 
-    def attention_LQK(self) -> Array:
-        """Each layer's attention, as the mean over its heads."""
+    def mean_attention(self) -> Array:
+        """Each layer's attention, as the mean over its heads: [L, Q, K]."""
         names = [f"layer{depth}/attention/probability" for depth in range(self.config.n_layer)]
         return np.stack([self._stacked(name).mean(axis=0) for name in names])
 
