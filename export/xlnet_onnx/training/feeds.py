@@ -1,0 +1,103 @@
+"""A batch, as a graph's inputs. The spec makes the masks and the sinusoids: they are small."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.spec.arrays import Ints
+from xlnet_ref.spec.backbone import Segment, make_view
+from xlnet_ref.spec.config import Run
+from xlnet_ref.spec.heads import last_real, summary_weights
+from xlnet_ref.spec.memory import Keys, Memory
+from xlnet_ref.spec.model import real_rows
+from xlnet_ref.training.trainer import Batch
+
+from .forward import Feeds
+
+
+def feeds_for(config: ModelConfig, batch: Batch, memory: Memory, keys: Keys) -> Feeds:
+    segment = batch.segment
+    if batch.is_next_B is not None:
+        read_BN = np.column_stack([segment.read_BN, last_real(segment.real_BT)])
+        segment = replace(segment, read_BN=read_BN)
+    rows = segment.token_BT.shape[1] + segment.target_BP.shape[1]
+    feeds = {
+        "token": segment.token_BT.astype(np.int64),
+        "read": _flat(segment.read_BN, rows),
+        **_labels(config, batch),
+    }
+    if not config.has_memory:
+        return feeds | _absolute(segment)
+    config = replace(config, bi_data=batch.bi_data)
+    return feeds | _relative(config, segment, keys) | _memory(memory, keys, segment.keep)
+
+
+def _flat(row_BN: Ints, rows: int) -> Ints:
+    """Where each text's chosen rows are, once [B, rows] is flattened."""
+    return row_BN.astype(np.int64) + rows * np.arange(len(row_BN), dtype=np.int64)[:, None]
+
+
+def _absolute(segment: Segment) -> Feeds:
+    hidden_B1K = ~segment.real_BT[:, None]
+    return {
+        "position": np.indices(segment.token_BT.shape, np.int64)[1],
+        "segment_id": segment.segment_id_BT.astype(np.int64),
+        "every/hidden": hidden_B1K,
+        "read/hidden": hidden_B1K,
+    }
+
+
+def _relative(config: ModelConfig, segment: Segment, keys: Keys) -> Feeds:
+    assert keys.position_BK is None, "in training, tokens stand in a row"
+    every = make_view(config, segment, keys, np.empty(config.d_model, np.float32), Run())
+    key_count = keys.real_BK.shape[1]
+    feeds: Feeds = {
+        "encoding": every.encoding_GRD,
+        "key": np.arange(key_count, dtype=np.int32),
+        "column": np.arange(every.encoding_GRD.shape[1], dtype=np.int32),
+    }
+    for rows, view in (("every", every), ("read", every.of_rows(segment.read_BN))):
+        feeds[f"{rows}/hidden"] = ~view.visible_BQK
+        feeds[f"{rows}/different"] = view.different_segment_BQK
+        feeds[f"{rows}/first_column"] = (key_count - 1 - view.position_BQ[..., None]).astype("i4")
+        if segment.target_BP.size:  # a content row always sees itself
+            feeds[f"{rows}/sees_anything"] = view.visible_BQK.any(axis=2).reshape(-1, 1)
+            feeds["query_start"] = np.zeros(segment.target_BP.shape, np.int64)
+    return feeds
+
+
+def _memory(memory: Memory, keys: Keys, keep: slice) -> Feeds:
+    """An empty memory is fed too, so that a text's first window needs no graph of its own."""
+    start, stop, _ = keep.indices(keys.real_BK.shape[1])
+    if start >= stop and not memory.real_BM.size:
+        return {}
+    states = {f"memory{n}": np.asarray(x, np.float32) for n, x in enumerate(memory.states_LBMD)}
+    return states | {"keep_start": np.array([start], "i8"), "keep_stop": np.array([stop], "i8")}
+
+
+def _labels(config: ModelConfig, batch: Batch) -> Feeds:
+    feeds: Feeds = {}
+    label, passage = batch.label, batch.passage
+    if config.kind.reads == "summary":
+        weight_BN = summary_weights(config.summary_type, real_rows(batch.segment))
+        feeds["summary"] = weight_BN.astype(np.float32)
+    if batch.is_next_B is not None:
+        feeds["is_next"] = batch.is_next_B.astype(np.int64)
+    if batch.impossible_B is not None:
+        feeds["impossible"] = batch.impossible_B.astype(np.float32)[:, None]
+    if batch.label_is_gradient:
+        return feeds | {"dlogits": label.astype(np.float32)}
+    if passage is None:
+        are_numbers = config.head == "sequence" and label.ndim == 2
+        return feeds | {"label": label.astype(np.float32 if are_numbers else np.int64)}
+    length = passage.allowed_BT.shape[1]
+    start_B, end_B = label.astype(np.int64).T
+    followed_B = start_B if passage.start_B is None else passage.start_B
+    return feeds | {
+        "barred": ~passage.allowed_BT,
+        "start": start_B,
+        "end": end_B,
+        "start_row": _flat(followed_B[:, None], length).repeat(length, axis=1),
+        "cls_row": _flat(passage.cls_B[:, None], length),
+    }

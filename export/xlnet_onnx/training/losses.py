@@ -1,0 +1,50 @@
+"""The spec's losses, as differentiable operations. Each gives one number."""
+
+from ..graph.builder import Value
+from .tape import Tape
+
+
+def _total(g: Tape, x: Value) -> Value:
+    return g.ReduceSum(x, keepdims=0)
+
+
+def _over_size(g: Tape, x: Value, like: Value) -> Value:
+    return g.Div(x, g.floats(g.Size(like)))
+
+
+def cross_entropy(g: Tape, logits_NC: Value, label: Value) -> Value:
+    """The mean of -log softmax(logits)[label], over the labels that are not negative."""
+    label_N1 = g.Reshape(label, [-1, 1])
+    counted_N1 = g.floats(g.GreaterOrEqual(label_N1, 0))
+    share_N1 = g.Div(counted_N1, g.Max(_total(g, counted_N1), 1.0))
+    label_N1 = g.Max(label_N1, 0)
+    log_p_NC = g.LogSoftmax(logits_NC)
+    log_p_N1 = g.GatherElements(log_p_NC, label_N1, axis=1)
+
+    def dlogits(dloss: Value) -> Value:
+        at_label_N1 = g.Sub(g.Exp(log_p_N1), 1.0)
+        error_NC = g.ScatterElements(g.Exp(log_p_NC), label_N1, at_label_N1, axis=1)
+        return g.Mul(error_NC, g.Mul(share_N1, dloss))
+
+    return g.record(g.Neg(_total(g, g.Mul(log_p_N1, share_N1))), (logits_NC, dlogits))
+
+
+def binary_cross_entropy(g: Tape, logits: Value, label: Value) -> Value:
+    """The mean of log(1 + e^x) - y x."""
+    loss = _over_size(g, _total(g, g.Sub(g.Softplus(logits), g.Mul(label, logits))), label)
+    error = g.Sub(g.Sigmoid(logits), label)
+    return g.record(loss, (logits, lambda dloss: g.Mul(error, _over_size(g, dloss, label))))
+
+
+def squared_error(g: Tape, prediction: Value, label: Value) -> Value:
+    error = g.Sub(prediction, label)
+    loss = _over_size(g, _total(g, g.Mul(error, error)), label)
+    twice = g.Mul(error, 2.0)
+    return g.record(loss, (prediction, lambda dloss: g.Mul(twice, _over_size(g, dloss, label))))
+
+
+def given_gradient(g: Tape, logits: Value, dlogits: Value) -> Value:
+    """sum(dlogits logits), which stands in for a loss that was differentiated elsewhere."""
+    dlogits = g.Reshape(dlogits, g.Shape(logits))
+    loss = _total(g, g.Mul(logits, dlogits))
+    return g.record(loss, (logits, lambda dloss: g.Mul(dlogits, dloss)))
