@@ -48,7 +48,9 @@ class Forward(Tape):
         start = self.Gather(self.feed("noise_start"), [self._masks])
         self._masks += 1
         noise = self.input(f"noise/{rate}", "float32", [None])
-        return self.Reshape(self.Slice(noise, start, self.Add(start, self.Size(like))), self.Shape(like))
+        return self.Reshape(
+            self.Slice(noise, start, self.Add(start, self.Size(like))), self.Shape(like)
+        )
 
     def dropout(self, x: Value, rate: float) -> Value:
         kept = self.dropout_mask(x, rate)

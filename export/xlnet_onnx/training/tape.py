@@ -92,7 +92,11 @@ class Tape:
             "training",
             [info for name, info in self._inputs.items() if name in needed],
             [helper.make_tensor_value_info(y, onnx.TensorProto.FLOAT, outputs[y]) for y in outputs],
-            [numpy_helper.from_array(x, name) for name, x in self._constants.items() if name in needed],
+            [
+                numpy_helper.from_array(x, name)
+                for name, x in self._constants.items()
+                if name in needed
+            ],
         )
         opsets = [helper.make_opsetid("", OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)

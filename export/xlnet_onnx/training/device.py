@@ -1,0 +1,97 @@
+"""Arrays that stay on the device, and graphs that read and write them where they lie."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from xlnet_ref.errors import XLNetError
+from xlnet_ref.spec.arrays import Array
+
+from ..running.sessions import PROVIDERS, _reason
+
+
+@dataclass(frozen=True)
+class Resident:
+    """A float32 array on the device, or a stretch of one. On the CPU it is the host's array."""
+
+    value: Any  # an OrtValue
+    shape: tuple[int, ...]
+    start: int = 0
+
+    def stretch(self, start: int, size: int) -> "Resident":
+        return replace(self, shape=(size,), start=start)
+
+    def read(self) -> Array:
+        array: Array = self.value.numpy()
+        return array
+
+    def write(self, array: Array) -> None:
+        if array.ctypes.data != self.value.data_ptr():
+            self.value.update_inplace(array)
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    threads: int | None
+
+    def put(self, array: Array) -> Resident:
+        array = np.require(array, np.float32, ["C", "A", "W"])
+        return Resident(onnxruntime.OrtValue.ortvalue_from_numpy(array, self.name), array.shape)
+
+    def zeros(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Resident]:
+        return {name: self.put(np.zeros(shape, np.float32)) for name, shape in shapes.items()}
+
+
+class Program:
+    """A graph in a session. It returns `results` to the host; other outputs stay on the device."""
+
+    def __init__(self, device: Device, model: onnx.ModelProto, results: Sequence[str] = ()) -> None:
+        options = onnxruntime.SessionOptions()
+        # The nodes are written in the order that frees arrays soonest and finds them in the cache.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_pattern = False  # it would plan anew for each length
+        options.enable_mem_reuse = False
+        options.intra_op_num_threads = device.threads or 0
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        self._binding, self._device, self._results = self._session.io_binding(), device, results
+        self._inputs = {declared.name for declared in model.graph.input}
+        self._shapes = {
+            declared.name: [axis.dim_value for axis in declared.type.tensor_type.shape.dim]
+            for declared in (*model.graph.input, *model.graph.output)
+        }
+        self._ask_for_results()  # now, so that they are the first outputs
+
+    def bind(self, arrays: Mapping[str, Resident]) -> None:
+        """Inputs and outputs, for all later runs. Names that the graph lacks are passed over."""
+        for name in arrays.keys() & self._shapes.keys():
+            array, declared = arrays[name], self._shapes[name]
+            bind = self._binding.bind_input if name in self._inputs else self._binding.bind_output
+            address = array.value.data_ptr() + 4 * array.start
+            shape = declared if all(declared) else array.shape
+            bind(name, self._device.name, 0, np.float32, shape, address)
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        arrays = {name: np.asarray(feeds[name], order="C") for name in self._inputs & feeds.keys()}
+        for name, array in arrays.items():
+            self._binding.bind_cpu_input(name, array)
+        self._ask_for_results()
+        try:
+            self._session.run_with_iobinding(self._binding)
+        except Exception as error:  # onnxruntime's errors have no base class of their own
+            raise XLNetError(
+                f"onnxruntime failed in a training step: {_reason(error)}. "
+                "If memory ran out, use a smaller batch, and accumulate several."
+            ) from error
+        outputs = zip(self._results, self._binding.get_outputs(), strict=False)
+        return {name: value.numpy().copy() for name, value in outputs}
+
+    def _ask_for_results(self) -> None:
+        for name in self._results:
+            self._binding.bind_output(name, "cpu")

@@ -1,0 +1,79 @@
+"""Random batches of every kind, and a trainer's gradients."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tests.models import random_inputs
+from xlnet_ref.call.backend import plain_segment, reading_summary
+from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
+from xlnet_ref.spec import objectives
+from xlnet_ref.spec.answers import Passage
+from xlnet_ref.spec.heads import last_real
+from xlnet_ref.spec.losses import IGNORED
+from xlnet_ref.spec.masks import ranks
+from xlnet_ref.spec.memory import Memory, kept_keys
+from xlnet_ref.training.trainer import JUDGE, Batch, State, UpdateRule
+
+
+def trainer_for(kind, checkpoint, dtype=np.float32, rule=None, judge=False):
+    weights, width = dict(checkpoint.tensors), checkpoint.config.d_model
+    if judge:
+        shapes, rng = [(width, width), width, (2, width), 2], np.random.default_rng(0)
+        weights |= {name: rng.normal(0, 0.3, at) for name, at in zip(JUDGE, shapes, strict=True)}
+    state = State({name: x.astype(np.float32).astype(dtype) for name, x in weights.items()})
+    return kind(checkpoint.config, state, rule or UpdateRule())
+
+
+def gradients_of(trainer):
+    found = []
+    trainer.reduce(lambda gradient: found.append(gradient.copy()))
+    return dict(zip(trainer.state().weights, found, strict=True))
+
+
+def random_memory(rng, config, texts, length):
+    states = rng.normal(size=(config.n_layer, texts, length, config.d_model)).astype(np.float32)
+    return Memory(tuple(states), rng.random((texts, length)) < 0.8)
+
+
+def random_batch(rng, config, objective=None, held=None, **flags):
+    """A batch for this model's head. Given `held`, the length of its memory, it keeps some too."""
+    texts, length = 2 * rng.integers(1, 3), rng.integers(2, 9)
+    token_BT, real_BT, segment_id_BT = random_inputs(rng, texts, length).values()
+    text = plain_segment(token_BT, real_BT == 1, segment_id_BT % (config.segment_count or 3))
+    if held is not None:
+        text = replace(text, keep=kept_keys(held, length, *rng.integers(1, 8, 2)))
+    batch = _language(rng, text, objective) if objective else _task(rng, config, text)
+    if flags.pop("next_sentence", False):
+        flags["is_next_B"] = rng.integers(0, 2, texts)
+    if flags.get("label_is_gradient"):
+        flags["label"] = rng.normal(size=(texts, 1 if config.head == "choice" else 3))
+    return replace(batch, **flags)
+
+
+def _language(rng, text, objective):
+    chosen_BT = text.real_BT & (rng.random(text.real_BT.shape) < rng.choice([0.4, 1]))
+    chosen_BT[0, text.real_BT[0].argmax()] = True
+    if objective == "plm":
+        rank_BT = ranks(np.argsort(rng.random(chosen_BT.shape)), chosen_BT)
+        return Batch(*objectives.plm(text, rank_BT, chosen_BT))
+    if objective == "mlm":
+        return Batch(*objectives.mlm(text, chosen_BT, 6, text.token_BT[::-1], rng))
+    return Batch(*objectives.ar(text))
+
+
+def _task(rng, config, text):
+    (texts, length), classes = text.token_BT.shape, len(config.labels)
+    if config.kind.finds_answers:
+        allowed_BT = text.real_BT & (rng.random((texts, length)) < 0.8)
+        allowed_BT[np.arange(texts), cls_B := last_real(text.real_BT)] = True
+        label_B2 = np.array([rng.choice(np.flatnonzero(row), 2) for row in allowed_BT])
+        impossible_B = rng.integers(0, 2, texts) if config.head == "beam" else None
+        return Batch(text, label_B2, Passage(allowed_BT, cls_B, label_B2[:, 0]), impossible_B)
+    if config.head == "token":
+        label_BT = rng.integers(0, classes, (texts, length))
+        return Batch(text, np.where(text.real_BT, label_BT, IGNORED))
+    label = rng.integers(0, 2, texts // 2 if config.head == "choice" else texts)
+    if config.head == "sequence" and config.problem in (MULTI_LABEL, REGRESSION):
+        label = rng.random((texts, classes))
+    return Batch(reading_summary(config, text), label)

@@ -1,0 +1,102 @@
+"""The graph's loss, memory and every gradient, against the spec's in float64."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.models import generators, random_checkpoint
+from tests.onnx_training.batches import gradients_of, random_batch, random_memory, trainer_for
+from xlnet_onnx.training import dropout
+from xlnet_onnx.training.trainer import OnnxTrainer
+from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
+from xlnet_ref.training.numpy_trainer import NumpyTrainer
+
+NOISE = dropout.uniform_noise(dropout.STARTS + 10_000)
+THREE = {"labels": ("a", "b", "c")}
+# A model's head and settings, and what its batches ask for.
+CASES = {
+    "plm": ("language", {}, {"objective": "plm"}),
+    "ar": ("language", {}, {"objective": "ar"}),
+    "mlm": ("language", {}, {"objective": "mlm"}),
+    "next sentence": ("language", {}, {"objective": "plm", "next_sentence": True}),
+    "classes": ("sequence", THREE, {}),
+    "regression": ("sequence", {"labels": ("a",), "problem_type": REGRESSION}, {}),
+    "multiple labels": ("sequence", THREE | {"problem_type": MULTI_LABEL}, {}),
+    "given gradient": ("sequence", THREE, {"label_is_gradient": True}),
+    "given gradient of choices": ("choice", {}, {"label_is_gradient": True}),
+    **{head: (head, {}, {}) for head in ("token", "choice", "span", "beam")},
+}
+BERT_CASES = ["mlm", "classes", "regression", "token", "choice", "span"]
+rates = st.sampled_from([0.0, 0.1, 0.4])
+shared_options = {
+    "n_layer": st.integers(1, 3),
+    "ff_activation": st.sampled_from(["gelu", "gelu_new", "relu"]),
+    "layer_norm_eps": st.sampled_from([1e-12, 0.1]),
+    **{"dropout": rates, "dropatt": rates, "summary_last_dropout": rates},
+}
+xlnet_options = shared_options | {
+    "d_head": st.sampled_from([8, 5]),
+    "attn_type": st.sampled_from(["bi", "uni"]),
+    "same_length": st.booleans(),
+    "clamp_len": st.sampled_from([-1, 2]),
+    "summary_type": st.sampled_from(["last", "first", "mean"]),
+    "summary_activation": st.sampled_from(["tanh", "linear", "gelu"]),
+    "summary_use_proj": st.booleans(),
+}
+
+
+class GraphNoise:
+    """In place of the spec's generator, it gives the noise that the graph's masks come from."""
+
+    def __init__(self, config, rng):
+        self._starts = iter(dropout.draw_starts(config, rng))
+
+    def random(self, shape, dtype):
+        noise = NOISE[next(self._starts) :][: np.prod(shape)]
+        if len(shape) == 4:  # attention, where the graph has the heads first
+            return noise.reshape(shape[1], shape[0], *shape[2:]).swapaxes(0, 1)
+        return noise.reshape(shape)
+
+
+def check(rng, case, options, has_memory, bi_data):
+    """Two batches of different sizes go through one graph, and their gradients add up."""
+    head, model_settings, asked = CASES[case]
+    checkpoint = random_checkpoint(head, seed=rng.integers(99), **model_settings, **options)
+    config, judge = checkpoint.config, "next_sentence" in asked
+    graph = trainer_for(OnnxTrainer, checkpoint, judge=judge)
+    spec = trainer_for(NumpyTrainer, checkpoint, np.float64, judge=judge)
+    for share in (0.7, 0.3):
+        held, seed = rng.integers(0, 6) if has_memory else None, rng.integers(99)
+        batch = random_batch(rng, config, held=held, bi_data=bi_data, **asked)
+        memory = random_memory(rng, config, len(batch.segment.token_BT), held) if held else None
+        found = graph.run(batch, memory, share, np.random.default_rng(seed))
+        expected = spec.run(batch, memory, share, GraphNoise(config, np.random.default_rng(seed)))
+        assert found.loss == pytest.approx(expected.loss, rel=1e-4, abs=1e-4)
+        if batch.label_is_gradient:
+            assert_allclose(found.logits_BC, expected.logits_BC, atol=1e-4)
+        if has_memory:
+            assert_array_equal(found.memory.real_BM, expected.memory.real_BM)
+            assert_allclose(found.memory.states_LBMD, expected.memory.states_LBMD, atol=1e-4)
+    found, expected = gradients_of(graph), gradients_of(spec)
+    # A gradient that is zero in exact arithmetic keeps the rounding errors of the others.
+    floor = 2e-6 * max(1, *(np.abs(gradient).max() for gradient in expected.values()))
+    for name, gradient in expected.items():
+        tolerance = floor + 1e-4 * np.abs(gradient).max()
+        assert_allclose(found[name], gradient, rtol=0, atol=tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize("case", CASES)
+@settings(max_examples=10)
+@given(generators, st.fixed_dictionaries(xlnet_options), st.booleans(), st.booleans())
+def test_xlnet(case, rng, options, has_memory, bi_data):
+    check(rng, case, options, has_memory, bi_data)
+
+
+@pytest.mark.parametrize("case", BERT_CASES)
+@pytest.mark.parametrize("model_type", ["bert", "distilbert"])
+@settings(max_examples=4)
+@given(generators, st.fixed_dictionaries(shared_options))
+def test_bert(model_type, case, rng, options):
+    check(rng, case, options | {"model_type": model_type}, has_memory=False, bi_data=False)
