@@ -47,6 +47,9 @@ def xlnet(g: Forward, p: Backbone) -> tuple[Value, list[Value]]:
 def bert_like(g: Forward, p: bert.Backbone) -> Value:
     tables = {"token": p.embedding_VD, "position": p.position_AD, "segment_id": p.segment_SD}
     terms = [look_up(g, g.weight(t), feed) for feed, t in tables.items() if t is not None]
+    if g.config.frozen_token is not None:
+        is_frozen_N1 = g.Equal(g.Reshape(g.feed("token"), [-1, 1]), g.config.frozen_token)
+        terms[0] = ops.frozen(g, terms[0], is_frozen_N1)
     x_ND = g.dropout(g.norm(p.norm, ops.add(g, *terms)), g.config.dropout)
     for depth, layer_p in enumerate(p.layers):
         with g.within(f"layer{depth}"):

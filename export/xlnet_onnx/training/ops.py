@@ -27,6 +27,11 @@ def times(g: Tape, x: Value, constant: Value | float) -> Value:
     return g.record(g.Mul(x, constant), (x, lambda dy: g.Mul(dy, constant)))
 
 
+def frozen(g: Tape, x: Value, is_frozen: Value) -> Value:
+    """y = x, but no gradient passes where `is_frozen` is true."""
+    return g.record(g.Identity(x), (x, lambda dy: g.Where(is_frozen, 0.0, dy)))
+
+
 def hiding(g: Tape, hidden: Value) -> Value:
     """What to add to scores, so that softmax gives nothing where `hidden` is true."""
     return g.Mul(g.floats(hidden), HIDDEN)
@@ -61,12 +66,16 @@ def part(g: Tape, x_BND: Value, start: Value | int, stop: Value | int) -> Value:
 
 def take(g: Tape, table_VD: Value, row_N: Value) -> Value:
     """y[n] = table[row[n]]. A row's gradient is the sum over its occurrences."""
-    shape = g.Shape(table_VD)
+    rows, count = g.size(table_VD, 0), g.Size(row_N)
 
     def dtable(dy_ND: Value) -> Value:
+        # A table is large, so it is written only once. Each row's sum gathers at one of its
+        # occurrences, and rows that do not occur read the zeros at N.
+        place_V = g.ScatterElements(g.Expand(count, rows), row_N, g.Range(0, count, 1))
+        place_ND = g.Expand(g.Unsqueeze(g.Gather(place_V, row_N), [1]), g.Shape(dy_ND))
+        zeros = g.ConstantOfShape(g.Add(g.Shape(dy_ND), [1, 0]))
         # ScatterND is shorter, but its threads would race on a row that occurs twice.
-        row_ND = g.Expand(g.Unsqueeze(row_N, [1]), g.Shape(dy_ND))
-        return g.ScatterElements(g.ConstantOfShape(shape), row_ND, dy_ND, reduction="add")
+        return g.Gather(g.ScatterElements(zeros, place_ND, dy_ND, reduction="add"), place_V)
 
     return g.record(g.Gather(table_VD, row_N), (table_VD, dtable))
 
@@ -86,10 +95,10 @@ def dense(g: Tape, x_NI: Value, weight_OI: Value, bias_O: Value = "", scale: flo
 
 
 def project(g: Tape, x_NI: Value, weight_IO: Value, scale: float = 1.0) -> Value:
-    """y = scale x W."""
+    """y = scale x W. Queries, keys and values share one x^T, which is faster than `transA`."""
     return g.record(
         g.Gemm(x_NI, weight_IO, alpha=scale),
-        (weight_IO, lambda dy: g.Gemm(x_NI, dy, transA=1, alpha=scale)),
+        (weight_IO, lambda dy: g.Gemm(g.Transpose(x_NI), dy, alpha=scale)),
         (x_NI, lambda dy: g.Gemm(dy, weight_IO, transB=1, alpha=scale)),
     )
 

@@ -55,7 +55,7 @@ class OnnxTrainer(Trainer):
             program.bind({value: into[name] for name, value in graph.gradients.items()})
         results = program.run(feeds)
         if share and self._has_sum:
-            optimizer.accumulate()
+            optimizer.accumulation.run()
         self._has_sum |= bool(share)
         states = tuple(results[kept] for kept in graph.memory) or memory.states_LBMD
         logits_BC = results[graph.logits] if graph.logits else None
