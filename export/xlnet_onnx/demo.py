@@ -16,8 +16,8 @@ Program = Callable[[Sequence[str]], int]
 PRETRAINING_STEPS = 1000
 SUBJECTS = {"debugger": "debugger", "string-methods": "strings", "types": "types"}  # topic: label
 COMMANDS = """
-xlnet-ref pretrain corpus.txt --size tiny --vocab-size 1000 --steps {steps} --out lm
-xlnet-ref finetune classify train.tsv --from lm --steps {tuning_steps} --out classifier
+xlnet-onnx pretrain corpus.txt --size tiny --vocab-size 1000 --steps {steps} --out lm
+xlnet-onnx finetune classify train.tsv --from lm --steps {tuning_steps} --out classifier
 xlnet-onnx export classifier classifier-bundle
 xlnet-onnx verify classifier-bundle --against classifier --input dev.tsv
 xlnet-ref evaluate classifier dev.tsv

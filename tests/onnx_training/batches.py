@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from tests.models import random_inputs
+from xlnet_onnx.training.device import Device
+from xlnet_onnx.training.trainer import OnnxTrainer
 from xlnet_ref.call.backend import plain_segment, reading_summary
 from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
 from xlnet_ref.spec import objectives
@@ -13,16 +15,21 @@ from xlnet_ref.spec.heads import last_real
 from xlnet_ref.spec.losses import IGNORED
 from xlnet_ref.spec.masks import ranks
 from xlnet_ref.spec.memory import Memory, kept_keys
+from xlnet_ref.training.numpy_trainer import NumpyTrainer
 from xlnet_ref.training.trainer import JUDGE, Batch, State, UpdateRule
 
 
-def trainer_for(kind, checkpoint, dtype=np.float32, rule=None, judge=False):
+def trainers(checkpoint, rule=None, judge=False, device=None):
+    """The graph's and, in float64, the spec's. They start from the same weights."""
     weights, width = dict(checkpoint.tensors), checkpoint.config.d_model
     if judge:
         shapes, rng = [(width, width), width, (2, width), 2], np.random.default_rng(0)
         weights |= {name: rng.normal(0, 0.3, at) for name, at in zip(JUDGE, shapes, strict=True)}
-    state = State({name: x.astype(np.float32).astype(dtype) for name, x in weights.items()})
-    return kind(checkpoint.config, state, rule or UpdateRule())
+    single = {name: x.astype(np.float32) for name, x in weights.items()}
+    double = {name: x.astype(np.float64) for name, x in single.items()}
+    config, rule = checkpoint.config, rule or UpdateRule()
+    graph = OnnxTrainer(config, State(single), rule, device or Device(threads=1))
+    return graph, NumpyTrainer(config, State(double), rule)
 
 
 def gradients_of(trainer):

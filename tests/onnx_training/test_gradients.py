@@ -7,11 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.models import generators, random_checkpoint
-from tests.onnx_training.batches import gradients_of, random_batch, random_memory, trainer_for
+from tests.onnx_training.batches import gradients_of, random_batch, random_memory, trainers
 from xlnet_onnx.training import dropout
-from xlnet_onnx.training.trainer import OnnxTrainer
 from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
-from xlnet_ref.training.numpy_trainer import NumpyTrainer
 
 NOISE = dropout.uniform_noise(dropout.STARTS + 10_000)
 THREE = {"labels": ("a", "b", "c")}
@@ -65,8 +63,7 @@ def check(rng, case, options, has_memory, bi_data):
     head, model_settings, asked = CASES[case]
     checkpoint = random_checkpoint(head, seed=rng.integers(99), **model_settings, **options)
     config, judge = checkpoint.config, "next_sentence" in asked
-    graph = trainer_for(OnnxTrainer, checkpoint, judge=judge)
-    spec = trainer_for(NumpyTrainer, checkpoint, np.float64, judge=judge)
+    graph, spec = trainers(checkpoint, judge=judge)
     for share in (0.7, 0.3):
         held, seed = rng.integers(0, 6) if has_memory else None, rng.integers(99)
         batch = random_batch(rng, config, held=held, bi_data=bi_data, **asked)

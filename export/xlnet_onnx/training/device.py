@@ -1,5 +1,6 @@
 """Arrays that stay on the device, and graphs that read and write them where they lie."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,10 @@ import onnxruntime
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.spec.arrays import Array
 
-from ..running.sessions import PROVIDERS, _reason
+from ..running.devices import INSTALL_CUDA, check_device, reason, start_session
+from .tape import Tape
+
+RANKS_HERE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")  # as MPICH and Open MPI tell it
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,22 @@ class Resident:
 
 @dataclass(frozen=True)
 class Device:
-    name: str
-    threads: int | None
+    name: str = "cpu"
+    threads: int | None = None
+
+    @classmethod
+    def checked(cls, name: str, threads: int | None) -> "Device":
+        """A missing GPU must show now, before a corpus is read or a folder is written."""
+        check_device(name, threads)
+        ranks = max(int(os.environ.get(variable, 1)) for variable in RANKS_HERE)
+        device, g = cls(name, threads or (share_of_cores(ranks) if ranks > 1 else None)), Tape()
+        y = g.Softmax(g.input("x", np.float32, [1]))
+        try:
+            Program(device, g.finish({y: [1]}), [y]).run({"x": np.ones(1, np.float32)})
+        except Exception as error:  # onnxruntime's errors have no base class of their own
+            cause = reason(error.__cause__ or error).removesuffix(f". {INSTALL_CUDA}")
+            raise XLNetError(f"{name} does not work here: {cause}. {INSTALL_CUDA}") from error
+        return device
 
     def put(self, array: Array) -> Resident:
         array = np.require(array, np.float32, ["C", "A", "W"])
@@ -45,6 +63,12 @@ class Device:
 
     def zeros(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Resident]:
         return {name: self.put(np.zeros(shape, np.float32)) for name, shape in shapes.items()}
+
+
+def share_of_cores(ranks: int = 1) -> int:
+    """Of the machine's, unless this process is already confined to fewer."""
+    share = max((os.cpu_count() or 1) // ranks, 1)
+    return min(share, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else share
 
 
 class Program:
@@ -57,9 +81,9 @@ class Program:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_mem_pattern = False  # it would plan anew for each length
         options.enable_mem_reuse = False
-        options.intra_op_num_threads = device.threads or 0
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        self._session = start_session(
+            model.SerializeToString(), device.name, device.threads, options
+        )
         self._binding, self._device, self._results = self._session.io_binding(), device, results
         self._inputs = {declared.name for declared in model.graph.input}
         self._shapes = {
@@ -86,7 +110,7 @@ class Program:
             self._session.run_with_iobinding(self._binding)
         except Exception as error:  # onnxruntime's errors have no base class of their own
             raise XLNetError(
-                f"onnxruntime failed in a training step: {_reason(error)}. "
+                f"onnxruntime failed in a training step: {reason(error)}. "
                 "If memory ran out, use a smaller batch, and accumulate several."
             ) from error
         outputs = zip(self._results, self._binding.get_outputs(), strict=False)

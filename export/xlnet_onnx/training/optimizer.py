@@ -1,7 +1,6 @@
 """NumPy's `AdamW` as graphs. They write each result over the array that it replaces."""
 
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,7 +12,7 @@ from xlnet_ref.training.optimizer import FLUSH_EVERY, is_decayed, layer_shares
 from xlnet_ref.training.trainer import State, UpdateRule
 
 from ..graph.builder import Value
-from .device import Device, Program, Resident
+from .device import Device, Program, Resident, share_of_cores
 from .tape import Tape
 
 BLOCK = 2**18  # numbers at a time on a CPU, where they stay in the cache through all the passes
@@ -62,7 +61,7 @@ class Sweep:
             for start in range(0, size, most):
                 count = min(most, size - start)
                 blocks.append((name, [group[name].stretch(start, count) for group in groups]))
-        threads = min(device.threads or os.cpu_count() or 1, len(blocks)) if on_cpu else 1
+        threads = min(device.threads or share_of_cores(), len(blocks)) if on_cpu else 1
         self._programs = []
         for thread in range(threads):
             g = InPlace()

@@ -18,16 +18,8 @@ from .optimizer import AdamW
 
 
 class OnnxTrainer(Trainer):
-    def __init__(
-        self,
-        config: ModelConfig,
-        state: State,
-        rule: UpdateRule,
-        *,
-        device: str = "cpu",
-        threads: int | None = None,
-    ) -> None:
-        self._config, self._device = config, Device(device, threads)
+    def __init__(self, config: ModelConfig, state: State, rule: UpdateRule, device: Device) -> None:
+        self._config, self._device = config, device
         self._like = state.weights  # graphs are built from their names and shapes
         self._optimizer = AdamW(self._device, state, rule)
         self._noise = Noise(config, self._device)
