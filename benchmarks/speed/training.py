@@ -1,57 +1,132 @@
-"""One training step in NumPy and in torch: forward with dropout, backward, clipping and AdamW."""
+"""One training step on each backend and in torch: forward with dropout, backward, clipping, AdamW.
 
-from collections.abc import Iterator
+Run alone, as `python -m benchmarks.speed.training CONTENDER CHECKPOINT`, it prints a peak memory.
+"""
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
-import transformers
 
-import xlnet_ref
-from xlnet_ref.training.optimizer import AdamW
+from xlnet_onnx.training.device import Device
+from xlnet_onnx.training.trainer import OnnxTrainer
+from xlnet_ref.call.backend import plain_segment, reading_summary
+from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.checkpoint.load import load_checkpoint
+from xlnet_ref.spec import masks, objectives
+from xlnet_ref.training.numpy_trainer import NumpyTrainer
+from xlnet_ref.training.trainer import Batch, NewTrainer, State, UpdateRule
 
-from .models import Workspace, random_text
-from .peers import tensors
+from .models import THREADS, Workspace, random_text
 from .timing import Row, Timing, agree, interleave
 
 RATE = 1e-5
+WORKS = {"fine-tuning step 8x64": "base", "plm step 16x128, small": "small-lm"}
+Contender = tuple[float, Callable[[], None]]  # its loss without dropout, and its step
+
+
+def batch_for(config: ModelConfig) -> Batch:
+    rng, is_classifier = np.random.default_rng(0), config.head == "sequence"
+    arrays = random_text(8, 64) if is_classifier else random_text(16, 128)
+    text = plain_segment(arrays["input_ids"], None, arrays["token_type_ids"])
+    if is_classifier:
+        return Batch(reading_summary(config, text), rng.integers(0, 2, 8))
+    order_BT = rng.permuted(np.tile(np.arange(128), (16, 1)), axis=1)
+    is_target_BT = np.argsort(order_BT) >= 128 - 21
+    return Batch(*objectives.plm(text, masks.ranks(order_BT, is_target_BT), is_target_BT))
+
+
+def ours(new_trainer: NewTrainer, folder: Path) -> Contender:
+    model, rng = load_checkpoint(folder), np.random.default_rng(1)
+    tensors = {name: np.require(x, requirements="W") for name, x in model.tensors.items()}
+    trainer, batch = (
+        new_trainer(model.config, State(tensors), UpdateRule()),
+        batch_for(model.config),
+    )
+
+    def step() -> None:
+        trainer.run(batch, None, 1, rng)
+        trainer.update(RATE)
+
+    return trainer.run(batch, None, 0, None).loss, step
+
+
+def theirs(folder: Path) -> Contender:
+    import torch  # here, so that it does not count in our memory
+    import transformers
+
+    torch.set_num_threads(THREADS)
+    peer_class = transformers.AutoConfig.from_pretrained(folder).architectures[0]
+    peer = getattr(transformers, peer_class).from_pretrained(folder)
+    batch = batch_for(ModelConfig(head="language" if "LMHead" in peer_class else "sequence"))
+    segment = batch.segment
+    arrays = {
+        "input_ids": segment.token_BT,
+        "attention_mask": segment.real_BT.astype(np.int64),
+        "token_type_ids": segment.segment_id_BT,
+        "labels": batch.label,
+    }
+    if segment.target_BP.size:
+        arrays["perm_mask"] = (~segment.order_BTT).astype(np.float32)
+        arrays["target_mapping"] = np.eye(128, dtype=np.float32)[segment.target_BP]
+    inputs = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    with torch.no_grad():
+        loss = peer.eval()(**inputs, use_mems=False).loss.item()
+    optimizer = torch.optim.AdamW(peer.train().parameters(), RATE, fused=True)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        peer(**inputs, use_mems=False).loss.backward()
+        torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0)
+        optimizer.step()
+
+    return loss, step
+
+
+CONTENDERS = {
+    "onnxruntime": partial(ours, partial(OnnxTrainer, device=Device("cpu", THREADS))),
+    "NumPy": partial(ours, NumpyTrainer),
+    "transformers": theirs,
+}
 
 
 def training_steps(workspace: Workspace, rounds: int) -> Iterator[Row]:
-    rng = np.random.default_rng(0)
-    arrays = random_text(8, 64) | {"labels": rng.integers(0, 2, 8)}
-    peer = transformers.XLNetForSequenceClassification
-    yield _step("NumPy fine-tuning step 8x64", workspace.checkpoint("base"), peer, arrays, rounds)
-
-    arrays = random_text(16, 128)
-    order = rng.permuted(np.tile(np.arange(128), (16, 1)), axis=1)
-    targets = np.sort(order[:, -21:])
-    masks = xlnet_ref.permutation_masks(order, targets)
-    arrays |= {"perm_mask": masks.perm_mask, "target_mapping": masks.target_mapping}
-    arrays["labels"] = np.take_along_axis(arrays["input_ids"], targets, axis=1)
-    checkpoint, peer = workspace.checkpoint("small-lm"), transformers.XLNetLMHeadModel
-    yield _step("NumPy plm step 16x128, small", checkpoint, peer, arrays, rounds)
+    for work, name in WORKS.items():
+        yield from _compare(work, workspace.checkpoint(name), rounds)
 
 
-def _step(
-    work: str, checkpoint: Path, peer_class: type, arrays: dict[str, np.ndarray], rounds: int
-) -> Row:
-    model, peer = xlnet_ref.load(checkpoint), peer_class.from_pretrained(checkpoint)
-    with torch.no_grad():
-        peer_loss = peer.eval()(**tensors(arrays), use_mems=False).loss.item()
-    difference = agree(work, model(**arrays).loss, peer_loss, 1e-4)
-    optimizer, rng = AdamW(model.tensors), np.random.default_rng(1)
-    peer_optimizer = torch.optim.AdamW(peer.train().parameters(), RATE, fused=True)
+def _compare(work: str, folder: Path, rounds: int) -> Iterator[Row]:
+    losses, steps = {}, {}
+    for contender, prepare in CONTENDERS.items():
+        losses[contender], steps[contender] = prepare(folder)
+        steps[contender]()
+    times = {contender: Timing.of(s) for contender, s in interleave(steps, rounds).items()}
+    for backend in ("onnxruntime", "NumPy"):
+        row = f"{backend} {work}"
+        difference = agree(row, losses[backend], losses["transformers"], 1e-4)
+        yield Row(row, "transformers", times[backend], times["transformers"], difference)
 
-    def ours() -> None:
-        optimizer.step(model.loss_and_gradients(**arrays, dropout_rng=rng).gradients, RATE)
 
-    def theirs() -> None:
-        peer_optimizer.zero_grad()
-        peer(**tensors(arrays), use_mems=False).loss.backward()
-        torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0)
-        peer_optimizer.step()
+def memory_table(workspace: Workspace) -> Iterator[str]:
+    """Each contender takes three steps in a process of its own. Linux only."""
+    yield f"| Peak memory, MB | {' | '.join(CONTENDERS)} |"
+    yield "|---|" + "--:|" * len(CONTENDERS)
+    for work, name in WORKS.items():
+        commands = (
+            [sys.executable, "-m", __name__, contender, str(workspace.checkpoint(name))]
+            for contender in CONTENDERS
+        )
+        peaks = (
+            int(subprocess.check_output(command, stderr=subprocess.DEVNULL)) for command in commands
+        )
+        yield f"| {work} | {' | '.join(f'{peak * 1024 / 1e6:,.0f}' for peak in peaks)} |"
 
-    ours(), theirs()
-    times = interleave({"ours": ours, "theirs": theirs}, rounds)
-    return Row(work, "transformers", *map(Timing.of, times.values()), difference)
+
+if __name__ == "__main__":
+    _, one_step = CONTENDERS[sys.argv[1]](Path(sys.argv[2]))
+    for _ in range(3):
+        one_step()
+    print(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])

@@ -1,0 +1,95 @@
+"""Whole runs: against NumPy's, resumed on either backend, from the command line and on two ranks."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file
+
+import xlnet_onnx
+import xlnet_ref
+from tests.models import SIZES, random_model, small_tokenizer
+from tests.training.runs import REVIEWS, small_model, write_corpus, write_reviews
+from xlnet_onnx.cli import main
+from xlnet_ref import XLNetError
+
+MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent)
+LONG_REVIEWS = [(" ".join([text] * (1 + n % 9)), label) for n, (text, label) in enumerate(REVIEWS)]
+
+
+def pretrain(package, folder, **options):
+    start = {"config": SIZES | {"initializer_range": 0.2}, "tokenizer": small_tokenizer()}
+    rows = {"length": 16, "mem_len": 8, "batch_size": 4, "accumulate": 2}
+    return package.pretrain(write_corpus(folder), **start, **rows, **options)
+
+
+def classify(model_type, examples, package, folder, **options):
+    source = random_model("language", dtype="float32", text=True, model_type=model_type)
+    return package.finetune("classify", examples, source=source, batch_size=4, **options)
+
+
+JOBS = {
+    "plm": pretrain,
+    "mlm with next sentence": partial(pretrain, objective="mlm", next_sentence=True),
+    "long texts": partial(classify, "xlnet", LONG_REVIEWS, window=16),
+    "distilbert": partial(classify, "distilbert", REVIEWS),
+}
+
+
+@pytest.fixture(params=JOBS)
+def train(request, tmp_path):
+    def run(package, name, stop=None, **options):
+        options |= {"threads": 2} if package is xlnet_onnx else {}
+        options |= {"out": tmp_path / name, "callback": lambda entry: entry["step"] == stop}
+        done = JOBS[request.param](package, tmp_path, steps=6, quiet=True, resume=True, **options)
+        figures = [(entry["loss"], entry["gradient_norm"]) for entry in done.log]
+        return figures, load_file(tmp_path / name / "model.safetensors")
+
+    return run
+
+
+def test_either_backend_goes_on_with_the_others_run(train):
+    train = partial(train, dropout=0, learning_rate=3e-3)
+    expected, _ = train(xlnet_ref, "numpy")
+    assert len(train(xlnet_onnx, "mixed", stop=2)[0]) == 2
+    assert len(train(xlnet_ref, "mixed", stop=4)[0]) == 4
+    assert_allclose(train(xlnet_onnx, "mixed")[0], expected, rtol=2e-4)
+
+
+def test_resuming_is_bit_for_bit_with_dropout(train):
+    figures, weights = train(xlnet_onnx, "whole", dropout=0.2)
+    train(xlnet_onnx, "resumed", stop=3, dropout=0.2)
+    resumed_figures, resumed_weights = train(xlnet_onnx, "resumed", dropout=0.2)
+    assert resumed_figures == figures
+    for name, weight in weights.items():
+        assert_array_equal(resumed_weights[name], weight, err_msg=name)
+
+
+@pytest.mark.skipif(not (MPIEXEC and find_spec("mpi4py")), reason="no MPI")
+def test_two_ranks_equal_one_process(tmp_path, capsys):
+    words = ["pretrain", write_corpus(tmp_path), *small_model(tmp_path), "--length", 16]
+    words += ["--batch-size", 4, "--accumulate", 2, "--steps", 4, "--quiet", "--json", "--out"]
+    words = list(map(str, words))
+    assert main([*words, str(tmp_path / "one")]) == 0
+    launch = [MPIEXEC, "-hosts", "127.0.0.1", "-launcher", "fork", "-n", "2", sys.executable]
+    command = [*launch, "-m", "xlnet_onnx", *words, tmp_path / "two"]
+    printed = subprocess.check_output(command, timeout=120, env=os.environ)
+    assert json.loads(printed) == pytest.approx(json.loads(capsys.readouterr().out), rel=1e-5)
+
+
+@pytest.mark.skipif("CUDAExecutionProvider" in onnxruntime.get_available_providers(), reason="CUDA")
+def test_a_missing_gpu_is_told_before_anything_is_written(tmp_path, capsys):
+    reviews, out = str(write_reviews(tmp_path)), tmp_path / "out"
+    assert main(["finetune", "classify", reviews, "--out", str(out), "--device", "cuda"]) == 2
+    assert "onnxruntime-gpu" in capsys.readouterr().err
+    with pytest.raises(XLNetError, match="threads is 0"):
+        xlnet_onnx.finetune("classify", reviews, out=out, threads=0)
+    assert not out.exists()
