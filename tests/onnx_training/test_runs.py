@@ -1,4 +1,4 @@
-"""Whole runs: against NumPy's, resumed on either backend, from the command line and on two ranks."""
+"""Whole runs: against NumPy's, resumed on either backend, and on two ranks."""
 
 import json
 import os

@@ -51,10 +51,12 @@ class Device:
         device, g = cls(name, threads or (share_of_cores(ranks) if ranks > 1 else None)), Tape()
         y = g.Softmax(g.input("x", np.float32, [1]))
         try:
-            Program(device, g.finish({y: [1]}), [y]).run({"x": np.ones(1, np.float32)})
+            session = start_session(g.finish({y: [1]}).SerializeToString(), name, 1)
+            session.run(None, {"x": np.ones(1, np.float32)})
+        except XLNetError:
+            raise
         except Exception as error:  # onnxruntime's errors have no base class of their own
-            cause = reason(error.__cause__ or error).removesuffix(f". {INSTALL_CUDA}")
-            raise XLNetError(f"{name} does not work here: {cause}. {INSTALL_CUDA}") from error
+            raise XLNetError(f"{name} does not work: {reason(error)}. {INSTALL_CUDA}") from error
         return device
 
     def put(self, array: Array) -> Resident:

@@ -86,8 +86,6 @@ class AdamW:
             for saved in (state.first, state.second)
         )
         self.summed = device.zeros(self._shapes)
-        self._squares = Sweep(device, _sum_of_squares, self.summed)
-        self._update = Sweep(device, self._adam, self.summed, self.first, self.second, self.weights)
 
     @cached_property
     def addend(self) -> Arrays:
@@ -97,6 +95,14 @@ class AdamW:
     @cached_property
     def accumulation(self) -> Sweep:
         return Sweep(self._device, _add, self.summed, self.addend)
+
+    @cached_property
+    def _squares(self) -> Sweep:
+        return Sweep(self._device, _sum_of_squares, self.summed)
+
+    @cached_property
+    def _update(self) -> Sweep:
+        return Sweep(self._device, self._adam, self.summed, self.first, self.second, self.weights)
 
     @cached_property
     def _flush(self) -> Sweep:
