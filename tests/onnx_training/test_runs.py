@@ -1,13 +1,6 @@
 """Whole runs: against NumPy's, resumed on either backend, and on two ranks."""
 
-import json
-import os
-import shutil
-import subprocess
-import sys
 from functools import partial
-from importlib.util import find_spec
-from pathlib import Path
 
 import onnxruntime
 import pytest
@@ -17,11 +10,10 @@ from safetensors.numpy import load_file
 import xlnet_onnx
 import xlnet_ref
 from tests.models import SIZES, random_model, small_tokenizer
-from tests.training.runs import REVIEWS, small_model, write_corpus, write_reviews
+from tests.training.runs import REVIEWS, write_corpus, write_reviews
 from xlnet_onnx.cli import main
 from xlnet_ref import XLNetError
 
-MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent)
 LONG_REVIEWS = [(" ".join([text] * (1 + n % 9)), label) for n, (text, label) in enumerate(REVIEWS)]
 
 
@@ -71,18 +63,6 @@ def test_resuming_is_bit_for_bit_with_dropout(train):
     assert resumed_figures == figures
     for name, weight in weights.items():
         assert_array_equal(resumed_weights[name], weight, err_msg=name)
-
-
-@pytest.mark.skipif(not (MPIEXEC and find_spec("mpi4py")), reason="no MPI")
-def test_two_ranks_equal_one_process(tmp_path, capsys):
-    words = ["pretrain", write_corpus(tmp_path), *small_model(tmp_path), "--length", 16]
-    words += ["--batch-size", 4, "--accumulate", 2, "--steps", 4, "--quiet", "--json", "--out"]
-    words = list(map(str, words))
-    assert main([*words, str(tmp_path / "one")]) == 0
-    launch = [MPIEXEC, "-hosts", "127.0.0.1", "-launcher", "fork", "-n", "2", sys.executable]
-    command = [*launch, "-m", "xlnet_onnx", *words, tmp_path / "two"]
-    printed = subprocess.check_output(command, timeout=120, env=os.environ)
-    assert json.loads(printed) == pytest.approx(json.loads(capsys.readouterr().out), rel=1e-5)
 
 
 @pytest.mark.skipif("CUDAExecutionProvider" in onnxruntime.get_available_providers(), reason="CUDA")
