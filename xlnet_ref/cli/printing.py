@@ -1,6 +1,7 @@
 """Results as lines to read."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from ..spec.arrays import Array
@@ -8,19 +9,24 @@ from ..tasks.answer import Answer
 from ..tasks.choose import Choice
 from ..tasks.classify import Classification
 from ..tasks.fill import Filling
+from ..tasks.outputs import as_spreadsheet_text
 from ..tasks.score import Likelihood
 from ..tasks.tag import Tagging
 
 _BREAKS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
-def line(cells: list[Any]) -> str:
+def line(cells: Sequence[Any], kept: Sequence[Any] = ()) -> str:
     """One line, so that results line up with their inputs."""
-    return "\t".join(map(_cell, cells))
+    first = [_cell("" if value is None else str(value), is_kept=True) for value in kept]
+    return "\t".join([*first, *map(_cell, cells)])
 
 
-def _cell(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else _BREAKS.sub(" ", str(value))
+def _cell(value: Any, *, is_kept: bool = False) -> str:
+    text = f"{value:.4g}" if isinstance(value, float) else _BREAKS.sub(" ", str(value))
+    text = as_spreadsheet_text(text, lightly=is_kept) if isinstance(value, str) else text
+    # A quote inside a cell is text to every reader. One at its start is not.
+    return '"' + text.replace('"', '""') + '"' if text.lstrip().startswith('"') else text
 
 
 def classification(result: Classification) -> list[Any]:

@@ -22,9 +22,14 @@ Record = dict[str, Any]
 def to_json(value: Any, *, indent: int | None = None) -> str:
     """JSON that any parser reads. It has no Infinity or NaN, so those become null."""
     try:
-        return json.dumps(value, indent=indent, allow_nan=False)
+        return json.dumps(value, indent=indent, allow_nan=False, default=_plain)
     except ValueError:
-        return json.dumps(_finite(value), indent=indent)
+        return json.dumps(_finite(value), indent=indent, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    """An array as a list, and a date or a decimal as its text."""
+    return _finite(value.tolist()) if hasattr(value, "tolist") else str(value)
 
 
 def _finite(value: Any) -> Any:

@@ -23,6 +23,7 @@ _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is still text
 
 def read_objects(source: Source) -> Objects:
     if source.format == "memory":
+        source.types = getattr(getattr(source.content, "schema", None), "types", [])
         yield from enumerate(map(_plain, _in_memory(source.content)), 1)
     elif source.format == "parquet":
         yield from enumerate(_parquet(source), 1)
@@ -32,8 +33,8 @@ def read_objects(source: Source) -> Objects:
     elif source.format == "fasttext":
         for line, text in source.lines:
             labels = _FASTTEXT.findall(text)
-            label = {"label": labels if labels[1:] else "".join(labels)}
-            yield line, {"text": _FASTTEXT.sub("", text).strip()} | label
+            text = _FASTTEXT.sub("", text).strip()
+            yield line, {"text": text, "label": labels if labels[1:] else "".join(labels)}
     else:
         yield from _json(source)
 
@@ -95,6 +96,7 @@ def _parquet(source: Source) -> Iterator[dict[str, Any]]:
     stream = source.content if source.content.seekable() else io.BytesIO(b"".join(source.chunks))
     try:
         for batch in parquet.ParquetFile(stream).iter_batches(256, use_threads=False):
+            source.types = batch.schema.types
             yield from batch.to_pylist()
     except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
         cause = f"{str(error).strip():.120}"
@@ -103,7 +105,7 @@ def _parquet(source: Source) -> Iterator[dict[str, Any]]:
         ) from None
 
 
-def _in_memory(data: Any) -> Iterator[Any]:
+def _in_memory(data: Any) -> Any:
     try:
         if hasattr(data, "to_pylist"):
             return iter(data.to_pylist())

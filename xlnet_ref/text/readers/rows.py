@@ -49,6 +49,7 @@ def _kept(source: Source, columns: Columns, *, is_first: bool) -> dict[str, int]
         except BadValueError as error:
             if is_first:
                 raise source.problem(source.line, str(error)) from None
+    source.kept_types |= {name: source.types[i] for name, i in found.items() if source.types}
     return found
 
 

@@ -68,6 +68,7 @@ class Source:
         self.within: tuple[str, ...] = ()  # a file's path inside the folder that was named
         self.content: Any = None  # a binary stream, or the data in memory
         self.lines: Iterator[Line] = iter(())
+        self.types, self.kept_types = list[Any](), dict[str, Any]()  # of Parquet's columns
         self.columns, self.skipped = "", Counter[str]()
         self._encoding, self._warned = "", set[str]()
 

@@ -1,0 +1,185 @@
+"""Any batch task on a Ray cluster, through Ray Data. docs/bulk.md is its manual."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from xlnet_ref.atomic import new_folder
+from xlnet_ref.cli.common import at_least
+from xlnet_ref.errors import XLNetError, import_extra
+from xlnet_ref.tasks.jobs import Job
+from xlnet_ref.tasks.outputs import arrow_tables
+from xlnet_ref.text.readers import ReadOptions
+
+from .engine import Engine, load
+
+__all__ = ["apply", "read"]
+
+BATCH_ROWS = 256
+
+
+def read(path: str | os.PathLike[str], *, options: ReadOptions | None = None) -> Any:
+    """A Ray dataset from Parquet, or from CSV or TSV with a header: a file, a folder or a URI.
+
+    Every cell of a CSV stays text. `options` may give the format, delimiter, encoding and quotes.
+    """
+    data, options = import_extra("ray.data", "ray", "A job on Ray"), options or ReadOptions()
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.dataset
+
+    path = os.path.abspath(path) if os.path.exists(path) else os.fspath(path)
+    try:
+        files = pa.dataset.dataset(path, schema=pa.schema([])).files
+        kind = options.format or Path(files[0] if files else "").suffix.lower()[1:]
+        if kind == "parquet":
+            return data.read_parquet(path)
+        if kind not in ("csv", "tsv") or options.header is False:
+            raise XLNetError(f"Ray reads Parquet, or CSV with a header, and {path} is neither.")
+        reading = pa.csv.ReadOptions(
+            encoding=options.encoding or "utf8", skip_rows=options.skip_lines or 0
+        )
+        parsing = pa.csv.ParseOptions(
+            delimiter=options.delimiter or ("\t" if kind == "tsv" else ","),
+            quote_char=options.quotes is not False and '"',
+            newlines_in_values=True,
+        )
+        layout = pa.dataset.CsvFileFormat(parsing, read_options=reading)
+        names = pa.dataset.dataset(path, format=layout).schema.names
+    except (OSError, pa.ArrowException) as error:
+        raise XLNetError(
+            f"Cannot read {path}: {error!s:.200}. Check it and its --format."
+        ) from None
+    as_text = pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+    return data.read_csv(path, read_options=reading, parse_options=parsing, convert_options=as_text)
+
+
+def apply(
+    dataset: Any,
+    bundle: str | os.PathLike[str] | Engine,
+    task: str,
+    *,
+    keep: Sequence[str] = (),
+    options: ReadOptions | None = None,
+    on_error: str = "stop",
+    workers: int | None = None,
+    **keywords: Any,
+) -> Any:
+    """A lazy dataset with a row of results for each row of `dataset`, in their order.
+
+    bundle: a path or hub id that every node can open, or an engine, for its device and threads.
+    task: the name of an engine's method, such as "classify". `keywords` go to that method.
+    keep: columns to copy.
+    options: which columns hold the inputs, if their names do not tell.
+    on_error: "stop" at a bad row, or "mark" it in a column `error`.
+    workers: by default, as many as the cluster has room for.
+    """
+    if on_error not in ("stop", "mark") or isinstance(keep, str):
+        raise XLNetError('Give "stop" or "mark" as on_error, and a list of columns as keep.')
+    engine = bundle if isinstance(bundle, Engine) else load(bundle)
+    return _mapped(dataset, Job(engine, task, keywords, options, keep, on_error == "mark"), workers)
+
+
+def add_ray_options(parser: argparse.ArgumentParser) -> None:
+    if not parser.prog.endswith("evaluate"):
+        add = parser.add_argument_group("on a Ray cluster").add_argument
+        text = "run on Ray Data, from Parquet or CSV to the folder OUT of Parquet files"
+        add("--ray", action="store_const", dest="runner", const=_run, help=text)
+        add("--workers", type=at_least(1), metavar="N", help="default: as many as fit")
+
+
+def _run(job: Job, args: argparse.Namespace) -> None:
+    if args.input in (None, "-") or args.output is None or args.resume or args.overwrite:
+        raise XLNetError(
+            "--ray needs --input FILE and a new folder as --output. It takes no --resume or "
+            "--overwrite: Ray itself runs again what a lost worker was doing."
+        )
+
+    def write(folder: str) -> None:
+        dataset = _mapped(read(args.input, options=job.reading), job, args.workers)
+        try:
+            dataset.write_parquet(folder, mode="error")
+        except Exception as error:  # Ray wraps a worker's error in several of its own
+            cause = str(error).strip().splitlines()[-1].rpartition("Error: ")[2]
+            raise XLNetError(f"The job on Ray failed: {cause}") from error
+
+    if "://" in args.output:
+        write(args.output)
+        return
+    with new_folder(Path(args.output), overwrite=False, own=lambda _: []) as temporary:
+        temporary.rmdir()
+        write(str(temporary))
+        temporary.mkdir(exist_ok=True)  # Ray leaves no folder where there were no rows
+
+
+def _mapped(dataset: Any, job: Job, workers: int | None) -> Any:
+    import ray.data
+
+    if not ray.is_initialized():
+        ray.init()
+    assert isinstance(job.model, Engine)
+    settings = replace(job.model._settings, threads=job.model._settings.threads or 1)
+    job = replace(job, model=Engine(job.model._bundle, settings))
+    _check_columns(dataset, job)
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    count, needs = pool(nodes, settings.device, settings.threads or 1, workers)
+    mapped = dataset.map_batches(
+        _Worker,
+        fn_constructor_args=[job],
+        batch_size=BATCH_ROWS,
+        batch_format="pyarrow",
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=count, initial_size=count),
+        **needs,
+    )
+    mapped.context.execution_options.preserve_order = True
+    return mapped
+
+
+def pool(
+    nodes: Sequence[dict[str, float]], device: str, threads: int, workers: int | None
+) -> tuple[int, dict[str, float]]:
+    """How many workers to start, and what each reserves.
+
+    Ray's tasks that read and write need a whole CPU on some node, and wait for ever without one.
+    """
+    cpus = [int(node.get("CPU", 0)) for node in nodes]
+    if device == "cuda":
+        if not (gpus := int(sum(node.get("GPU", 0) for node in nodes))):
+            raise XLNetError("The Ray cluster has no GPU. Add one, or use --device cpu.")
+        return min(workers or gpus, gpus), {"num_gpus": 1, "num_cpus": 0}
+    room = sum(count // threads for count in cpus)
+    workers = workers or max(1, room - (len(nodes) > 1))
+    if workers <= room and workers * threads < sum(cpus):
+        return workers, {"num_cpus": threads}
+    return workers, {"num_cpus": min(50, 100 * max(sum(cpus) - 1, 0) // workers) / 100}
+
+
+def _check_columns(dataset: Any, job: Job) -> None:
+    """On one row, so that a wrong name is refused before any worker starts."""
+    if schema := dataset.schema():
+        row = dict.fromkeys(schema.names, "a")
+        for each in job.read([row]):
+            if isinstance(each.item, XLNetError) and "column" in str(each.item):
+                raise XLNetError(str(each.item).partition(": ")[2])
+
+
+class _Worker:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def __call__(self, batch: Any) -> Any:
+        job, rows = self.job, []
+        try:
+            for each, result in job.results(list(job.read(batch))):
+                rows.append(job.row(each, job.record(each.item, _unplaced(result))))
+        except XLNetError as error:
+            raise _unplaced(error) from None
+        return next(arrow_tables(job, [rows]))
+
+
+def _unplaced(result: Any) -> Any:
+    """A row's number in its batch would only mislead."""
+    return XLNetError(str(result).partition(": ")[2]) if isinstance(result, XLNetError) else result
