@@ -16,6 +16,7 @@ from tests.models import random_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
+TUTORIAL = ROOT / "docs/tutorial.md"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 BLOCK = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
@@ -103,7 +104,7 @@ def failures(page, folder):
 
 @pytest.fixture(scope="session")
 def example_files(tmp_path_factory):
-    """What every example may take for granted."""
+    """Random models in place of the tutorial's, which take a minute to train."""
     import xlnet_onnx
 
     folder = tmp_path_factory.mktemp("examples")
@@ -129,10 +130,17 @@ def test_links_are_alive(page):
     assert not (dead := list(dead_links(page))), "\n".join(dead)
 
 
-@each_page
+@pytest.mark.parametrize("page", [p for p in PAGES if p != TUTORIAL], ids=lambda page: page.name)
 def test_examples_run(page, example_files, tmp_path):
     folder = shutil.copytree(example_files, tmp_path / "page")
     assert not (failed := list(failures(page, folder))), "\n\n".join(failed)
+
+
+def test_the_tutorial_starts_from_nothing_and_makes_what_the_other_pages_use(
+    example_files, tmp_path
+):
+    assert not (failed := list(failures(TUTORIAL, tmp_path))), "\n\n".join(failed)
+    assert sorted(os.listdir(tmp_path)) == sorted(os.listdir(example_files))
 
 
 def test_the_checks_notice_a_broken_page(tmp_path):

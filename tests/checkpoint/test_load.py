@@ -11,7 +11,7 @@ import pytest
 import xlnet_ref
 from tests.checkpoint.files import FIXTURES, copied, edit_json, edit_tensors
 from tests.models import HEADS, random_checkpoint, small_tokenizer
-from xlnet_ref.checkpoint.config import ARCHITECTURES
+from xlnet_ref.checkpoint.families import XLNET
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.resize import add_tokens
 from xlnet_ref.checkpoint.save import save_checkpoint
@@ -205,7 +205,7 @@ def test_adding_tokens_needs_a_tokenizer():
 def test_transformers_loads_every_head(tmp_path, head):
     transformers = pytest.importorskip("transformers")
     ours = saved(tmp_path, head, dtype="float32", labels=tuple("abc"))
-    architecture = getattr(transformers, ARCHITECTURES[head])
+    architecture = getattr(transformers, XLNET.heads[head].architecture)
     theirs, report = architecture.from_pretrained(tmp_path, output_loading_info=True)
     assert not any(report.values())
     tensors = {name: tensor.detach().numpy() for name, tensor in theirs.named_parameters()}

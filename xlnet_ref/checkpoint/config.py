@@ -13,7 +13,6 @@ from ..spec.model import Loss
 from .families import FAMILIES, XLNET, Family
 from .heads import HEADS, HeadKind
 
-ARCHITECTURES = {head: names.architecture for head, names in XLNET.heads.items()}
 SINGLE_LABEL = "single_label_classification"
 MULTI_LABEL = "multi_label_classification"
 REGRESSION = "regression"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import XLNetError
-from .config import ARCHITECTURES
+from .families import XLNET
 from .stored import Stored
 
 _TRAINING_STATE = re.compile(r"global_step|beta[12]_power|.*/(Adam|Adam_1|adam_m|adam_v)")
@@ -45,7 +45,7 @@ def implied_settings(variables: dict[str, Stored]) -> dict[str, Any]:
     """What the authors give as command-line flags, and so is not in xlnet_config.json."""
     settings: dict[str, Any] = {}
     if any(re.match(_CHOICE_SCOPE, name) for name in variables):
-        settings["architectures"] = [ARCHITECTURES["choice"]]
+        settings["architectures"] = [XLNET.heads["choice"].architecture]
     if any(name.endswith("/logit/kernel") for name in variables):
         settings["summary_use_proj"] = any("/sequnece_summary/" in name for name in variables)
     return settings
