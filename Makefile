@@ -2,10 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
+OLD_PEERS := .venv-peers4/bin
 # Test workers each take a core, so BLAS must not take more.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 
-.PHONY: demo test test-long lint wheel-check golden audit benchmark
+.PHONY: demo test test-long lint wheel-check golden golden-bert audit benchmark parity
 
 $(BIN)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
@@ -19,8 +20,14 @@ $(BIN)/.dev: $(BIN)/.installed
 
 $(PEERS)/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-peers
-	$(PEERS)/pip install --quiet -e '.[peers,plot]'
+	$(PEERS)/pip install --quiet -e '.[peers]'
 	$(PEERS)/pip install --quiet --no-deps openvino  # its other dependency is telemetry
+	@touch $@
+
+# transformers 5 has dropped head_mask and the question-answering pipeline.
+$(OLD_PEERS)/.installed:
+	$(PYTHON) -m venv .venv-peers4
+	$(OLD_PEERS)/pip install --quiet torch==2.13.0 'transformers==4.57.*' sentencepiece protobuf
 	@touch $@
 
 demo: $(BIN)/.installed
@@ -44,8 +51,15 @@ wheel-check: $(BIN)/.dev
 golden:
 	$(PYTHON) -m golden
 
+golden-bert: $(OLD_PEERS)/.installed
+	$(OLD_PEERS)/python golden/bert.py
+
 audit: $(BIN)/.dev
 	$(BIN)/python -m audit
 
 benchmark: $(PEERS)/.installed
 	$(PEERS)/python -m benchmarks.speed $(TOKENIZER) $(SENTENCES) --chart docs/images/speed.png
+
+parity: $(PEERS)/.installed $(OLD_PEERS)/.installed
+	$(PEERS)/python -m benchmarks.parity --peer-4 $(OLD_PEERS)/python \
+		$(if $(MODEL),--model $(MODEL)) $(if $(DATA),--data $(DATA)) $(if $(LIMIT),--limit $(LIMIT))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
@@ -179,9 +178,3 @@ class _Decoder:
 
     def add(self, tokens: list[int]) -> None:
         self._unread_BT = np.column_stack([self._unread_BT, tokens])
-
-
-def generate(backend: Backend, prompt: str, sampling: Sampling, **options: Any) -> Generation:
-    stream = options.pop("stream")
-    options["stream"] = stream and (lambda _, text: stream(text))
-    return next(generate_each(backend, [prompt], sampling, **options))[1]

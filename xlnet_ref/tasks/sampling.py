@@ -58,6 +58,3 @@ def penalized(logits_V: Array, seen: list[int], penalty: float) -> Array:
     logits_V, seen_N = logits_V.copy(), logits_V[seen]
     logits_V[seen] = np.where(seen_N > 0, seen_N / penalty, seen_N * penalty)
     return logits_V
-
-
-sampler = Sampling
