@@ -13,6 +13,7 @@ from ..tasks.inputs import WINDOW
 from ..tasks.language import LEFT_TO_RIGHT, RANDOM
 from ..tasks.methods import Tasks
 from . import task_runs
+from .bulk import add_bulk_options
 from .common import Commands, Parser, add_command
 from .reading import add_read_options
 
@@ -45,6 +46,8 @@ def register(
         window = GENERATION_WINDOW if task is task_runs.generate else WINDOW
         add("--window", type=int, metavar="N", help=f"tokens read at once (default {window})")
         add_own_options(parser)
+        if task is not task_runs.evaluate:
+            add_bulk_options(parser)
         add_options(parser)
         add_read_options(parser)
 
