@@ -10,7 +10,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-COPIED = ("xlnet_ref", "tests", "golden", "audit")
+COPIED = ("xlnet_ref", "export", "tests", "golden", "audit")
 
 
 def set_up_cosmic_ray() -> Path:
@@ -41,13 +41,16 @@ def main() -> int:
         for name in COPIED:
             shutil.copytree(ROOT / name, tree / name, ignore=shutil.ignore_patterns("__pycache__"))
         shutil.copy(ROOT / "pyproject.toml", tree)
-        try:
-            tool = (arguments.cosmic_ray_python or set_up_cosmic_ray()).absolute()
-            subprocess.run([tool, "-m", "audit.generate", mutants], cwd=tree, check=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            sys.exit(f"cosmic-ray made no mutants: {error}")
+        mutants.write_text("[]")
+        if not (arguments.only and all(name.startswith("mistake") for name in arguments.only)):
+            try:
+                tool = (arguments.cosmic_ray_python or set_up_cosmic_ray()).absolute()
+                subprocess.run([tool, "-m", "audit.generate", mutants], cwd=tree, check=True)
+            except (OSError, subprocess.CalledProcessError) as error:
+                sys.exit(f"cosmic-ray made no mutants: {error}")
         # Forking is safe only without BLAS threads.
         env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        env["PYTHONPATH"] = str(tree / "export")
         command = [sys.executable, "-m", "audit.judge", mutants, *arguments.only]
         return subprocess.run(command, cwd=tree, env=env).returncode
 

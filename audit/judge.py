@@ -11,8 +11,8 @@ import numpy.testing  # noqa: F401
 from tqdm import tqdm
 
 from .mistakes import named_mistakes
-from .mutant import Mutant
-from .runner import InPlace, Kill, in_fork, in_stages, run_from_disk, run_pytest
+from .mutant import Mutant, is_graph
+from .runner import InPlace, Kill, in_fork, in_stages, on_graphs, run_from_disk, run_pytest
 
 REQUIRED_SHARE = 0.95
 Outcomes = list[tuple[Mutant, Kill | None]]
@@ -20,7 +20,7 @@ Outcomes = list[tuple[Mutant, Kill | None]]
 
 def try_all(mutants: list[Mutant]) -> Outcomes:
     sys.dont_write_bytecode = False
-    if kill := in_fork(in_stages):
+    if kill := in_fork(in_stages) or in_fork(on_graphs):
         sys.exit(f"The tests fail with no fault planted, at {kill.test}. Fix that first.")
     outcomes: Outcomes = []
     tqdm.monitor_interval = 0  # no thread, as we fork
@@ -39,10 +39,13 @@ def try_all(mutants: list[Mutant]) -> Outcomes:
 
 
 def judge_mistakes(outcomes: Outcomes) -> bool:
-    """A mistake must fail an assertion: a crash would only show that it was planted badly."""
+    """A mistake in the spec must fail an assertion: a crash shows only that it was planted badly.
+
+    One in a graph may also stop the export or onnxruntime.
+    """
     caught = 0
     for mistake, kill in outcomes:
-        if kill and kill.by_assertion:
+        if kill and (kill.by_assertion or is_graph(mistake.module)):
             caught += 1
             print(f"{mistake.name}\n    caught by {kill.test}")
         else:

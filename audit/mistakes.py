@@ -1,6 +1,6 @@
-"""The mistakes that ports of XLNet make, each as one edit of the spec."""
+"""The mistakes that ports of XLNet make, each as one edit of the spec or of a graph."""
 
-from .mutant import SPEC, Mutant
+from .mutant import Mutant, file_of
 
 # name: (module, right, wrong)
 MISTAKES = {
@@ -35,11 +35,15 @@ MISTAKES = {
         "np.concatenate([np.sin(angle), np.cos(angle)], axis=-1)",
         "np.stack([np.sin(angle), np.cos(angle)], axis=-1).reshape(*offset.shape, -1)",
     ),
-    "same and different segments are swapped": ("backbone", "!= key_id_BK", "== key_id_BK"),
-    "memory takes the first token's segment id": (
+    "same and different segments are swapped": (
         "backbone",
-        "(memory_length, 0)))",
-        '(memory_length, 0)), "edge")',
+        "!= keys.segment_id",
+        "== keys.segment_id",
+    ),
+    "memory takes the first token's segment id": (
+        "memory",
+        "segment_id_BM = zero_BM if",
+        "segment_id_BM = zero_BM + segment_id_BT[:, :1] if",
     ),
     "gradient flows into memory": (
         # Memory has no graph to flow back along, so its gradient is spread over the tokens.
@@ -56,7 +60,7 @@ MISTAKES = {
         "    return y_BND, prepend_memory(memory_BMD, full_BQD[:, :length])[0], backward",
     ),
     "padding in memory is visible": (
-        "backbone",
+        "memory",
         "[memory.real_BM,",
         "[np.ones_like(memory.real_BM),",
     ),
@@ -79,14 +83,41 @@ MISTAKES = {
         " - real_BT[:, ::-1].argmax(axis=1)",
         " + 0 * real_BT[:, 0]",
     ),
-    "the tied embedding loses the head's gradient": ("model", " + dhead.weight_OI", ""),
+    "the tied embedding loses the head's gradient": ("model", "sum(dtied, ", "sum([], "),
+    # These show only in a deep model, on a long text or with a long memory.
+    "deep layers get the third layer's memory": (
+        "backbone",
+        "states_LBMD[depth]",
+        "states_LBMD[min(depth, 2)]",
+    ),
+    "memory with no limit is cut at 512": ("memory", "(mem_len or stop)", "(mem_len or 512)"),
+    "ranks overflow int8": (
+        "masks",
+        "np.argsort(order_BT),",
+        "np.argsort(order_BT).astype(np.int8),",
+    ),
+    "offsets are clipped at 16": (
+        "relative",
+        "offset[..., None] *",
+        "offset.clip(-16, 16)[..., None] *",
+    ),
+    "offsets are clipped at 512": (
+        "relative",
+        "offset[..., None] *",
+        "offset.clip(-512, 512)[..., None] *",
+    ),
+    "the graph tests the length where it must test the number of keys": (
+        "graph/relative",
+        "g.Squeeze(key_count), REACH",
+        "g.Squeeze(length), REACH",
+    ),
 }
 
 
 def named_mistakes() -> list[Mutant]:
     mutants = []
     for name, (module, right, wrong) in MISTAKES.items():
-        source = (SPEC / f"{module}.py").read_text()
+        source = file_of(module).read_text()
         if source.count(right) != 1:
             raise SystemExit(
                 f"{right!r} is no longer in {module}.py exactly once. "

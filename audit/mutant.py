@@ -4,6 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SPEC = Path("xlnet_ref/spec")  # relative: the audit's processes run inside the copy
+EXPORT = Path("export/xlnet_onnx")
+
+
+def is_graph(module: str) -> bool:
+    return module.startswith("graph/")
+
+
+def file_of(module: str) -> Path:
+    return (EXPORT if is_graph(module) else SPEC) / f"{module}.py"
 
 
 @dataclass(frozen=True)
@@ -17,7 +26,7 @@ class Mutant:
 
     @property
     def file(self) -> Path:
-        return SPEC / f"{self.module}.py"
+        return file_of(self.module)
 
     def source(self) -> str:
         original = self.file.read_text()

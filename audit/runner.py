@@ -21,12 +21,13 @@ from typing import Any
 import pytest
 from hypothesis import Phase, settings
 
-from .mutant import SPEC, Mutant
+from .mutant import SPEC, Mutant, is_graph
 
 TESTS = ["tests/test_golden.py", "tests/spec"]
 # Collecting costs more than most tests do, so a fresh import tries these alone first.
 FIRST = ["tests/spec/test_run.py", "tests/test_golden.py::test_golden_case"]
-EXAMPLES, CPU_SECONDS, MEMORY_BYTES = 8, 30, 2 << 30
+GRAPH_TESTS = ["tests/onnx_export/test_paper.py"]
+EXAMPLES, CPU_SECONDS, MEMORY_BYTES = 8, 120, 2 << 30
 VERDICT = Path("verdict.txt")
 
 
@@ -82,13 +83,17 @@ def in_stages() -> None:
         run_pytest(Plugin(), tests)
 
 
+def on_graphs() -> None:
+    run_pytest(Plugin(), GRAPH_TESTS)
+
+
 def run_from_disk(mutant: Mutant) -> Kill | None:
     """Edit the file and import everything afresh. The caller must not have imported the spec."""
     original, bytecode = mutant.file.read_text(), Path(cache_from_source(str(mutant.file)))
     try:
         mutant.file.write_text(mutant.source())
         bytecode.unlink(missing_ok=True)  # its time stamp is too coarse to trust
-        return in_fork(in_stages)
+        return in_fork(on_graphs if is_graph(mutant.module) else in_stages)
     finally:
         mutant.file.write_text(original)
         bytecode.unlink(missing_ok=True)

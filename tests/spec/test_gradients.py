@@ -170,6 +170,19 @@ def test_backbone_backward_from_given_embeddings(r, config):
     assert_backward(states, r.backbone(), r.states())
 
 
+@given(randoms(), configs())
+def test_backbone_backward_with_positions_given(r, config):
+    """Positions may repeat, and then so do a row's offsets."""
+    segment, memory = reading_all(r.two_streams()[0]), r.memory()
+    segment = replace(segment, position_BT=3 * r.positions(r.length))
+
+    def states(p):
+        y, _, backward = backbone.backbone(p, config, segment, memory, training())
+        return y, lambda dy: backward(dy)[0]
+
+    assert_backward(states, r.backbone())
+
+
 @given(randoms(), configs(), st.booleans())
 def test_pool_and_classifier_backward(r, config, projected):
     real = r.real()

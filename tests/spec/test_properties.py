@@ -212,3 +212,14 @@ def test_targets_do_not_disturb_the_content_stream(r, config, batch):
     both = final_states(p, config, reading_all(shown), memory)
     assert_close(final_states(p, config, reading_all(alone), memory), both[:, : r.length])
     assert_close(final_states(p, config, shown, memory), both[:, r.length :])
+
+
+@given(randoms(), configs(attn_type="bi"), st.integers(0, 600))
+def test_tokens_may_be_listed_in_any_order_if_their_positions_are_given(r, config, start):
+    p, text, order = r.backbone(), r.text(padded=True), r.order()
+    moved = (
+        np.take_along_axis(x, order, 1) for x in (text.token_BT, text.segment_id_BT, text.real_BT)
+    )
+    shuffled = replace(text_of(*moved), position_BT=start + order)
+    expected = np.take_along_axis(final_states(p, config, text), order[..., None], 1)
+    assert_close(final_states(p, config, shuffled), expected)

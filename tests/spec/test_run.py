@@ -73,6 +73,13 @@ def test_inference_frees_each_layers_values_before_the_next():
     assert len(alive) == 3
 
 
+def test_a_backward_that_kept_nothing_raises():
+    r = fixed()
+    h, _, backward = backbone(r.backbone(), Config(), r.text(), None, Run())
+    with pytest.raises(RuntimeError, match="differentiable=True"):
+        backward(h)
+
+
 def test_the_observer_sees_each_layers_values_and_gradients():
     r, seen = fixed(), {}
     p, text = r.backbone(), r.text()

@@ -34,7 +34,7 @@ def draw_streams(path: Path, scene: Scene, attention_LQK: Array | None, guesses:
         raise XLNetError("That is too much for one picture. Give a shorter text.")
     layers, step = len(strength_LQK), max(0.72, 0.085 * max(map(len, scene.keys)))
     width, height = len(scene.keys) * step, (layers + 0.5) * RISE
-    panels = [("Content stream h", range(length), strength_LQK[:, :length])]
+    panels = [("Content stream h", list(range(length)), strength_LQK[:, :length])]
     panels += [("Query stream g", targets, strength_LQK[:, length:])] * bool(targets)
     lines = max(map(len, guesses.values()), default=bool(targets))
     with picture(path) as figure:
@@ -43,7 +43,7 @@ def draw_streams(path: Path, scene: Scene, attention_LQK: Array | None, guesses:
             axes.set(xlim=(-0.5, len(scene.keys) - 0.5), ylim=(-0.25, layers + 0.25))
             axes.set_axis_off()
             axes.set_title(title, y=1, pad=14 * lines + 14, size=12.5, weight="bold")
-            _stream(axes, scene, list(rows), strength_LNK, bool(is_query))
+            _stream(axes, scene, rows, strength_LNK, bool(is_query))
             if is_query:
                 _predictions(axes, scene, guesses, layers)
             else:

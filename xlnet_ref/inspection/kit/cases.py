@@ -54,7 +54,7 @@ def as_case(arrays: Mapping[str, NDArray[Any]]) -> Case:
 
 def counted(name: str, value: NDArray[Any], inputs: Arrays) -> NDArray[np.bool_]:
     """False at the entries that mean nothing: pads, unused slots and ruled-out answers."""
-    rows = np.array(True)
+    rows: Any = np.array(True)
     if name.endswith("_log_probs"):
         rows = inputs["p_mask"] == 0
     elif name in ("last_hidden_state", "logits", "start_logits", "end_logits"):

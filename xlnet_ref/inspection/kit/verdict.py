@@ -73,7 +73,8 @@ def check_port(load: Callable[[Path], Any], *, tolerance: float = 2e-5) -> Verdi
         raise XLNetError("check_port needs a function that loads a folder, like xlnet_ref.load.")
     if not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
         raise XLNetError(f"tolerance is {tolerance!r}. Give a finite number from 0 up, like 2e-5.")
-    passed, wrong, crashed, skipped = [], [], [], {}
+    wrong: list[Failure] = []
+    passed, crashed, skipped = [], [], {}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         for name, mistake, check in _checks(Port(load, tolerance, Path(scratch))):
             try:
