@@ -1,7 +1,14 @@
 """Small files to train on, and the commands that do so."""
 
 import json
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
 from pydoc_data.topics import topics
+
+import pytest
 
 from tests.models import SIZES, small_tokenizer
 from xlnet_ref.checkpoint.tokenizer_files import save_tokenizer
@@ -14,6 +21,24 @@ from xlnet_ref.training.trainer import State, UpdateRule
 
 THINGS = ["class", "name", "value", "object", "function", "list", "type", "code"]
 REVIEWS = [(f"the {thing} is {word}", word) for thing in THINGS for word in ("true", "false")]
+
+FORKER = Path(sys.executable).with_name("mpiexec.gforker")
+needs_mpi = pytest.mark.skipif(
+    not (FORKER.exists() and find_spec("mpi4py")), reason="needs mpi4py and the mpich wheel"
+)
+
+
+def on_two_ranks(*python_arguments):
+    """Python on two MPI ranks, with no network socket.
+
+    MPICH's usual mpiexec listens on every interface. Its forker reaches the ranks through
+    inherited socket pairs instead, and the ranks are told to use nothing but shared memory.
+    """
+    environment = {key: value for key, value in os.environ.items() if key != "MPIEXEC_USE_PORT"}
+    environment |= {"MPICH_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm"}
+    environment |= {"OPENBLAS_NUM_THREADS": "1", "MPIEXEC_TIMEOUT": "200"}
+    command = [FORKER, "-n", "2", sys.executable, *map(str, python_arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
 def small_model(folder):

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..spec.arrays import Array
 
-BLOCK = 2**15  # numbers at a time: a block of each of the five arrays stays in the cache
+BLOCK = 2**16  # numbers at a time: a block of each of the five arrays stays in the cache
 FLUSH_EVERY = 64  # steps
 
 
@@ -98,7 +98,7 @@ def layer_shares(names: Iterable[str], decay: float) -> dict[str, float]:
     def depth(name: str) -> int:
         if match := found[name]:
             return int(match[1])
-        return -1 if name.endswith(("word_embedding.weight", "mask_emb")) else top
+        return -1 if "embedding" in name or name.endswith("mask_emb") else top
 
     return {name: decay ** (top - depth(name)) for name in found}
 

@@ -214,8 +214,10 @@ def _as_keywords(message: str) -> str:
 
     def keyword(match: re.Match[str]) -> str:
         if name := names.get(match[0]):
-            return f"{name}=True" if _KINDS.get(name, [None])[0] is bool else f"`{name}`"
+            return f"`{name}`"
         name = names.get(match[0].replace("--no-", "--"))
-        return f"{name}=False" if name else match[0]
+        return f"`{name}=False`" if name else match[0]
 
-    return re.sub(r"--[a-z][a-z-]*", keyword, message.replace(" (overwrite=True in Python)", ""))
+    return re.sub(
+        r"(?<![\w/])--[a-z][a-z-]*", keyword, message.replace(" (overwrite=True in Python)", "")
+    )

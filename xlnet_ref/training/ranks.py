@@ -12,6 +12,7 @@ import numpy as np
 
 from ..errors import XLNetError, XLNetWarning, import_extra
 from ..spec.arrays import Array
+from ..text import readers
 
 Value = TypeVar("Value")
 # What MPICH and Slurm, and Open MPI, tell each process. A PMIx launcher gives only the rank.
@@ -92,8 +93,7 @@ def joined() -> Iterator[Ranks]:
             yield ranks
             return
         ranks.from_first(None)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", XLNetWarning)
+        with _silence():
             yield ranks
     except Stopped:
         raise
@@ -101,3 +101,14 @@ def joined() -> Iterator[Ranks]:
         # The others would wait for this rank for ever. It ends the job as it exits.
         import_module("mpi4py.run").set_abort_status(2)
         raise
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """The first rank has said it all."""
+    was_off, readers.LOG.disabled = readers.LOG.disabled, True
+    try:
+        with warnings.catch_warnings(action="ignore", category=XLNetWarning):
+            yield
+    finally:
+        readers.LOG.disabled = was_off
