@@ -40,7 +40,7 @@ def create_app(engine: Engine, *, api_key: str | None = None, **limits: int) -> 
     """
     if api_key is not None and not api_key.strip():
         raise XLNetError("The API key is empty. Give a key, or leave it out.")
-    service = Service(engine, Limits(**limits))
+    service = Service(engine, Limits(**{"max_batch_tokens": engine._backend.batch_tokens} | limits))
     if problems := check_alone(engine):
         raise XLNetError(f"{' '.join(problems)} Copy or export the bundle again.")
     service.warm_up()

@@ -32,9 +32,8 @@ def register(commands: Commands, load: Load, add_options: Callable[[Parser], Non
     add_options(parser)
     add = parser.add_argument_group("limits").add_argument
     for limit in fields(Limits):
-        flag, meaning = f"--{limit.name.replace('_', '-')}", limit.metadata["help"]
-        meaning += " (default %(default)s)"
-        add(flag, type=at_least(1), default=limit.default, metavar="N", help=meaning)
+        meaning = f"{limit.metadata['help']} (default {limit.default})"
+        add(f"--{limit.name.replace('_', '-')}", type=at_least(1), metavar="N", help=meaning)
 
 
 def _serve(load: Load, args: argparse.Namespace) -> None:
@@ -45,6 +44,6 @@ def _serve(load: Load, args: argparse.Namespace) -> None:
     from .app import bind, create_app, serve
 
     key = os.environ.get(KEY_VARIABLE) if args.api_key is None else args.api_key
-    limits = {limit.name: getattr(args, limit.name) for limit in fields(Limits)}
+    limits = {limit.name: given for limit in fields(Limits) if (given := vars(args)[limit.name])}
     with bind(args.host, args.port) as listener:
         serve(create_app(load(args), api_key=key, **limits), listener)

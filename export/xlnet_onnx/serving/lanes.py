@@ -11,7 +11,6 @@ from typing import Any
 
 from xlnet_ref.call.backend import Backend
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.tasks.batching import plan
 
 from .metrics import Metrics
 
@@ -103,7 +102,7 @@ class Lane:
                 return []
             first = self._requests[0][0]
             alike = [job for jobs in self._requests for job in jobs if job.call == first.call]
-            batch = _companions(alike, self._budget)
+            batch = _companions(alike, self._budget, self._backend.batch_padding)
             self._requests.append(self._requests.pop(0))  # so a large request holds nobody up
             self._remove(set(batch).__contains__)
             return batch
@@ -131,15 +130,16 @@ class Lane:
                     job.finish(error)
 
 
-def _companions(jobs: list[Job], budget: int) -> list[Job]:
-    """The first job, and those that waste little padding beside it, within the token budget."""
-    if jobs[0].call.task == "generate":  # each step costs the same, whatever the prompt
-        jobs = jobs[:MOST_PROMPTS]
-    else:
-        group = next(g for g in plan([job.tokens for job in jobs], budget) if 0 in g)
-        jobs = [jobs[index] for index in sorted(group)]
-    batch = jobs[:1]
-    for job in jobs[1:]:
-        if sum(each.tokens for each in batch) + job.tokens <= budget:
+def _companions(jobs: list[Job], budget: int, most_padding: int) -> list[Job]:
+    """The first job and those nearest to its length, within the budget and with little padding."""
+    batch, width, tokens = jobs[:1], jobs[0].tokens, jobs[0].tokens
+    generates = jobs[0].call.task == "generate"  # padding costs little beside the steps to come
+    for job in sorted(jobs[1:], key=lambda job: abs(job.tokens - jobs[0].tokens)):
+        padded = max(width, job.tokens) * (len(batch) + 1)
+        padding = padded - tokens - job.tokens
+        if padded <= budget and (
+            len(batch) < MOST_PROMPTS if generates else padding <= most_padding
+        ):
             batch.append(job)
+            width, tokens = max(width, job.tokens), tokens + job.tokens
     return batch

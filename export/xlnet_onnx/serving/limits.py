@@ -17,7 +17,7 @@ class Limits:
     max_tokens: int = _limit(131_072, "tokens that one request makes the model read")
     max_new_tokens: int = _limit(1024, "tokens generated for one prompt")
     max_requests: int = _limit(256, "requests running or waiting; further ones get 429")
-    max_batch_tokens: int = _limit(1536, "tokens in one shared batch")
+    max_batch_tokens: int = _limit(1536, "tokens in one shared batch; more on a GPU")
 
     def __post_init__(self) -> None:
         for limit in fields(self):

@@ -23,6 +23,8 @@ Positive = Annotated[int, Field(ge=1)]
 
 
 class TextClassification(Strict):
+    """For each text, its labels and scores, the likeliest first."""
+
     class ClassificationParameters(Strict):
         top_k: Positive | None = None
         function_to_apply: Literal["softmax", "sigmoid", "none"] | None = None
@@ -41,6 +43,8 @@ class TextClassification(Strict):
 
 
 class ZeroShotClassification(Strict):
+    """The candidate labels and their scores, the likeliest first."""
+
     class ZeroShotParameters(Strict):
         candidate_labels: list[str]
         hypothesis_template: str | None = None
@@ -63,6 +67,8 @@ class ZeroShotClassification(Strict):
 
 
 class TokenClassification(Strict):
+    """The entities: `entity_group`, `score`, `word`, `start` and `end`."""
+
     class TaggingParameters(Strict):
         aggregation_strategy: Literal["simple", "first", "average", "max"] | None = None
         ignore_labels: tuple[str, ...] = ("O",)
@@ -83,6 +89,8 @@ class TokenClassification(Strict):
 
 
 class QuestionAnswering(Strict):
+    """`answer`, `score`, `start` and `end`; a list of them if `top_k` is over 1."""
+
     class AnswerParameters(Strict):
         top_k: Positive = 1
         max_answer_len: int | None = None
@@ -108,6 +116,8 @@ class QuestionAnswering(Strict):
 
 
 class FillMask(Strict):
+    """The likeliest fillings: `sequence`, `score`, `token` and `token_str`."""
+
     class FillParameters(Strict):
         top_k: Positive | None = None
 
@@ -126,11 +136,15 @@ class FillMask(Strict):
 
 
 class TextGeneration(GenerationRequest):
+    """A list with each prompt's `generated_text`, or with `stream` server-sent events."""
+
     async def answer(self, service: Service) -> Response:
         return await generate(service, self, as_list=True)
 
 
 class FeatureExtraction(EmbedRequest):
+    """A list with a vector for each text."""
+
     parameters: EmbedOptions | None = Field(None, description="Or give them beside `inputs`")
 
     async def answer(self, service: Service) -> Response:
@@ -140,6 +154,8 @@ class FeatureExtraction(EmbedRequest):
 
 
 class SentenceSimilarity(Strict):
+    """Each sentence's cosine with the source sentence."""
+
     class Sentences(Strict):
         source_sentence: str
         sentences: list[str]
@@ -154,6 +170,8 @@ class SentenceSimilarity(Strict):
 
 
 class MultipleChoice(Strict):
+    """The chosen option's number as `label`, its text as `answer`, and the scores."""
+
     inputs: Options | list[Options]
     parameters: Strict = Strict()
 
@@ -226,5 +244,5 @@ def _route(service: Service, body: Any) -> Callable[..., Awaitable[Any]]:
     async def route(request: Any) -> Any:
         return await request.answer(service)
 
-    route.__annotations__["request"] = body
+    route.__annotations__["request"], route.__doc__ = body, body.__doc__
     return route

@@ -1,6 +1,7 @@
 """The model as the routes see it: check a request, queue its inputs, and wait for the results."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -41,12 +42,10 @@ class Service:
         return await asyncio.to_thread(self._jobs, call, values)
 
     async def results(self, jobs: list[Job]) -> list[Any]:
-        lanes: dict[Lane, list[Job]] = {}
+        lanes: dict[Lane, list[Job]] = defaultdict(list)
         for job in jobs:
             lane = self._short if job.tokens <= SHORT else self._long
-            lanes.setdefault(self._generation if job.call.task == "generate" else lane, []).append(
-                job
-            )
+            lanes[self._generation if job.call.task == "generate" else lane].append(job)
         waiting = [asyncio.wrap_future(job.result) for job in jobs]
         try:
             for lane, queued in lanes.items():
