@@ -24,6 +24,7 @@ class Call:
     task: str
     options: Mapping[str, Any]
     problem: str | None = None  # what to make of a classifier's logits, if not what its config says
+    new_tokens: int = field(default=0, compare=False)  # prompts leave their batch one by one
 
 
 @dataclass(eq=False)

@@ -110,30 +110,32 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(each)
 
 
-def _tasks_on(backend: Any) -> Tasks:
-    tasks = Tasks()
-    tasks._backend = backend
-    return tasks
-
-
 def _run_task(backend: Any, jobs: list[Job]) -> None:
-    call = jobs[0].call
+    call, tasks = jobs[0].call, Tasks()
+    tasks._backend = backend
     if call.problem:
         backend.config = replace(backend.config, problem_type=call.problem)
-    method = getattr(_tasks_on(backend), call.task)
-    for job, result in zip(jobs, method([job.value for job in jobs], **call.options), strict=True):
+    results = getattr(tasks, call.task)([job.value for job in jobs], **call.options)
+    for job, result in zip(jobs, results, strict=True):
         job.finish(result)
 
 
 def _run_generation(backend: Any, jobs: list[Job]) -> None:
+    """As `generate_many`, but each caller is answered as soon as its own prompt stops."""
+
     def stream(index: int, text: str) -> None:
         if write := jobs[index].stream:
             write(text)
 
-    _tasks_on(backend).generate_many(
+    options = dict(jobs[0].call.options)
+    sampling = Sampling(**{each.name: options.pop(each.name, None) for each in fields(Sampling)})
+    for index, result in generate_each(
+        backend,
         [job.value for job in jobs],
-        **jobs[0].call.options,
+        sampling,
+        max_new_tokens=[job.call.new_tokens for job in jobs],
         stream=stream,
-        done=lambda index, result: jobs[index].finish(result),
         wanted=lambda index: not jobs[index].result.cancelled(),
-    )
+        **options,
+    ):
+        jobs[index].finish(result)
