@@ -110,18 +110,12 @@ def is_empty(folder: Path) -> bool:
 
 @contextmanager
 def new_folder(
-    folder: Path,
-    *,
-    overwrite: bool,
-    own: OwnFiles | None = None,
-    inputs: Inputs = (),
-    marker: str = "",
+    folder: Path, *, overwrite: bool, own: OwnFiles, inputs: Inputs = ()
 ) -> Iterator[Path]:
     """Yield a temporary folder, whose files become `folder`'s once the block has succeeded.
 
     They take the place of `own(folder)`. Any other file that is there stays.
     """
-    own = own or _own_checkpoint
     with _explained(folder), _unwinding_on_sigterm():
         check_folder(folder, overwrite=overwrite, own=own, inputs=inputs)
         place = folder.resolve()
@@ -135,22 +129,12 @@ def new_folder(
                 _flush(path)
             if place.exists():
                 check_folder(folder, overwrite=overwrite, own=own)  # it may have changed meanwhile
-                marker_ = own(temporary)[:1]
-                _exchange(place, own(place), temporary, sorted(files, key=marker_.__contains__))
+                marker = own(temporary)[:1]
+                _exchange(place, own(place), temporary, sorted(files, key=marker.__contains__))
             else:
                 temporary.rename(place)
         finally:
             shutil.rmtree(temporary, ignore_errors=True)
-
-
-def _own_checkpoint(folder: Path) -> list[Path]:
-    import importlib
-
-    return list(importlib.import_module("xlnet_ref.checkpoint.own_files").checkpoint_files(folder))
-
-
-def check_free(folder: Path, *, overwrite: bool, marker: str) -> None:
-    check_folder(folder, overwrite=overwrite, own=_own_checkpoint)
 
 
 def _exchange(folder: Path, old: list[Path], temporary: Path, new: list[Path]) -> None:

@@ -87,6 +87,11 @@ def _register_export(commands: Commands) -> None:
     parser.add_argument("--precision", choices=PRECISIONS, default="fp32")
     parser.add_argument("--target", choices=TARGETS, default="cpu")
     parser.add_argument("--overwrite", action="store_true", help="replace an existing bundle")
+    parser.add_argument(
+        "--inputs-embeds",
+        action="store_true",
+        help="add a graph that takes vectors in place of ids",
+    )
     add_manner_options(parser)
     add_label_options(parser)
     _add_check_options(parser)
@@ -146,6 +151,7 @@ def _export(args: argparse.Namespace) -> None:
         tolerance=args.tolerance,
         revision=args.revision,
         overwrite=args.overwrite,
+        inputs_embeds=args.inputs_embeds,
         **manner_options(args),
         **label_options(args),
     )

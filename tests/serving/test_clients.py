@@ -11,6 +11,7 @@ from xlnet_ref.tasks.records import RECORDS
 
 KEY, TEXTS = "secret", ["a fine film", "the value of a name"]
 LABELS = ("contradiction", "neutral", "entailment")
+TAGS = ("O", "B-PER", "I-PER")
 
 
 def near(value):
@@ -50,7 +51,7 @@ def test_hugging_faces_client_classifies(classifier):
     ranked = client.zero_shot_classification(TEXTS[0], ["art", "law"], multi_label=True)
     scores = engine.zero_shot(TEXTS[:1], ["art", "law"], multi_label=True)[0].scores
     assert {each.label: each.score for each in ranked} == near(scores)
-    assert client.health_check()
+    assert InferenceClient(url, provider="hf-inference", token=KEY).health_check()
     with pytest.raises(HfHubHTTPError, match="API key"):
         InferenceClient(url, token="wrong").text_classification(TEXTS[0])
 
@@ -107,7 +108,7 @@ def test_hugging_faces_client_fills_and_generates(writer):
 
 
 def test_hugging_faces_client_tags_and_answers(exported, serve):
-    engine = exported("token", labels=("O", "B-PER", "I-PER")).engine
+    engine = exported("token", labels=TAGS).engine
     client = InferenceClient(str(serve(engine).base_url), token="unused")
     found = client.token_classification(TEXTS[1], aggregation_strategy="first")
     (expected,) = engine.tag(TEXTS[1:], aggregation="first")
@@ -155,11 +156,12 @@ def test_predict_reads_pairs_and_batches_as_text_embeddings_inference_does(expor
         ("span", "answer", {"question": "a", "context": TEXTS[1]}, {"top_k": 2}),
         ("choice", "choose", {"context": "a", "question": "b", "options": TEXTS}, {}),
         ("language", "fill", "a <mask> <mask>", {"top_k": 2}),
+        ("language", "fill", "a <mask> <mask>", {"samples": 2, "seed": 1}),
         ("language", "score", TEXTS[0], {"order": "random", "seed": 1}),
     ],
 )
 def test_each_task_has_a_route_with_its_options(exported, serve, head, task, value, options):
-    engine = exported(head).engine
+    engine = exported(head, **{"labels": TAGS} if head == "token" else {}).engine
     client = serve(engine)
     expected = near(RECORDS[task](getattr(engine, task)([value], **options)[0]))
     for inputs, results in ((value, expected), ([value] * 2, [expected] * 2)):

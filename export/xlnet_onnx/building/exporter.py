@@ -50,6 +50,7 @@ def export(
     tolerance: float | None = None,
     revision: str | None = None,
     overwrite: bool = False,
+    inputs_embeds: bool = False,
     like: str | None = None,
     segment_ids: bool | None = None,
     special_tokens: bool | None = None,
@@ -64,6 +65,7 @@ def export(
     tolerance: the largest error against the spec. The default goes by the precision.
     revision: a branch, tag or commit, if `source` is a hub id.
     overwrite: replace the files of an earlier bundle.
+    inputs_embeds: add embeds.onnx, which takes vectors in place of token ids.
 
     The other options are those of `xlnet_ref.load`, and the bundle keeps them.
     """
@@ -82,13 +84,15 @@ def export(
         problem_type=problem_type,
     )
     spec = spec_for(checkpoint)
-    options = Options(precision, target)
+    options = Options(
+        precision, target, optional_segments=bool(spec.text and spec.text.manner.like)
+    )
     if precision == "int8":
         own = islice(text_batches(spec, sample) if sample else (), CALIBRATION_BATCHES)
         options = replace(options, calibrations=calibrate(spec, chain(random_batches(spec), own)))
 
     with new_folder(destination, overwrite=overwrite, own=bundle_files) as partial:
-        graphs = _write_graphs(spec, options, partial)
+        graphs = _write_graphs(spec, options, partial, inputs_embeds)
         if spec.text:
             save_tokenizer(spec.text, partial)
         if spec.steps:
@@ -133,8 +137,10 @@ def _check_choice(precision: str, target: str) -> None:
         raise XLNetError("fp16 is for GPUs. Add --target cuda, or use int8 on a CPU.")
 
 
-def _write_graphs(spec: NumpyBackend, options: Options, folder: Path) -> dict[str, str]:
-    graphs = graphs_for(spec.config)
+def _write_graphs(
+    spec: NumpyBackend, options: Options, folder: Path, inputs_embeds: bool
+) -> dict[str, str]:
+    graphs = graphs_for(spec.config, inputs_embeds=inputs_embeds)
     with (folder / WEIGHTS).open("wb") as file:
         weights = WeightsFile(file, WEIGHTS)
         for role, (name, build) in graphs.items():

@@ -65,7 +65,12 @@ def measure_agreement(
     found = Agreement()
     probes = [(segment, spec.encode(segment, None)[0]) for segment in random_batches(spec)]
     roles, published = bundle.sessions.graphs, bundle.published()
-    steps = {"hidden": _check_hidden, "recurrent": _check_recurrent, "head": _check_head}
+    steps = {
+        "hidden": _check_hidden,
+        "recurrent": _check_recurrent,
+        "head": _check_head,
+        "embeds": _check_embeds,
+    }
     for role in filter(roles.__contains__, steps):
         steps[role](found, spec, published, probes)
         bundle.sessions.close()
@@ -106,7 +111,9 @@ def _check_hidden(found: Agreement, _: NumpyBackend, bundle: OnnxBackend, probes
 
 
 def _check_recurrent(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, _: Probes) -> None:
-    for run in recurrent_runs(spec) if spec.config.has_memory else ():
+    for run in (
+        recurrent_runs(spec, positions=bundle.keeps_positions) if spec.config.has_memory else ()
+    ):
         spec_mems = bundle_mems = None
         for segment in run:
             traceable = segment if spec_mems is None else None
@@ -126,6 +133,22 @@ def _check_head(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probe
             continue
         for expected, got in zip(spec.head(*inputs), bundle.head(*inputs), strict=True):
             found.add("head", _real(spec, expected, real_BN), _real(spec, got, real_BN))
+
+
+def _check_embeds(
+    found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probes: Probes
+) -> None:
+    """Each row gets another row's embeddings, so a graph that read the ids would fail."""
+    segment = max((segment for segment, _ in probes), key=lambda each: len(each.token_BT))
+    real_BT, passage = segment.real_BT, whole_passage(spec, segment.real_BT)
+    embedded_BTD = spec.parameters.backbone.embedding_VD[np.roll(segment.token_BT, 1, axis=0)]
+    segment = replace(segment, embedded_BTD=embedded_BTD)
+    if spec.config.head in ("bare", "language"):
+        expected, got = (each.encode(segment, None)[0][real_BT] for each in (spec, bundle))
+    else:
+        logits = (each.predict(segment, None, passage)[0][0] for each in (spec, bundle))
+        expected, got = (_real(spec, each, real_BT) for each in logits)
+    found.add("embeds", expected, got)
 
 
 def _check_model(
@@ -170,5 +193,5 @@ def _check_model(
 
 def _real(backend: Backend, logits: Array, real_BT: Mask) -> Array:
     """Without the padding, if there are logits for each token."""
-    per_text = logits.ndim == 1 or backend.config.head in ("sequence", "choice")
+    per_text = logits.ndim == 1 or backend.config.kind.reads == "summary"
     return logits if per_text else logits[real_BT]

@@ -44,12 +44,18 @@ def random_batches(spec: Backend) -> list[Segment]:
     return [random_segment(spec, rng, *shape) for shape in [(1, 1), (8, 23), (1, LONG)]]
 
 
-def recurrent_runs(spec: Backend) -> list[list[Segment]]:
-    """Segments that follow one another: on a short memory, and a short one on a long memory."""
+def recurrent_runs(spec: Backend, *, positions: bool) -> list[list[Segment]]:
+    """Segments that follow one another: on a short memory, and a short one on a long memory.
+
+    With `positions`, also two whose tokens lie between each other's, as in filling blanks.
+    """
     rng = np.random.default_rng(1)
     short = [replace(random_segment(spec, rng, 3, n), keep=slice(1, 8)) for n in (9, 6)]
     long = replace(random_segment(spec, rng, 1, LONG), keep=slice(0, LONG))
+    parts = np.split(rng.permuted(every_row(3, 0, 15), axis=1), [9], axis=1)
+    scattered = [replace(x, position_BT=part) for x, part in zip(short, parts, strict=True)]
     return [
+        *([scattered] if positions else []),
         [_in_random_order(spec, rng, segment) for segment in short],
         [long, _in_random_order(spec, rng, random_segment(spec, rng, 1, 5))],
     ]

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from starlette.responses import Response, StreamingResponse
 
 from xlnet_ref.tasks import records
-from xlnet_ref.tasks.generate import Generation
+from xlnet_ref.tasks.generate import MAX_NEW_TOKENS, Generation
 
 from .gate import refusal_for
 from .lanes import Call, Job
@@ -18,7 +18,7 @@ from .messages import Strict, error_record, like_inputs, listed
 from .service import Service
 
 _OPTIONS = (
-    *("max_new_tokens", "temperature", "top_k", "top_p", "seed", "repetition_penalty"),
+    *("temperature", "top_k", "top_p", "seed", "repetition_penalty"),
     *("stop", "priming", "reread", "window"),
 )
 
@@ -62,7 +62,10 @@ async def generate(service: Service, request: GenerationRequest, *, as_list: boo
         del options["stop"]
     if request.stream and isinstance(request.inputs, list):
         raise RefusalError(422, "A stream continues one prompt. Give inputs as a string.")
-    jobs = await service.prepare(Call("generate", options), listed(request.inputs))
+    count = parameters.max_new_tokens
+    count = min(MAX_NEW_TOKENS, service.limits.max_new_tokens) if count is None else count
+    call = Call("generate", options, new_tokens=count)
+    jobs = await service.prepare(call, listed(request.inputs))
     if request.stream:
         events = _events(service, jobs[0], parameters)
         return StreamingResponse(events, 200, {"Cache-Control": "no-cache"}, "text/event-stream")

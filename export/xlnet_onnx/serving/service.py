@@ -3,13 +3,14 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
-from xlnet_ref.tasks.generate import MAX_NEW_TOKENS
+from xlnet_ref.tasks.generate import generate_each
 from xlnet_ref.tasks.inputs import WINDOW
 from xlnet_ref.tasks.methods import Tasks
+from xlnet_ref.tasks.sampling import Sampling
 
 from ..engine import Engine
 from .lanes import Call, Job, Lane
@@ -58,9 +59,8 @@ class Service:
     def _jobs(self, call: Call, values: Sequence[Any]) -> list[Job]:
         # With no input, a task only checks the head and the options.
         if call.task == "generate":
-            self.engine.generate_many([], **call.options)
-            count = call.options.get("max_new_tokens", MAX_NEW_TOKENS)
-            self.limits.require("max_new_tokens", count, "new tokens")
+            self.engine.generate_many([], max_new_tokens=call.new_tokens, **call.options)
+            self.limits.require("max_new_tokens", call.new_tokens, "new tokens")
         else:
             getattr(self.engine, call.task)([], **call.options)
         shared = self._count(
@@ -87,7 +87,8 @@ class Service:
         elif call.task == "answer" and tokens > (window := options.get("window") or WINDOW):
             tokens *= max(2, window // (options.get("stride") or window))
         elif call.task == "fill":
-            tokens += sum(map(value.count, self.masks)) * (STEP + (options.get("top_k") or 0))
+            rows = options.get("samples") or options.get("top_k") or 0
+            tokens += sum(map(value.count, self.masks)) * (STEP + rows)
         return tokens + shared
 
     def warm_up(self) -> None:

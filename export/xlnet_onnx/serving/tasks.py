@@ -25,7 +25,7 @@ INPUTS: dict[str, Any] = {
     "fill": str,
     "score": str,
 }
-_NOT_FOR_CALLERS = ("context", "progress")  # a question brings its own context
+_NOT_FOR_CALLERS = ("context", "spans", "progress")  # the first two belong to single inputs
 
 
 def routes(service: Service) -> APIRouter:
