@@ -10,19 +10,32 @@ if TYPE_CHECKING:
     from .checking.verification import verify
     from .engine import Engine, load
     from .serving.app import create_app
+    from .training.runs import finetune, pretrain
 else:  # serving a bundle never waits for `import onnx`
     __getattr__ = importing_on_use(
         __name__,
         {
             "Engine": ".engine",
             "create_app": ".serving.app",
+            "finetune": ".training.runs",
+            "pretrain": ".training.runs",
             "load": ".engine",
             "export": ".building.exporter",
             "verify": ".checking.verification",
         },
     )
 
-__all__ = ["Engine", "XLNetError", "__version__", "create_app", "export", "load", "verify"]
+__all__ = [
+    "Engine",
+    "XLNetError",
+    "__version__",
+    "create_app",
+    "export",
+    "finetune",
+    "load",
+    "pretrain",
+    "verify",
+]
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,7 @@
 """The `xlnet-onnx` program."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,9 +25,11 @@ from xlnet_ref.tasks.records import to_json
 from xlnet_ref.text.readers import read_questions, read_texts
 
 from .engine import Engine, find_bundle, load
+from .ray_data import add_ray_options
 from .running.devices import PROVIDERS
 from .running.manifest import PRECISIONS, TARGETS
 from .serving import command as serving
+from .training import runs
 
 if TYPE_CHECKING:
     from .checking.verification import Report
@@ -38,13 +40,16 @@ FEW_TEXTS = 8
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser, commands = new_program(
-        PROGRAM, "Export XLNet to ONNX, check it, and run it.", f"{PROGRAM} export run bundle"
+        PROGRAM,
+        "Export XLNet to ONNX, check it, run it, serve it and train it.",
+        f"{PROGRAM} export run bundle",
     )
     _register_export(commands)
     _register_verify(commands)
     serving.register(commands, _load, _add_engine_options)
+    runs.register(commands, PROGRAM)
     _register_demo(commands)
-    tasks.register(commands, PROGRAM, _load, _add_engine_options)
+    tasks.register(commands, PROGRAM, _load, _add_task_options)
     return run_program(parser, argv)
 
 
@@ -58,6 +63,11 @@ def _add_engine_options(parser: Parser) -> None:
         help="start later and run faster (default: unless a few texts are given as arguments)",
     )
     add_label_options(parser)
+
+
+def _add_task_options(parser: Parser) -> None:
+    _add_engine_options(parser)
+    add_ray_options(parser)
 
 
 def _load(args: argparse.Namespace) -> Engine:
@@ -135,10 +145,6 @@ def _add_check_options(parser: Parser) -> None:
     add_read_options(parser)
 
 
-def _texts(args: argparse.Namespace) -> Iterator[str | tuple[str, str]] | None:
-    return read_texts(args.input, read_options(args)) if args.input else None
-
-
 def _export(args: argparse.Namespace) -> None:
     from .building.exporter import export
 
@@ -147,7 +153,7 @@ def _export(args: argparse.Namespace) -> None:
         args.folder,
         args.precision,
         args.target,
-        texts=_texts(args),
+        texts=read_texts(args.input, read_options(args)) if args.input else None,
         tolerance=args.tolerance,
         revision=args.revision,
         overwrite=args.overwrite,
@@ -161,10 +167,12 @@ def _export(args: argparse.Namespace) -> None:
 def _verify(args: argparse.Namespace) -> int:
     from .checking.verification import verify
 
-    texts = _texts(args)
-    if args.expect and args.input:
+    texts = None
+    if args.input:
         bundle = find_bundle(args.folder, None if args.against else args.revision)
-        if bundle.manifest.model_config().kind.finds_answers:
+        task = bundle.manifest.model_config().kind.tasks[0]
+        texts = read_texts(args.input, read_options(args), conll=task == "tag")
+        if args.expect and task == "answer":
             questions = read_questions(args.input, read_options(args))
             texts = ((each.question, each.context) for each in questions)
     report = verify(
