@@ -1,6 +1,10 @@
 """A model id on the Hugging Face Hub, as a local folder."""
 
+import errno
+import os
 import re
+from collections.abc import Callable
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +13,24 @@ from . import tokenizer_files
 from .config import require_known_type
 from .folder import AUTHORS_CONFIG, CONFIG
 from .model_files import read_json
+from .sentence import MODULES, PROMPTS
 
-_MORE = (
-    "vocab.txt",
-    "special_tokens_map.json",
-    "modules.json",
-    "sentence_*_config.json",
-    "config_sentence_transformers.json",
-    "[0-9]_*/*",
-)
 _TIMEOUT = 10  # seconds
+_MANIFEST = "manifest.json"
+# Without any of these that the repository has, the model would load and answer wrongly.
+_ESSENTIAL = (
+    *(name for name in tokenizer_files.FILES if name != tokenizer_files.NAMES),
+    MODULES,
+    "sentence_*_config.json",
+)
+_SMALL = (CONFIG, AUTHORS_CONFIG, *_ESSENTIAL, tokenizer_files.NAMES, PROMPTS)
 _WEIGHTS_BY_PREFERENCE = (
     r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?",
     r"pytorch_model(-\d+-of-\d+)?\.bin(\.index\.json)?",
     r"[^/]+\.(index|data-\d+-of-\d+)|checkpoint",
+    r"model\.pth?",
 )
+Fetch = Callable[[str], Path]
 
 
 def is_hub_id(source: str) -> bool:
@@ -31,45 +38,107 @@ def is_hub_id(source: str) -> bool:
 
 
 def download(model_id: str, revision: str | None) -> Path:
+    """A checkpoint's folder."""
+
+    def wanted(files: list[str], fetch: Fetch) -> list[str]:
+        if CONFIG in files:  # before gigabytes of another model's weights
+            require_known_type(read_json(fetch(CONFIG)), f"The config of {model_id}")
+        steps = {name.split("/")[0] + "/" for name in files if re.match(r"\d+_\w+/", name)}
+        small, weights = [], []
+        for folder in ["", *sorted(steps if MODULES in files else ())]:
+            names = [name.removeprefix(folder) for name in files if name.startswith(folder)]
+            small += [folder + name for name in names if any(fnmatch(name, p) for p in _SMALL)]
+            weights += [folder + name for name in _weights(names)]
+        if not weights:
+            raise XLNetError(f"{model_id} on the hub {_without_weights(files)}")
+        return small + weights
+
+    return _snapshot(model_id, revision, wanted, (CONFIG, AUTHORS_CONFIG, MODULES), _has_weights)
+
+
+def download_bundle(model_id: str, revision: str | None) -> Path:
+    """An exported bundle's folder."""
+
+    def wanted(files: list[str], fetch: Fetch) -> list[str]:
+        if _MANIFEST not in files:
+            raise XLNetError(
+                f"{model_id} on the hub has no {_MANIFEST}, so it is not a bundle. "
+                f"If it is a checkpoint, make one with `xlnet-onnx export {model_id} FOLDER`."
+            )
+        return [_MANIFEST, *(name for name in _listed(fetch(_MANIFEST).parent) if name in files)]
+
+    def is_whole(folder: Path) -> bool:
+        return all((folder / name).exists() for name in _listed(folder))
+
+    return _snapshot(model_id, revision, wanted, (_MANIFEST,), is_whole)
+
+
+def _snapshot(
+    model_id: str,
+    revision: str | None,
+    wanted: Callable[[list[str], Fetch], list[str]],
+    landmarks: tuple[str, ...],
+    is_whole: Callable[[Path], bool],
+) -> Path:
     hub = import_extra(
         "huggingface_hub", "hub", f"There is no folder {model_id}, and loading it as a hub id"
     )
     try:
         # One request first, without the library's long retries, so that a failure is quick.
         info = hub.HfApi().model_info(model_id, revision=revision, timeout=_TIMEOUT)
-        files = [file.rfilename for file in info.siblings or ()]
-        if CONFIG in files:  # before gigabytes of another model's weights
-            config = hub.hf_hub_download(model_id, CONFIG, revision=revision)
-            require_known_type(read_json(Path(config)), f"The config of {model_id}")
-        wanted = _wanted(files)
-        return Path(hub.snapshot_download(model_id, revision=revision, allow_patterns=wanted))
+
+        def fetch(name: str) -> Path:
+            return Path(hub.hf_hub_download(model_id, name, revision=info.sha or revision))
+
+        # By commit, and the weights last: the cache names this copy only once it is whole.
+        names = wanted([file.rfilename for file in info.siblings or ()], fetch)
+        for name in names:
+            fetch(name)
+        return Path(hub.snapshot_download(model_id, revision=revision, allow_patterns=names))
     except XLNetError:
         raise
     except Exception as error:  # their common base differs between the library's HTTP clients
-        if cached := _cached(hub, model_id, revision):
+        reason, cached = _reason(hub, error), _cached(hub, model_id, revision, landmarks)
+        if cached and is_whole(cached) and _has_essentials(hub, model_id, revision):
             if not hub.constants.HF_HUB_OFFLINE:
-                warn(f"Cannot check {model_id} on the hub, so the cached copy is used.")
+                warn(f"The cached copy of {model_id} is used, because {reason}")
             return cached
-        raise XLNetError(f"There is no folder {model_id}, and {_reason(hub, error)}") from error
+        partial = " The cached copy is incomplete." if cached else ""
+        raise XLNetError(f"There is no folder {model_id}, and {reason}{partial}") from error
 
 
-def _wanted(files: list[str]) -> list[str]:
+def _weights(names: list[str]) -> list[str]:
     """A repository often has the same weights in several formats. One is enough."""
     choices = (
-        [name for name in files if re.fullmatch(pattern, name)]
+        [name for name in names if re.fullmatch(pattern, name)]
         for pattern in _WEIGHTS_BY_PREFERENCE
     )
-    return [
-        CONFIG,
-        AUTHORS_CONFIG,
-        *tokenizer_files.FILES,
-        *_MORE,
-        *next(filter(None, choices), []),
-    ]
+    return next(filter(None, choices), [])
 
 
-def _cached(hub: Any, model_id: str, revision: str | None) -> Path | None:
-    for name in (CONFIG, AUTHORS_CONFIG):
+def _without_weights(files: list[str]) -> str:
+    if _MANIFEST in files and "model.onnx" in files:
+        return "is an ONNX export, not a checkpoint. Run it with xlnet-onnx."
+    for name, flag in (("tf_model.h5", "from_tf"), ("flax_model.msgpack", "from_flax")):
+        if name in files:
+            return (
+                f"has its weights only as {name}, which cannot be read here. Load it in "
+                f"transformers 4 with {flag}=True, and save it with `save_pretrained`."
+            )
+    return "has no model.safetensors, pytorch_model.bin or TensorFlow checkpoint. Check the name."
+
+
+def _has_weights(folder: Path) -> bool:
+    return any(_weights(os.listdir(place)) for place in (folder, *folder.glob("0_*/")))
+
+
+def _listed(bundle: Path) -> list[str]:
+    listed = read_json(bundle / _MANIFEST).get("files")
+    return list(listed) if isinstance(listed, dict) else []
+
+
+def _cached(hub: Any, model_id: str, revision: str | None, names: tuple[str, ...]) -> Path | None:
+    for name in names:
         try:
             path = hub.try_to_load_from_cache(model_id, name, revision=revision)
         except (ValueError, OSError):
@@ -79,12 +148,40 @@ def _cached(hub: Any, model_id: str, revision: str | None) -> Path | None:
     return None
 
 
-def _reason(hub: Any, error: Exception) -> str:
-    if isinstance(error, hub.errors.RevisionNotFoundError):
-        return "the hub's model of that name has no such revision. Check the revision."
-    if isinstance(error, hub.errors.RepositoryNotFoundError | hub.errors.HFValidationError):
-        return "the hub has no such model. Check the name; for a private one, run `hf auth login`."
-    detail = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+def _has_essentials(hub: Any, model_id: str, revision: str | None) -> bool:
+    """Another program may have left part of a copy. The library notes what the whole one has."""
+    patterns = [*_ESSENTIAL, f"[0-9]_*/{CONFIG}"]
+    try:
+        hub.snapshot_download(
+            model_id, revision=revision, allow_patterns=patterns, local_files_only=True
+        )
+    except OSError:
+        return False
+    return True
+
+
+def _reason(hub: Any, error: BaseException) -> str:
+    causes = [error]  # the library wraps a refusal in "check your connection"
+    while causes[-1].__cause__ and len(causes) < 10:
+        causes.append(causes[-1].__cause__)
+    for cause in causes:
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if isinstance(cause, hub.errors.GatedRepoError):
+            return "the hub's model is gated. Ask for access on its page, then run `hf auth login`."
+        if isinstance(cause, hub.errors.RevisionNotFoundError):
+            return "the hub's model of that name has no such revision. Check the revision."
+        if isinstance(cause, hub.errors.RepositoryNotFoundError | hub.errors.HFValidationError):
+            return (
+                "the hub has no such model. Check the name; for a private one, run `hf auth login`."
+            )
+        if status in (401, 403):
+            return f"access to it on the hub is forbidden ({status}). Check your token and proxy."
+        if os.strerror(errno.ENOSPC) in str(cause) or os.strerror(errno.EDQUOT) in str(cause):
+            return (
+                f"the disk that holds the hub's cache is full ({hub.constants.HF_HUB_CACHE}). "
+                "Free some space, or set HF_HUB_CACHE to another place."
+            )
+    detail = str(causes[0]).strip().partition("\n")[0][:200] or type(error).__name__
     return (
         f"it could not be fetched from the hub ({detail}). "
         "Check the name and the network, or download the model and name its folder."
