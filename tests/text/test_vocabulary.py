@@ -1,9 +1,11 @@
 import pickle
 import tracemalloc
+import unicodedata
 from pydoc_data.topics import topics
 
 import pytest
 
+from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, save_tokenizer
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.text import vocabulary
 from xlnet_ref.text.vocabulary import train_tokenizer
@@ -25,6 +27,16 @@ def test_a_small_corpus_gives_a_small_vocabulary(texts):
     tokenizer = train_tokenizer(texts, 8000)
     assert len(tokenizer) < 40
     assert tokenizer.decode(tokenizer.ids("b a")) == "b a"
+
+
+@pytest.mark.parametrize("like", [None, "transformers"])
+def test_accents_and_voicing_marks_are_kept_however_they_are_spelled(tmp_path, like):
+    words = ["パン", "ハン", "バン", "bán", "bạn", "ban", "한국", "कुल", "कल", "й", "и"]
+    save_tokenizer(train_tokenizer(words, 100), tmp_path)
+    tokenizer = find_tokenizer(tmp_path, like=like)
+    for word in words:
+        assert tokenizer.decode(tokenizer.ids(word)) == word
+        assert tokenizer.ids(unicodedata.normalize("NFD", word)) == tokenizer.ids(word)
 
 
 def test_more_letters_than_tokens():

@@ -2,6 +2,7 @@
 
 import io
 import random
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -18,7 +19,10 @@ _PUNCTUATION = (".", "(", ")", '"', "-", ",")
 
 
 def train_tokenizer(texts: Iterable[str], size: int) -> Tokenizer:
-    """A vocabulary of `size` tokens, or fewer if the texts are too short to fill it."""
+    """A vocabulary of `size` tokens, or fewer if the texts are too short to fill it.
+
+    Accents and voicing marks tell words apart (bán and bạn, パン and ハン), so they are kept.
+    """
     import sentencepiece
 
     if not isinstance(size, int) or not MIN_SIZE <= size <= MAX_SIZE:
@@ -44,16 +48,17 @@ def train_tokenizer(texts: Iterable[str], size: int) -> Tokenizer:
             f"Cannot learn a vocabulary of {size} tokens from this text. "
             "Give more text, or use an existing tokenizer."
         ) from error
-    return Tokenizer(model.getvalue())
+    return Tokenizer(model.getvalue(), keep_accents=True)
 
 
 def _passages(texts: Iterable[str]) -> Iterator[str]:
     """Cleaned text in lengths that SentencePiece accepts: it skips long lines without a word."""
-    normalize = Normalizer()
+    normalize = Normalizer(keep_accents=True)
     for text in [texts] if isinstance(texts, str) else texts:
         if not isinstance(text, str):
             raise XLNetError(f"Expected text, but got {type(text).__name__}. Pass strings.")
-        text, start = normalize(text), 0
+        # Composed as SentencePiece will do, so that its letters are the ones that are counted.
+        text, start = unicodedata.normalize("NFKC", normalize(text)), 0
         while start < len(text):
             end = start + PASSAGE_LENGTH
             if end < len(text) and (space := text.rfind(" ", start + 1, end)) > 0:
