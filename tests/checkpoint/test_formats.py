@@ -15,11 +15,11 @@ from safetensors import safe_open
 import xlnet_ref
 from tests.checkpoint.files import FIXTURES, copied, edit_json
 from tests.models import random_checkpoint
-from xlnet_ref.checkpoint.crc32c import crc32c
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.names import shapes
 from xlnet_ref.checkpoint.safetensors_file import read_tensors, write_tensors
 from xlnet_ref.checkpoint.save import save_checkpoint
+from xlnet_ref.checkpoint.torch_file import open_torch
 from xlnet_ref.errors import XLNetError, XLNetWarning
 
 WEIGHT_FILES = [
@@ -134,15 +134,18 @@ def test_checksums_catch_one_wrong_bit(tmp_path, file):
         load_checkpoint(folder)
 
 
-@pytest.mark.parametrize("length", [0, 1, 4, 7, 65536, 65540, 140003])
-def test_crc32c_equals_the_bitwise_definition(length):
-    assert crc32c(b"123456789") == 0xE3069283  # the published check value
-    data, state = np.random.default_rng(length).bytes(length), 0xFFFFFFFF
-    for byte in data:
-        state ^= byte
-        for _ in range(8):
-            state = (state >> 1) ^ (0x82F63B78 * (state & 1))
-    assert crc32c(data) == state ^ 0xFFFFFFFF
+@pytest.mark.parametrize("name", ["no_checksums", "with_optimizer", "with_optimizer_plain"])
+def test_files_as_training_loops_leave_them(name):
+    tensors = open_torch(FIXTURES / f"trainers/{name}.pt")
+    assert {key: tensor.read().tolist() for key, tensor in tensors.items()} == {
+        "weight": [[1, 2], [3, 4]],
+        "bias": [5, 6],
+    }
+
+
+def test_two_sets_of_weights_are_not_chosen_between():
+    with pytest.raises(XLNetError, match=r"several sets of weights.*student.*teacher"):
+        open_torch(FIXTURES / "trainers/two_models.pt")
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 4])

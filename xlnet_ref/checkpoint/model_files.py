@@ -50,13 +50,11 @@ def read_bytes(path: Path) -> bytes:
 def read_json(path: Path) -> dict[str, Any]:
     content = read_bytes(path)
     try:
-        try:
-            value = json.loads(content)  # given bytes, it copes with UTF-16 and byte-order marks
-        except UnicodeDecodeError:
-            value = json.loads(content.decode("cp1252"))
+        value = json.loads(content)  # given bytes, it copes with UTF-16 and byte-order marks
     except (ValueError, RecursionError) as error:
         raise XLNetError(
-            f"{path} is damaged: it is not valid JSON ({error}). Mend it, or copy it again."
+            f"{path} is damaged: it is not valid JSON ({error}). "
+            "Mend it and save it as UTF-8, or copy it again."
         ) from error
     if not isinstance(value, dict):
         raise damaged(path, "not a JSON object")

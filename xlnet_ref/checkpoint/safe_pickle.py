@@ -30,10 +30,13 @@ def is_name(value: Any) -> bool:
 
 
 def dictionary(pairs: Any = ()) -> dict[str, Any]:
-    """Only text is a key, because hashing a deeply nested tuple crashes the interpreter."""
+    """A key is text, or a small number as in an optimizer's state.
+
+    Hashing a deeply nested tuple would crash the interpreter.
+    """
     result = {}
     for key, value in pairs:
-        if not is_name(key):
+        if not (is_name(key) or (type(key) is int and 0 <= key < 1 << 48)):
             raise TypeError("a dictionary key is not a tensor's name")
         result[key] = value
     return result

@@ -1,8 +1,8 @@
 """safetensors files, read and written one tensor at a time."""
 
 import json
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..atomic import new_file
 from ..errors import XLNetError
 from .model_files import damaged, opened
-from .stored import Stored, read_numbers
+from .stored import Stored, number_type
 
 _TYPES = {
     "BOOL": "bool",
@@ -26,26 +26,33 @@ _CODES = {name: code for code, name in _TYPES.items()}
 
 
 def open_safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
+    def read(name: str, code: str) -> NDArray[Any]:
+        if code not in _TYPES:
+            raise XLNetError(f"{name} in {path} is of type {code}. Save it as float32.")
+        number_type(_TYPES[code])
+        # Mapped anew for each tensor: pages that stay mapped would double the peak memory.
+        with _mapped(path) as file:
+            tensor: NDArray[Any] = file.get_tensor(name)
+        return tensor
+
+    with _mapped(path) as file:
+        entries = {name: file.get_slice(name) for name in file.offset_keys()}
+        return {
+            name: Stored(tuple(entry.get_shape()), partial(read, name, entry.get_dtype()))
+            for name, entry in entries.items()
+        }, file.metadata() or {}
+
+
+@contextmanager
+def _mapped(path: Path) -> Iterator[Any]:
     from safetensors import SafetensorError, safe_open
 
-    with opened(path) as file:
+    with opened(path):
         try:
-            with safe_open(path, "numpy"):  # checks every size and offset against the file
-                length = int.from_bytes(file.read(8), "little")
-                header = json.loads(file.read(length))
+            with safe_open(path, "numpy") as file:
+                yield file
         except (SafetensorError, ValueError) as error:
             raise damaged(path, error) from error
-    metadata = header.pop("__metadata__", None) or {}
-
-    def read(name: str) -> NDArray[Any]:
-        entry = header[name]
-        if entry["dtype"] not in _TYPES:
-            raise XLNetError(f"{name} in {path} is of type {entry['dtype']}. Save it as float32.")
-        start, count = 8 + length + entry["data_offsets"][0], math.prod(entry["shape"])
-        return read_numbers(path, start, count, _TYPES[entry["dtype"]]).reshape(entry["shape"])
-
-    stored = {name: Stored(tuple(header[name]["shape"]), partial(read, name)) for name in header}
-    return stored, metadata
 
 
 def read_tensors(path: str | Path) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:

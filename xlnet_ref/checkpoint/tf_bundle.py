@@ -6,18 +6,18 @@
 
 import io
 import math
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
+from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from ..errors import XLNetError
-from .crc32c import masked_crc32c
 from .model_files import damaged, read_bytes
 from .stored import Stored, number_type, read_numbers
 
@@ -26,16 +26,21 @@ _MAX_NAME = 1000
 _FOOTER = 48
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _TYPES = {1: "float32", 2: "float64", 14: "bfloat16", 19: "float16"}
-
-
-@dataclass(frozen=True)
-class _Entry:
-    type_code: int
-    shape: tuple[int, ...]
-    shard: int
-    offset: int
-    size: int
-    checksum: int
+# The fields that are read, in the order of their numbers in tensor_bundle.proto.
+_MESSAGES = {
+    "Header": {"shards": "int64", "big_endian": "int64"},
+    "Axis": {"size": "int64"},
+    "Shape": {"unused": "int64", "axes": "repeated Axis"},
+    "Entry": {
+        "type_code": "int64",
+        "shape": "Shape",
+        "shard": "int64",
+        "offset": "uint64",
+        "size": "uint64",
+        "checksum": "fixed32",
+        "slices": "repeated bytes",
+    },
+}
 
 
 def open_bundle(index: Path) -> dict[str, Stored]:
@@ -43,28 +48,33 @@ def open_bundle(index: Path) -> dict[str, Stored]:
     content = read_bytes(index)
     try:
         table = _table(content)
-        header = _message(table.pop(""))
-        shards = _number(header, 1)
-        if _number(header, 2):
+        header = _classes()["Header"].FromString(table.pop(""))
+        if header.big_endian:
             raise ValueError("it is big-endian")
         entries = {name: _entry(value) for name, value in table.items()}
-    except (ValueError, LookupError, TypeError, OverflowError) as error:
+    except (ValueError, LookupError, OverflowError, DecodeError) as error:
         raise damaged(index, error) from error
 
     def read(name: str) -> NDArray[Any]:
-        entry = entries[name]
-        path = index.with_suffix(f".data-{entry.shard:05d}-of-{shards:05d}")
+        entry, shape = entries[name]
+        path = index.with_suffix(f".data-{entry.shard:05d}-of-{header.shards:05d}")
         if entry.type_code not in _TYPES:
             raise XLNetError(f"{name} in {index} is not floating-point. Save it as float32.")
-        type_name, count = _TYPES[entry.type_code], math.prod(entry.shape)
+        type_name, count = _TYPES[entry.type_code], math.prod(shape)
         if entry.size != count * number_type(type_name).itemsize:
             raise damaged(index, f"the size of {name} does not fit its shape")
         numbers = read_numbers(path, entry.offset, count, type_name)
-        if masked_crc32c(numbers.view(np.uint8).data) != entry.checksum:
+        if masked_crc32c(numbers.view(np.uint8)) != entry.checksum:
             raise damaged(path, f"wrong checksum for {name}")
-        return numbers.reshape(entry.shape)
+        return numbers.reshape(shape)
 
-    return {name: Stored(entry.shape, partial(read, name)) for name, entry in entries.items()}
+    return {name: Stored(shape, partial(read, name)) for name, (_, shape) in entries.items()}
+
+
+def masked_crc32c(data: bytes | NDArray[np.uint8]) -> int:
+    """The checksum as it is stored: rotated, plus a constant."""
+    crc: int = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def _take(stream: io.BytesIO, count: int) -> bytes:
@@ -120,36 +130,30 @@ def _block(content: bytes, offset: int, size: int) -> Iterator[tuple[bytes, byte
         yield key, _take(stream, value_length)
 
 
-def _message(data: bytes) -> defaultdict[int, list[Any]]:
-    """A protobuf message's values, by field number."""
-    stream = io.BytesIO(data)
-    fields: defaultdict[int, list[Any]] = defaultdict(list)
-    while stream.tell() < len(data):
-        field, wire_type = divmod(_varint(stream), 8)
-        if wire_type == 0:
-            fields[field].append(_varint(stream))
-        elif wire_type == 2:
-            fields[field].append(_take(stream, _varint(stream)))
-        elif wire_type in (1, 5):
-            width = 8 if wire_type == 1 else 4
-            fields[field].append(int.from_bytes(_take(stream, width), "little"))
-        else:
-            raise ValueError("an entry is not a protobuf message")
-    return fields
+@cache
+def _classes() -> dict[str, Any]:
+    file, field = (
+        descriptor_pb2.FileDescriptorProto(name="xlnet_ref_tensor_bundle.proto"),
+        descriptor_pb2.FieldDescriptorProto,
+    )
+    for message_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=message_name)
+        for number, (name, declared) in enumerate(fields.items(), 1):
+            *repeated, kind = declared.split()
+            label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
+            added = message.field.add(name=name, number=number, label=label)
+            if kind in _MESSAGES:
+                added.type, added.type_name = field.TYPE_MESSAGE, f".{kind}"
+            else:
+                added.type = field.Type.Value(f"TYPE_{kind.upper()}")
+    return dict(message_factory.GetMessages([file]))
 
 
-def _number(fields: defaultdict[int, list[Any]], field: int) -> int:
-    value = fields[field][-1] if fields[field] else 0
-    if not isinstance(value, int):
-        raise TypeError("an entry has text in place of a number")
-    return value
-
-
-def _entry(data: bytes) -> _Entry:
-    fields = _message(data)
-    if fields[7]:
+def _entry(data: bytes) -> tuple[Any, tuple[int, ...]]:
+    entry = _classes()["Entry"].FromString(data)
+    if entry.slices:
         raise ValueError("it has partitioned variables, which XLNet does not use")
-    shape = tuple(_number(_message(axis), 1) for axis in _message(b"".join(fields[2]))[2])
+    shape = tuple(axis.size for axis in entry.shape.axes)
     if len(shape) > 8 or any(size >> 48 for size in shape):
         raise ValueError("a variable has an impossible shape")
-    return _Entry(_number(fields, 1), shape, *(_number(fields, field) for field in (3, 4, 5, 6)))
+    return entry, shape

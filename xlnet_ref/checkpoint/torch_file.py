@@ -20,6 +20,7 @@ from .stored import Stored, number_type, read_numbers
 MAX_PICKLE = 2 << 20  # the list of tensors, not their numbers: about 150 bytes each
 MAX_SHARING = 32  # tensors may share storage, but not so that a tiny file fills the memory
 _MAGIC = 0x1950A86A20F9469CFC6C
+_STATE_KEYS = ("state_dict", "model_state_dict", "model")  # where training loops put the weights
 _STORAGE_TYPES = {
     "torch.DoubleStorage": "float64",
     "torch.FloatStorage": "float32",
@@ -134,10 +135,27 @@ def _state(stream: io.BytesIO) -> tuple[dict[str, _View], dict[str, _Storage]]:
             raise ValueError("a storage is described wrongly")
         return found
 
-    state = read_pickle(stream, _ALLOWED, storage)
-    if not isinstance(state, dict) or not all(isinstance(view, _View) for view in state.values()):
+    return _weights(read_pickle(stream, _ALLOWED, storage)), storages
+
+
+def _weights(saved: Any) -> dict[str, _View]:
+    """The tensors by name, which may lie under a key, beside an epoch and an optimizer's state."""
+
+    def is_weights(value: Any) -> bool:
+        return isinstance(value, dict) and all(
+            is_name(name) and isinstance(view, _View) for name, view in value.items()
+        )
+
+    if is_weights(saved):
+        return dict(saved)
+    inner = saved if isinstance(saved, dict) else {}
+    found = [key for key, value in inner.items() if value and is_weights(value)]
+    found = [key for key in found if key in _STATE_KEYS] or found
+    if len(found) > 1:
+        raise ValueError(f"it holds several sets of weights, under {found}")
+    if not found:
         raise ValueError("it holds something other than tensors")
-    return state, storages
+    return dict(inner[found[0]])
 
 
 def _plain_form(file: BinaryIO) -> tuple[dict[str, _View], dict[str, int]]:
@@ -171,17 +189,23 @@ def _zip_form(file: BinaryIO) -> tuple[dict[str, _View], dict[str, int]]:
             raise ValueError("its members are larger than the archive")
         if members["data.pkl"].file_size > MAX_PICKLE:
             raise ValueError("its list of tensors is too long")
-        if "byteorder" in members and archive.read(members["byteorder"]) != b"little":
-            raise ValueError("it is big-endian")
-        views, storages = _state(io.BytesIO(archive.read(members["data.pkl"])))
-        if failed := archive.testzip():
+        # torch can be told to skip the checksums, and then writes 0 for each.
+        if any(info.CRC for info in members.values()) and (failed := archive.testzip()):
             raise ValueError(f"wrong checksum for {failed}")
-    starts = {}
-    for key, storage in storages.items():
-        member = members[f"data/{key}"]
-        if member.file_size != storage.count * storage.itemsize:
-            raise ValueError("a storage has the wrong length")
-        file.seek(member.header_offset)
+
+    def seek(name: str) -> int:
+        file.seek(members[name].header_offset)
         name_length, extra_length = struct.unpack("<26xHH", file.read(30))
-        starts[key] = file.tell() + name_length + extra_length
-    return views, starts
+        return file.seek(name_length + extra_length, io.SEEK_CUR)
+
+    def read(name: str) -> bytes:
+        seek(name)
+        return file.read(members[name].file_size)
+
+    if "byteorder" in members and read("byteorder") != b"little":
+        raise ValueError("it is big-endian")
+    views, storages = _state(io.BytesIO(read("data.pkl")))
+    for key, storage in storages.items():
+        if members[f"data/{key}"].file_size != storage.count * storage.itemsize:
+            raise ValueError("a storage has the wrong length")
+    return views, {key: seek(f"data/{key}") for key in storages}
