@@ -5,6 +5,9 @@ PEERS := .venv-peers/bin
 OLD_PEERS := .venv-peers4/bin
 # Test workers each take a core, so BLAS must not take more.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
+# By default, onnxruntime and huggingface_hub contact their makers.
+export ORT_DISABLE_TELEMETRY := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test test-long lint wheel-check golden golden-bert audit benchmark parity
 

@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-# Otherwise huggingface_hub fetches a list from huggingface.co whenever it builds a request.
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# By default both libraries contact their makers: onnxruntime sends usage events, and
+# huggingface_hub fetches a list whenever it builds a request.
+os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 settings.register_profile(
     "quick",
