@@ -23,7 +23,7 @@ from hypothesis import Phase, settings
 
 from .mutant import SPEC, Mutant, is_graph
 
-TESTS = ["tests/test_golden.py", "tests/spec"]
+TESTS = ["tests/test_golden.py", "tests/spec", "tests/test_bert.py"]
 # Collecting costs more than most tests do, so a fresh import tries these alone first.
 FIRST = ["tests/spec/test_run.py", "tests/test_golden.py::test_golden_case"]
 GRAPH_TESTS = ["tests/onnx_export/test_paper.py"]
