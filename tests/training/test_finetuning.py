@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xlnet_ref
-from tests.models import generators, random_checkpoint, random_model, small_tokenizer
+from tests.models import SIZES, generators, random_checkpoint, random_model, small_tokenizer
+from tests.text.vocabularies import small_wordpiece
 from tests.training.runs import (
     REVIEWS,
     THINGS,
@@ -15,7 +16,7 @@ from tests.training.runs import (
     write_reviews,
     write_rows,
 )
-from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.checkpoint.config import MULTI_LABEL, ModelConfig
 from xlnet_ref.text.readers import Labelled, Question, Span, Tagged
 from xlnet_ref.training.example_batches import ExampleBatches, epoch_batches
 from xlnet_ref.training.examples import Encoder
@@ -204,6 +205,56 @@ def test_only_windows_that_hold_the_answer_point_at_it():
     assert answers == {("is true", False), ("", True)}
 
 
+def test_numbered_labels_and_tags_take_their_names(tmp_path, capsys):
+    rows = [
+        {"tokens": ["the", thing], "tags": [0, 2], "text": thing, "label": 2} for thing in THINGS
+    ]
+    file, out = write_rows(tmp_path / "rows.jsonl", rows), tmp_path / "out"
+    options = [*small_model(tmp_path), "--steps", 20, "--learning-rate", 0.02, "--eval", file]
+    options += ["--out", out, "--overwrite"]
+    result, said = result_of(capsys, "finetune", "tag", file, *options)
+    assert "--label-names" in said and "f1" not in result
+    options += ["--label-names", "O,I-THING,B-THING"]
+    assert result_of(capsys, "finetune", "tag", file, *options)[0]["f1"] == 1
+    (entity,) = xlnet_ref.load(out).tag(["the list"])[0].entities
+    assert (entity.text, entity.label) == ("list", "THING")
+    result_of(capsys, "finetune", "classify", file, *options, "--problem-type", "multi-label")
+    assert xlnet_ref.load(out).classify(["list"])[0].labels == ("B-THING",)
+    assert xlnet_ref.load(out).config.problem == MULTI_LABEL
+
+
+def test_chinese_is_tagged_as_it_was_trained(tmp_path):
+    sentences = [
+        f"{who}{verb}{city}了" for who in "我他" for verb in "去在" for city in ("北京", "上海")
+    ]
+    examples = [(list(text), ["O", "O", "B-LOC", "I-LOC", "O"]) for text in sentences]
+    trained = xlnet_ref.finetune("tag", examples, steps=30, out=tmp_path, quiet=True)
+    assert [entity.text for entity in trained.model.tag(["他去上海了"])[0].entities] == ["上海"]
+
+
+def test_a_measure_that_is_not_finite_is_printed_as_null(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(xlnet_ref.Model, "evaluate", lambda *_, **__: {"mse": np.inf})
+    file = write_reviews(tmp_path)
+    options = [*small_model(tmp_path), "--steps", 1, "--eval", file, "--out", tmp_path / "out"]
+    assert result_of(capsys, "finetune", "classify", file, *options)[0]["mse"] is None
+
+
+@pytest.mark.parametrize(
+    ("model_type", "name"),
+    [("bert", "classes"), ("bert", "span"), ("distilbert", "numbers"), ("distilbert", "tags")],
+)
+def test_a_bert_learns_the_same_tasks(tmp_path, model_type, name):
+    task, rows, measure, least = LESSONS[name]
+    shape = SIZES | {"d_model": 32, "d_head": 16, "initializer_range": 0.1}
+    config = random_model(model_type=model_type, max_positions=64, **shape).config
+    start = xlnet_ref.create(config, tokenizer=small_wordpiece(model_type=model_type))
+    options = {"steps": 80, "learning_rate": 0.005, "dropout": 0, "out": tmp_path, "quiet": True}
+    with pytest.warns(xlnet_ref.XLNetWarning, match="random weights"):
+        trained = xlnet_ref.finetune(task, rows, source=start, eval=rows, **options)
+    assert trained.measures[measure] >= least
+    assert trained.model.evaluate(rows)[measure] == trained.measures[measure]
+
+
 def test_mistakes_are_named_before_any_training(tmp_path, capsys):
     reviews, out = write_reviews(tmp_path), ["--out", tmp_path / "out"]
     other = write_rows(tmp_path / "other.jsonl", [{"text": "a name", "label": "maybe"}])
@@ -218,6 +269,8 @@ def test_mistakes_are_named_before_any_training(tmp_path, capsys):
         (["classify", reviews, "--from", tmp_path / "mute"], "has no tokenizer"),
         (["classify", reviews, "--from", tmp_path / "mute", *model[2:]], "is not the vocabulary"),
         (["answer", unanswered], "no answers"),
+        (["tag", reviews, "--problem-type", "regression"], "does not fit the task"),
+        (["classify", reviews, "--label-names", "true,true"], "a different name for each"),
     ]:
         assert message in refusal(capsys, "finetune", *words, *out)
         assert not out[1].exists()

@@ -166,6 +166,20 @@ def test_it_starts_no_tensor_from_random_weights(pretrain, tmp_path, capsys, hea
     assert missing in refusal(capsys, *pretrain[:2], *further)
 
 
+@pytest.mark.parametrize("model_type", ["bert", "distilbert"])
+def test_a_bert_goes_on_as_a_masked_language_model(tmp_path, capsys, model_type):
+    random_model(text=True, model_type=model_type, max_positions=16).save(tmp_path / "start")
+    (tmp_path / "corpus.txt").write_text("the name of the name of the name\n" * 400)
+    words = ["pretrain", tmp_path / "corpus.txt", "--from", tmp_path / "start"]
+    words += ["--out", tmp_path / "lm"]
+    assert "needs a query stream" in refusal(capsys, *words, "--objective", "plm")
+    assert "Leave out --mem-len" in refusal(capsys, *words, "--mem-len", 8)
+    assert "has 16 positions" in refusal(capsys, *words, "--length", 17)
+    result, _ = result_of(capsys, *words, "--steps", 40, "--learning-rate", 0.03)
+    assert result["held_out_loss"] < 2
+    assert xlnet_ref.load(tmp_path / "lm").config.model_type == model_type
+
+
 def test_only_the_permutation_model_learns_that_york_follows_new():
     joint, independent = np.log(4), 3.5 * np.log(2)
     assert new_york.best_possible() == pytest.approx({"plm": joint, "mlm": independent})

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import xlnet_ref
+from tests.models import random_model
 from tests.training.runs import refusal, result_of, small_model, write_corpus, write_reviews
 from xlnet_ref.checkpoint.safetensors_file import read_tensors, write_tensors
 from xlnet_ref.training.run_folder import STATE
@@ -136,6 +137,21 @@ def test_other_folders_and_newer_states_are_refused(tmp_path, capsys):
     assert "newer xlnet-ref" in refusal(capsys, *command, "--resume")
     (out / STATE).write_bytes(b"cut short")
     assert "damaged" in refusal(capsys, *command, "--resume")
+
+
+def test_overwriting_replaces_only_what_a_run_wrote(tmp_path, capsys):
+    command, out = [*command_for("finetune", tmp_path), "--overwrite"], tmp_path / "out"
+    random_model(text=True).save(out)
+    (out / "log.jsonl").write_text("my notes")
+    before = snapshot(out)
+    assert "did not write it" in refusal(capsys, *command)
+    assert "is inside it" in refusal(capsys, *command[:3], "--from", out, *command[-3:])
+    assert snapshot(out) == before
+    (out / "log.jsonl").rename(out / "notes.txt")
+    for _ in range(2):
+        result_of(capsys, *command)
+    assert (out / "notes.txt").read_text() == "my notes"
+    assert not list(out.glob(".*"))
 
 
 @posix_only

@@ -5,14 +5,14 @@ import json
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ..atomic import LOCK, PARTIAL, Inputs, check_folder, is_empty, new_file, new_folder
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.model_files import damaged
-from ..checkpoint.own_files import checkpoint_files
+from ..checkpoint.own_files import GROUPS, checkpoint_files
 from ..checkpoint.safetensors_file import open_safetensors, write_tensors
 from ..checkpoint.save import write_checkpoint
 from ..errors import XLNetError
@@ -71,6 +71,12 @@ class Output:
                 "Choose another folder, or use --from to train a model further."
             )
         check_folder(self.folder, overwrite=self.overwrite, own=checkpoint_files, inputs=inputs)
+        written = {self.folder / name for name in GROUPS[-1]}
+        if foreign := sorted(filter(Path.exists, written - set(checkpoint_files(self.folder)))):
+            raise XLNetError(
+                f"Will not replace {foreign[0]}: xlnet-ref did not write it. "
+                "Move it away, or choose another folder."
+            )
 
     def say(self, message: str) -> None:
         if not self.quiet:
@@ -160,6 +166,9 @@ def open_run(
         if saved.result is not None:
             output.say(f"The run in {output.folder} has already finished.")
         yield RunFolder(output, model, ranks, saved, version)
+        if ranks.leads and saved.result is not None:
+            with suppress(OSError):  # on Windows, releasing the lock removes it
+                (folder / LOCK).unlink()
 
 
 def _write_state(
