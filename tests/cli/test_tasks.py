@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.tasks.helpers import TAGS, TEXTS, model
-from xlnet_ref.cli import task_runs, tasks
+from xlnet_ref.cli import bulk, tasks
 from xlnet_ref.cli.common import new_program, run_program
 
 NLI = ("contradiction", "entailment")
@@ -55,7 +55,7 @@ def test_each_input_gets_one_line(run, command, tmp_path, monkeypatch):
     path.write_text("\n".join(texts) + "\n")
     assert len(run(*command, *texts, "--json")) == 3
     from_arguments = run(*command, *texts)
-    monkeypatch.setattr(task_runs, "CHUNK_CHARACTERS", 50)
+    monkeypatch.setattr(bulk, "CHUNK_CHARACTERS", 50)
     assert run(*command, "--input", path) == from_arguments and len(from_arguments) == 3
 
 

@@ -10,8 +10,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..atomic import check_file, guarded_file
 from ..errors import XLNetError, warn
 from ..tasks import outputs
@@ -150,7 +148,7 @@ def _settings(job: Job, args: Namespace) -> dict[str, Any]:
     """What must be the same on resuming."""
     model: Any = job.model
     if hasattr(model, "tensors"):
-        weights = [zlib.crc32(np.ascontiguousarray(each)) for each in model.tensors.values()]
+        weights = [zlib.crc32(each.tobytes()) for each in model.tensors.values()]
     else:
         weights = model._bundle.manifest.fingerprint
     free = _FREE | {*asdict(ReadOptions())}

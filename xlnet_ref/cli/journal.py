@@ -56,11 +56,9 @@ class Journal:
             self._append({"xlnet_ref_job": FORMAT_VERSION, "settings": settings})
         elif first.get("xlnet_ref_job") != FORMAT_VERSION:
             raise XLNetError(f"A later version wrote {self.folder}. Use that version, {_ANEW}.")
-        elif changed := [name for name in first["settings"] | settings
-                         if first["settings"].get(name) != settings.get(name)]:  # fmt: skip
-            raise XLNetError(
-                f"The job in {self.folder} had another {', '.join(changed)}. Give the same, {_ANEW}."
-            )
+        elif (old := first["settings"]) != settings:
+            changed = ", ".join(key for key in old | settings if old.get(key) != settings.get(key))
+            raise XLNetError(f"{self.folder} was made with another {changed}. Give that, {_ANEW}.")
 
     def _next_entry(self) -> Any:
         start, line = self._file.tell(), self._file.readline()

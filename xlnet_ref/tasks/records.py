@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..spec.arrays import Array
-from ..text.tokenizer import SPACE, Tokenizer
+from ..text.tokenizer import Tokenizer
 from .answer import Answer
 from .choose import Choice
 from .classify import Classification
@@ -90,7 +90,7 @@ def likelihood(result: Likelihood) -> Record:
 
 def generation(result: Generation, prompt: str, tokenizer: Tokenizer) -> Record:
     ids = (id_ for id_ in result.token_ids if id_ not in tokenizer.special_ids)
-    spaced = tokenizer.piece(next(ids, tokenizer.pad_id)).startswith(SPACE)
+    spaced = tokenizer.surface(next(ids, tokenizer.pad_id)).startswith(" ")
     gap = " " if spaced and prompt[-1:].strip() else ""
     return {"generated_text": prompt + gap + result.text} | vars(result)
 

@@ -1,0 +1,64 @@
+import json
+
+import pytest
+
+from tests.local_ray import on_ray  # noqa: F401
+from xlnet_onnx.ray_data import pool
+
+# One cluster for everything, because starting it takes longer than the work.
+JOBS = """
+import runpy, sys
+from xlnet_onnx.cli import main
+bundle, folder = sys.argv[1:]
+def command(task, source, out, *flags):
+    paths = ["--input", f"{folder}/{source}", "--output", f"{folder}/{out}"]
+    return main([task, bundle, "--ray", *paths, *flags])
+assert command("classify", "in.csv", "labels", "--keep", "id") == 0
+assert command("embed", "in.parquet", "vectors", "--keep", "id", "--pooling", "cls",
+               "--text-column", "words", "--on-error", "mark", "--workers", "1") == 0
+assert command("embed", "in.parquet", "never", "--text-column", "wordz") == 2
+sys.argv[1:] = bundle, f"{folder}/in.txt", "2"
+runpy.run_path("examples/ray_classify.py", run_name="__main__")
+"""
+
+
+def test_two_cpus_give_the_engines_rows(exported, on_ray, tmp_path):  # noqa: F811
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    pair, texts = exported(), [f"line {n}, " * (n % 5) for n in range(600)]
+    ids = [f"{n:04}" for n in range(600)]
+    (tmp_path / "in.txt").write_text("".join(f"{text}\n" for text in texts))
+    rows = (f'{id},"{text}"\n' for id, text in zip(ids, texts, strict=True))
+    (tmp_path / "in.csv").write_text("id,text\n" + "".join(rows))
+    table = pa.table({"id": pa.array(range(600), pa.int16()), "words": texts})
+    pq.write_table(table, tmp_path / "in.parquet")
+
+    printed = [json.loads(line) for line in on_ray(JOBS, pair.bundle, tmp_path).splitlines()]
+    labels, expected = pq.read_table(tmp_path / "labels").to_pylist(), pair.engine.classify(texts)
+    assert [row["text"] for row in printed] == texts and [row["id"] for row in labels] == ids
+    for found in (printed, labels):
+        assert [row["label"] for row in found] == [each.label for each in expected]
+        assert [row["score"] for row in found] == pytest.approx(
+            [e.score for e in expected], abs=1e-5
+        )
+    vectors = pq.read_table(tmp_path / "vectors")
+    assert vectors["id"].equals(table["id"]) and vectors["error"].null_count == 600
+    wanted = pair.engine.embed(texts, pooling="cls")
+    assert vectors["embedding"].to_pylist() == pytest.approx(wanted, abs=1e-4)
+    assert not (tmp_path / "never").exists()
+
+
+@pytest.mark.parametrize(
+    ("cpus", "threads", "workers", "expected"),
+    [
+        ([1], 1, None, 1),
+        ([2], 1, None, 2),
+        ([2], 1, 5, 5),
+        ([8], 4, None, 2),
+        ([9], 4, None, 2),
+        ([0, 8, 8], 1, None, 15),
+        ([8, 8], 2, None, 7),
+    ],
+)
+def test_workers_fill_the_cluster_and_leave_a_cpu_to_read_with(cpus, threads, workers, expected):
+    count, needs = pool([{"CPU": count} for count in cpus], "cpu", threads, workers)
+    assert count == expected and count * needs["num_cpus"] <= sum(cpus) - 1
