@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,3 +34,9 @@ def exported(tmp_path_factory):
         return made[key]
 
     return get
+
+
+@pytest.fixture
+def bundle(exported, tmp_path):
+    """A copy that a test may damage."""
+    return shutil.copytree(exported().bundle, tmp_path / "bundle")

@@ -1,11 +1,10 @@
-"""Bundles as files: their fixed interface, damage, verification, and sharing an engine."""
+"""Bundles as files: their fixed interface, damage, replacement, and sharing an engine."""
 
 import json
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -17,25 +16,16 @@ from numpy.testing import assert_allclose
 
 import xlnet_onnx
 import xlnet_ref
+from tests.checkpoint.files import FIXTURES
 from tests.fuzzing import works_or_raises_our_error
-from tests.models import random_checkpoint, random_inputs, random_model
+from tests.models import random_inputs, random_model
+from tests.onnx_export.bundles import RELEASED, edit_manifest
 from xlnet_onnx.building import exporter
 from xlnet_onnx.cli import main
-from xlnet_onnx.graph import layer
-from xlnet_onnx.running.backend import OnnxBackend
+from xlnet_onnx.graph import backbone, layer, relative
+from xlnet_onnx.running.manifest import bundle_files
 from xlnet_ref import XLNetError
-
-RELEASED = Path(__file__).parents[1] / "released/version1/bundle"
-
-
-@pytest.fixture
-def bundle(exported, tmp_path):
-    return shutil.copytree(exported().bundle, tmp_path / "bundle")
-
-
-def edit_manifest(bundle, **changes):
-    path = bundle / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+from xlnet_ref.errors import XLNetWarning
 
 
 @pytest.mark.parametrize(
@@ -103,54 +93,91 @@ def test_export_replaces_only_a_bundle_and_only_when_asked(exported, bundle):
     assert xlnet_onnx.load(bundle).config.head == "token"
 
 
-def test_verify_names_the_first_layer_at_fault(exported, tmp_path, capsys):
-    pair, texts = exported(), tmp_path / "texts.txt"
-    texts.write_text("one text\n\n" + "a long one " * 200)
-    arguments = ["verify", str(pair.bundle), "--input", str(texts), "--against"]
-    assert main([*arguments, str(pair.source)]) == 0
-    changed = xlnet_ref.load(pair.source)
-    changed.tensors["transformer.layer.1.rel_attn.r_r_bias"][0] += 0.5
-    changed.save(tmp_path / "changed")
-    assert main([*arguments, str(tmp_path / "changed")]) == 1
-    assert "First at fault: layer1/attention/output" in capsys.readouterr().out
+def test_export_keeps_what_is_not_its_own(exported, bundle):
+    source = shutil.copytree(exported().source, bundle / "checkpoint")
+    with pytest.raises(XLNetError, match="is inside it"):
+        xlnet_onnx.export(source, bundle, overwrite=True)
+    xlnet_onnx.export(exported().source, bundle, overwrite=True)
+    assert xlnet_onnx.verify(bundle, source).ok
 
 
-def test_verify_notices_other_heads_labels_and_damaged_weights(exported, bundle, tmp_path):
-    assert "differ in shape" in xlnet_onnx.verify(bundle, exported("token").source).problems[0]
-    swapped = random_checkpoint("sequence", dtype="float32", text=True)
-    config = replace(swapped.config, labels=("LABEL_1", "LABEL_0"))
-    xlnet_ref.Model(replace(swapped, config=config)).save(tmp_path / "swapped")
-    assert "labels are not" in xlnet_onnx.verify(bundle, tmp_path / "swapped").problems[0]
-    weights = bundle / "weights.bin"
-    weights.write_bytes(b"\xff" * weights.stat().st_size)
-    problems = xlnet_onnx.verify(bundle, exported().source).problems
-    assert "NaN" in problems[0]
-    assert "weights.bin has changed" in problems[1]
+def test_export_refuses_a_graph_that_fails_only_on_a_long_memory(exported, tmp_path, monkeypatch):
+    source, right = exported().source, relative.offsets
+
+    def by_length(g, config, length, key_count):
+        in_table = g.LessOrEqual(g.Squeeze(length), relative.REACH)
+        return replace(right(g, config, length, key_count), in_table=in_table)
+
+    monkeypatch.setattr(backbone, "offsets", by_length)
+    with pytest.raises(XLNetError, match=r"recurrent\.onnx"):
+        xlnet_onnx.export(source, tmp_path / "bundle")
 
 
-@pytest.mark.parametrize("name", ["weights.bin", "model.onnx", "tokenizer.json"])
+@pytest.mark.parametrize("model_type", ["xlnet", "bert"])
+def test_a_bundle_keeps_the_options_of_its_export(tmp_path, model_type):
+    source, bundle, texts = tmp_path / "model", tmp_path / "bundle", [("a <sep> [SEP]", "name")]
+    random_model("sequence", dtype="float32", text=True, model_type=model_type).save(source)
+    flags = ["--like=transformers", "--no-segment-ids", "--label-names=no,yes", "--inputs-embeds"]
+    assert main(["export", str(source), str(bundle), *flags]) == 0
+    options = {"like": "transformers", "segment_ids": False, "label_names": ["no", "yes"]}
+    model, engine = xlnet_ref.load(source, **options), xlnet_onnx.load(bundle)
+    assert engine.classify(texts)[0].scores == pytest.approx(model.classify(texts)[0].scores, 1e-4)
+    report = xlnet_onnx.verify(bundle, source)
+    assert report.ok and "embeds.onnx" in report.errors
+    feeds = {"input_ids": np.array([[9, 10, 11]]), "attention_mask": np.ones((1, 3), np.int64)}
+    (logits,) = onnxruntime.InferenceSession(bundle / "model.onnx").run(None, feeds)
+    assert_allclose(logits, model(**feeds, token_type_ids=[[0] * 3]).logits, atol=1e-5)
+
+
+def test_labels_can_be_named_when_a_bundle_is_opened(exported):
+    engine = xlnet_onnx.load(exported().bundle, label_names=["no", "yes"])
+    assert list(pickle.loads(pickle.dumps(engine)).classify(["a"])[0].scores) == ["no", "yes"]
+
+
+def test_a_model_that_transformers_saved_names_the_option_and_keeps_its_steps(tmp_path):
+    source = tmp_path / "model"
+    random_model("bare", dtype="float32", vocab_size=200).save(source)
+    shutil.copytree(FIXTURES / "tokenizer_json", source, dirs_exist_ok=True)
+    steps = [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize")]
+    modules = [{"path": path, "type": f"sentence_transformers.models.{x}"} for path, x in steps]
+    (source / "modules.json").write_text(json.dumps(modules))
+    (source / "1_Pooling").mkdir()
+    (source / "1_Pooling/config.json").write_text('{"pooling_mode_max_tokens": true}')
+    with pytest.warns(XLNetWarning, match="--like transformers"):
+        xlnet_onnx.export(source, tmp_path / "bundle")
+    expected = xlnet_ref.load(source).embed(["a text"], pooling="max", normalize=True)
+    assert_allclose(xlnet_onnx.load(tmp_path / "bundle").embed(["a text"]), expected, atol=1e-5)
+    assert tmp_path / "bundle/1_Pooling/config.json" in bundle_files(tmp_path / "bundle")
+
+
 @pytest.mark.parametrize("version", [1, 2])
-def test_verify_alone_finds_one_flipped_bit(exported, tmp_path, capsys, name, version):
-    bundle = shutil.copytree(RELEASED if version == 1 else exported().bundle, tmp_path / "bundle")
-    assert main(["verify", str(bundle)]) == 0
-    content = bytearray((bundle / name).read_bytes())
-    content[len(content) // 2] ^= 1
-    (bundle / name).write_bytes(content)
-    assert main(["verify", str(bundle)]) == 1
-    assert f"{name} has changed" in capsys.readouterr().out
+def test_an_open_engine_answers_from_one_model_for_its_whole_life(exported, tmp_path, version):
+    original = RELEASED if version == 1 else exported("language").bundle
+    bundle = shutil.copytree(original, tmp_path / "bundle")
+    engine, untouched = xlnet_onnx.load(bundle), xlnet_onnx.load(original)
+    xlnet_onnx.export(exported("token").source, bundle, overwrite=True)
+    assert_allclose(engine.embed(["a text"]), untouched.embed(["a text"]))
+    shutil.rmtree(bundle)
+    assert engine.generate("a", max_new_tokens=3) == untouched.generate("a", max_new_tokens=3)
 
 
-def test_verify_alone_finds_labels_that_changed_places(bundle):
-    config = json.loads((bundle / "manifest.json").read_text())["config"]
-    edit_manifest(bundle, config=config | {"id2label": {"0": "LABEL_1", "1": "LABEL_0"}})
-    assert xlnet_onnx.verify(bundle).problems == ["manifest.json has changed since the export."]
-
-
-def test_verify_alone_finds_a_runtime_that_computes_otherwise(bundle, monkeypatch):
-    right = OnnxBackend._logits
-    monkeypatch.setattr(OnnxBackend, "_logits", lambda *a: (right(*a)[0] + 0.01,))
-    (problem,) = xlnet_onnx.verify(bundle).problems
-    assert problem.startswith("The logits differ from the stored ones")
+def test_a_bundle_opens_from_the_hubs_cache_and_by_its_id(exported, tmp_path, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    repository = tmp_path / "models--someone--tiny"
+    for name in ("snapshots/" + "a" * 40, "blobs", "refs"):
+        (repository / name).mkdir(parents=True)
+    (repository / "refs/main").write_text("a" * 40)
+    snapshot = repository / "snapshots" / ("a" * 40)
+    for number, path in enumerate(exported().bundle.iterdir()):
+        shutil.copy(path, repository / f"blobs/{number}")
+        (snapshot / path.name).symlink_to(f"../../blobs/{number}")
+    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    expected = exported().engine.classify(["a text"])
+    for source in (snapshot, "someone/tiny"):
+        engine = pickle.loads(pickle.dumps(xlnet_onnx.load(source, threads=1)))
+        assert engine.classify(["a text"]) == expected
+        assert xlnet_onnx.verify(source).ok
 
 
 def test_a_pickled_engine_refuses_another_model_in_its_place(exported, bundle):
