@@ -1,9 +1,13 @@
 """XLNet on onnxruntime: export a checkpoint, check it against the spec, and run it."""
 
+import os
 from typing import TYPE_CHECKING
 
 from xlnet_ref import XLNetError, __version__
 from xlnet_ref.startup import importing_on_use
+
+# Unless this is set before it is imported, onnxruntime reports its use over the network.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from .building.exporter import export

@@ -162,7 +162,7 @@ def test_an_open_engine_answers_from_one_model_for_its_whole_life(exported, tmp_
 
 
 def test_a_bundle_opens_from_the_hubs_cache_and_by_its_id(exported, tmp_path, monkeypatch):
-    hub = pytest.importorskip("huggingface_hub")
+    constants = pytest.importorskip("huggingface_hub.constants")
     repository = tmp_path / "models--someone--tiny"
     for name in ("snapshots/" + "a" * 40, "blobs", "refs"):
         (repository / name).mkdir(parents=True)
@@ -171,8 +171,8 @@ def test_a_bundle_opens_from_the_hubs_cache_and_by_its_id(exported, tmp_path, mo
     for number, path in enumerate(exported().bundle.iterdir()):
         shutil.copy(path, repository / f"blobs/{number}")
         (snapshot / path.name).symlink_to(f"../../blobs/{number}")
-    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     expected = exported().engine.classify(["a text"])
     for source in (snapshot, "someone/tiny"):
         engine = pickle.loads(pickle.dumps(xlnet_onnx.load(source, threads=1)))

@@ -13,7 +13,7 @@ Dump = str | os.PathLike[str] | Iterable[Any]
 # Under which a result is saved beside its input.
 WRAPPERS = (
     *("output", "outputs", "result", "results", "prediction", "predictions", "pred", "preds"),
-    *("entities", "candidates", "embedding", "embeddings", "vector", "features"),
+    *("entities", "embedding", "embeddings", "vector", "features"),
 )
 
 
