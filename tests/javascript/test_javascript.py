@@ -126,12 +126,17 @@ def test_ids_logits_and_vectors_are_pythons(folder, answers, name):
         rows.append({"input_ids": [row.ids], "token_type_ids": [segments]})
     for (text, options), row in zip(ROWS, rows, strict=True):
         given = (text, options["pair"]) if "pair" in options else text
-        (expected,), got = engine.classify([given], max_length=options.get("maxLength")), next(found)
+        (expected,), got = (
+            engine.classify([given], max_length=options.get("maxLength")),
+            next(found),
+        )
         np.testing.assert_allclose(got["logits"], engine(**row).logits[0], 0, tolerance)
         assert got["scores"] == pytest.approx(expected.scores, abs=tolerance)
         assert (got["label"], tuple(got["labels"])) == (expected.label, expected.labels)
     for options in POOLINGS:
-        np.testing.assert_allclose(next(found), engine.embed([TEXTS[3]], **options)[0], 0, tolerance)
+        np.testing.assert_allclose(
+            next(found), engine.embed([TEXTS[3]], **options)[0], 0, tolerance
+        )
     for message in ("one window holds", "as a string", "pooling is least"):
         assert message in next(found)["error"]
 

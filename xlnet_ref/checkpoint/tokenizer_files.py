@@ -97,6 +97,10 @@ def _settings(tokenizer: Tokenizer) -> Json:
             "do_lower_case": tokenizer._normalize.lower_case,
             "keep_accents": tokenizer._normalize.keep_accents,
         }
+    special = [token["content"] for token in description["added_tokens"] if token["special"]]
+    settings["additional_special_tokens"] = [
+        name for name in special if name not in settings.values()
+    ]
     sends = tokenizer.manner.segment_ids and class_name != _BERT_CLASSES["distilbert"]
     settings |= {
         "tokenizer_class": class_name,
@@ -155,6 +159,8 @@ def _load(path: Path, given: Json) -> Tokenizer:
         )
     except XLNetError as error:
         raise XLNetError(f"Cannot load the tokenizer {path}. {error}") from error
+    except UnicodeDecodeError as error:
+        raise XLNetError(f"{path} is not UTF-8. Save it as that, or copy it again.") from error
     except MALFORMED as error:
         raise damaged(path, f"in it or the tokenizer files beside it: {error!r}") from error
 

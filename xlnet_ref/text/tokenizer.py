@@ -198,23 +198,19 @@ class Tokenizer:
     @cached_property
     def description(self) -> Json:
         """The content of this tokenizer's tokenizer.json."""
-        model, like = self._model, self.manner.like is not None
-        body = (
-            describe(model, self._normalize, self.origin, like)
-            if isinstance(model, bytes)
-            else model
-        )
+        body, origin, like = self._model, self.origin, self.manner.like is not None
+        if isinstance(body, bytes):
+            body = describe(body, self._normalize, origin, like)
         listed = {token["content"]: token for token in body.get("added_tokens", [])}
         special = {self._pieces[id_] for id_ in self.special_ids}
-        if self.origin.generation == 5 and (like or self.origin.description):
+        is_from_5 = like and origin.generation == 5
+        if origin.description or is_from_5:
             special.discard("<eop>")  # it is matched as a piece, unless the files list it
         added = [
             {
-                **default_rules(
-                    id_ in self.special_ids, id_ == self.mask_id and isinstance(model, bytes)
-                ),
+                **default_rules(id_ in self.special_ids, token == "<mask>" and not is_from_5),
                 **listed.get(token, {}),
-                **self.origin.rules.get(token, {}),
+                **origin.rules.get(token, {}),
                 "id": id_,
                 "content": token,
             }
