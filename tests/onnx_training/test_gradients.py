@@ -85,7 +85,7 @@ def check(rng, case, options, has_memory, bi_data):
 
 
 @pytest.mark.parametrize("case", CASES)
-@settings(max_examples=10)
+@settings(max_examples=settings().max_examples // 2)
 @given(generators, st.fixed_dictionaries(xlnet_options), st.booleans(), st.booleans())
 def test_xlnet(case, rng, options, has_memory, bi_data):
     check(rng, case, options, has_memory, bi_data)
@@ -93,7 +93,7 @@ def test_xlnet(case, rng, options, has_memory, bi_data):
 
 @pytest.mark.parametrize("case", BERT_CASES)
 @pytest.mark.parametrize("model_type", ["bert", "distilbert"])
-@settings(max_examples=4)
+@settings(max_examples=settings().max_examples // 5)
 @given(generators, st.fixed_dictionaries(shared_options))
 def test_bert(model_type, case, rng, options):
     check(rng, case, options | {"model_type": model_type}, has_memory=False, bi_data=False)

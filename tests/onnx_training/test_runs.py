@@ -1,5 +1,6 @@
 """Whole runs: against NumPy's, resumed on either backend, and on two ranks."""
 
+import json
 from functools import partial
 
 import onnxruntime
@@ -10,10 +11,18 @@ from safetensors.numpy import load_file
 import xlnet_onnx
 import xlnet_ref
 from tests.models import SIZES, random_model, small_tokenizer
-from tests.training.runs import REVIEWS, write_corpus, write_reviews
+from tests.training.runs import (
+    REVIEWS,
+    needs_mpi,
+    on_two_ranks,
+    small_model,
+    write_corpus,
+    write_reviews,
+)
 from xlnet_onnx.cli import main
 from xlnet_ref import XLNetError
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*start from random weights")
 LONG_REVIEWS = [(" ".join([text] * (1 + n % 9)), label) for n, (text, label) in enumerate(REVIEWS)]
 
 
@@ -24,7 +33,7 @@ def pretrain(package, folder, **options):
 
 
 def classify(model_type, examples, package, folder, **options):
-    source = random_model("language", dtype="float32", text=True, model_type=model_type)
+    source = random_model("language", text=True, model_type=model_type)
     return package.finetune("classify", examples, source=source, batch_size=4, **options)
 
 
@@ -63,6 +72,18 @@ def test_resuming_is_bit_for_bit_with_dropout(train):
     assert resumed_figures == figures
     for name, weight in weights.items():
         assert_array_equal(resumed_weights[name], weight, err_msg=name)
+
+
+@needs_mpi
+def test_two_ranks_equal_one_process(tmp_path, capsys):
+    words = ["pretrain", write_corpus(tmp_path), *small_model(tmp_path), "--length", 16]
+    words += ["--batch-size", 4, "--accumulate", 3, "--steps", 4, "--threads", 1, "--json", "--out"]
+    assert main([*map(str, words), str(tmp_path / "one")]) == 0
+    done = on_two_ranks("-m", "xlnet_onnx", *words, tmp_path / "two")
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert 0 < result.pop("communication_share") < 1
+    assert result == pytest.approx(json.loads(capsys.readouterr().out), rel=1e-5)
 
 
 @pytest.mark.skipif("CUDAExecutionProvider" in onnxruntime.get_available_providers(), reason="CUDA")

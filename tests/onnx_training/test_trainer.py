@@ -36,7 +36,7 @@ def offer(trainer, gradients):
     trainer.reduce(lambda summed: np.copyto(summed, next(remaining)))
 
 
-@settings(max_examples=8)
+@settings(max_examples=settings().max_examples // 2)
 @given(rng=generators, rule=rules, threads=st.integers(1, 3))
 def test_the_update_is_numpys(monkeypatch, rng, rule, threads):
     monkeypatch.setattr(optimizer, "BLOCK", 250)

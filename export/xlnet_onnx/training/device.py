@@ -1,7 +1,8 @@
 """Arrays that stay on the device, and graphs that read and write them where they lie."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,18 +51,15 @@ class Device:
         ranks = max(int(os.environ.get(variable, 1)) for variable in RANKS_HERE)
         device, g = cls(name, threads or (share_of_cores(ranks) if ranks > 1 else None)), Tape()
         y = g.Softmax(g.input("x", np.float32, [1]))
-        try:
+        with _explained(f"start on {name}", INSTALL_CUDA):
             session = start_session(g.finish({y: [1]}).SerializeToString(), name, 1)
             session.run(None, {"x": np.ones(1, np.float32)})
-        except XLNetError:
-            raise
-        except Exception as error:  # onnxruntime's errors have no base class of their own
-            raise XLNetError(f"{name} does not work: {reason(error)}. {INSTALL_CUDA}") from error
         return device
 
     def put(self, array: Array) -> Resident:
         array = np.require(array, np.float32, ["C", "A", "W"])
-        return Resident(onnxruntime.OrtValue.ortvalue_from_numpy(array, self.name), array.shape)
+        with _explained(f"put an array on {self.name}", "Free its memory, or use a smaller model."):
+            return Resident(onnxruntime.OrtValue.ortvalue_from_numpy(array, self.name), array.shape)
 
     def zeros(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Resident]:
         return {name: self.put(np.zeros(shape, np.float32)) for name, shape in shapes.items()}
@@ -108,16 +106,23 @@ class Program:
         for name, array in arrays.items():
             self._binding.bind_cpu_input(name, array)
         self._ask_for_results()
-        try:
+        with _explained(
+            "take a step", "If memory ran out, lower --batch-size and raise --accumulate."
+        ):
             self._session.run_with_iobinding(self._binding)
-        except Exception as error:  # onnxruntime's errors have no base class of their own
-            raise XLNetError(
-                f"onnxruntime failed in a training step: {reason(error)}. "
-                "If memory ran out, use a smaller batch, and accumulate several."
-            ) from error
         outputs = zip(self._results, self._binding.get_outputs(), strict=False)
         return {name: value.numpy().copy() for name, value in outputs}
 
     def _ask_for_results(self) -> None:
         for name in self._results:
             self._binding.bind_output(name, "cpu")
+
+
+@contextmanager
+def _explained(action: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except XLNetError:
+        raise
+    except Exception as error:  # onnxruntime's errors have no base class of their own
+        raise XLNetError(f"onnxruntime could not {action}: {reason(error)}. {advice}") from error

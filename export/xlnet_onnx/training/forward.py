@@ -29,7 +29,7 @@ class Forward(Tape):
     def weight(self, array: Array, *shape: int) -> Value:
         name = self._names[id(array)]
         self.shapes[name] = array.reshape(shape or array.shape).shape
-        return self.input(name, array.dtype, self.shapes[name])
+        return self.input(name, "float32", self.shapes[name])
 
     def feed(self, name: str) -> Value:
         return self.input(name, self.feeds[name].dtype, [None] * self.feeds[name].ndim)

@@ -78,7 +78,9 @@ def segment_scores(g: Forward, q_HNE: Value, key_2HE: Array, view: View) -> Valu
     """Softmax ignores a constant in a row, so only the difference of the two keys matters."""
     different_BQK = g.floats(g.feed(f"{view.rows}/different"))
     heads, rows = g.config.n_head, g.Shape(different_BQK, end=2)
-    difference_1O = ops.project(g, g.Identity(np.array([[-1, 1]], np.float32)), g.weight(key_2HE, 2, -1))
+    difference_1O = ops.project(
+        g, g.Identity(np.array([[-1, 1]], np.float32)), g.weight(key_2HE, 2, -1)
+    )
     across_H1N1 = ops.compare(g, in_groups(g, q_HNE, 1), in_groups(g, difference_1O, 1))
     across_HBQ1 = ops.reshape(g, across_H1N1, heads, rows, 1)
     y_HBQK = g.Mul(across_HBQ1, different_BQK)
