@@ -50,7 +50,7 @@ def main() -> int:
                 sys.exit(f"cosmic-ray made no mutants: {error}")
         # Forking is safe only without BLAS threads.
         env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-        env["PYTHONPATH"] = str(tree / "export")
+        env |= {"PYTHONPATH": str(tree / "export"), "ORT_DISABLE_TELEMETRY": "1"}
         command = [sys.executable, "-m", "audit.judge", mutants, *arguments.only]
         return subprocess.run(command, cwd=tree, env=env).returncode
 

@@ -1,7 +1,9 @@
 """paper.py against the golden tensors, and the spec against paper.py."""
 
 import ast
+import re
 import sys
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,9 @@ from tests.spec.drawn import VOCABULARY, batches, core, examples, texts
 from tests.spec.examples import assert_close
 from tests.spec.on_paper import by_paper, keywords_of, log_p_of, theta_of
 from xlnet_ref import paper
+from xlnet_ref.checkpoint.names import to_tree
 from xlnet_ref.inspection.kit.cases import case_folder, read_case
+from xlnet_ref.spec.arrays import leaves
 
 NARROW = {"d_model": 6, "n_head": 2, "d_head": 3, "d_inner": 5, "vocab_size": VOCABULARY}
 # The language models without bi_data, clamp_len or same_length, but for the slowest.
@@ -158,3 +162,21 @@ def test_paper_imports_only_numpy_and_the_standard_library():
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     assert {name.split(".")[0] for name in names} - sys.stdlib_module_names == {"numpy"}
+
+
+def test_the_docs_map_each_layers_tensors_to_both_sets_of_names():
+    page = (Path(__file__).parents[2] / "docs/spec.md").read_text("utf-8")
+    rows = re.findall(r"^\| `((?:rel_attn|ff)\.\w+)` \|.*?\| `(\w+)` \| `([\w.]+)` \|$", page, re.M)
+    model = random_model()
+    layers = (
+        paper.parameters(model.tensors).layers,
+        to_tree(model.config, model.tensors).backbone.layers,
+    )
+    documented = set()
+    for tensor, *paths in rows:
+        names = [n for n in model.tensors if f"{n}.".startswith(f"transformer.layer.1.{tensor}.")]
+        documented |= set(names)
+        for path, each in zip(paths, layers, strict=True):
+            found = leaves(attrgetter(path)(each[1]))
+            assert {id(leaf) for leaf in found} == {id(model.tensors[name]) for name in names}
+    assert documented == {name for name in model.tensors if ".layer.1." in name}

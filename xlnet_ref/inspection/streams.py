@@ -66,7 +66,7 @@ def _stream(axes: Axes, scene: Scene, rows: list[int], strength_LNK: Array, is_q
     for key, token in enumerate(scene.keys):
         is_target, remembered = key - first in scene.targets, key < first
         ink = TARGET if is_target else FAINT if remembered else INK
-        axes.text(key, -0.3, token, c=ink, ha="center", va="top")
+        axes.text(key - shift * (not is_target), -0.3, token, c=ink, ha="center", va="top")
         for depth in range(layers + (not remembered and not is_query)):
             fill = MEMORY if remembered else HIDDEN if is_query else CONTEXT
             _node(axes, key - shift, depth, "m" if remembered else "h", fill)
