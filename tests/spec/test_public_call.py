@@ -79,11 +79,13 @@ def test_every_named_gradient_matches_finite_differences_under_dropout(head):
 
 def test_permutation_masks_say_which_position_each_output_row_predicts():
     ids = np.array([[10, 11, 12, 13], [20, 21, 22, 23]])
-    shared = permutation_masks([0, 2, 3, 1], targets=[3, 1])
+    shared = xlnet_ref.permutation_masks([0, 2, 3, 1], targets=[3, 1])
     assert shared.target_positions.tolist() == [[1, 3]]
     assert shared.labels(ids).tolist() == [[11, 13], [21, 23]]
-    uneven = permutation_masks([[0, 1, 2, 3]] * 2, np.array([[0, 0, 1, 0], [1, 0, 0, 1]], bool))
+    uneven = xlnet_ref.permutation_masks(
+        [[0, 1, 2, 3]] * 2, np.array([[0, 0, 1, 0], [1, 0, 0, 1]], bool)
+    )
     assert uneven.target_positions.tolist() == [[2, -1], [0, 3]]
     assert uneven.labels(ids).tolist() == [[12, -100], [20, 23]]
-    with pytest.raises(XLNetError, match="input_ids"):
+    with pytest.raises(xlnet_ref.XLNetError, match="input_ids"):
         uneven.labels(ids[:, :3])
