@@ -66,7 +66,7 @@ def in_blocks(
     visible_GBQC = g.input(f"{which}.visible", np.bool_, axes)
     different_GBQC = g.input(f"{which}.different", np.bool_, axes)
     column_BQC = g.input(f"{which}.columns", np.int32, axes[1:])
-    range_G21 = g.input(f"{which}.offsets", np.int64, [axes[0], 2, 1])
+    offset_GR = g.input(f"{which}.offsets", np.int64, [axes[0], f"{which}.offsets"])
     pairs = make_pairs(g, config, visible_GBQC, different_GBQC, column_BQC)
     sees_anything_GBQ1 = sees_anything(g, visible_GBQC)
     by_block = g.shape(
@@ -76,17 +76,17 @@ def in_blocks(
     def attend(p: Attention, depth: int, q_NO: Value, k_NO: Value, v_NO: Value) -> Value:
         k_BHCE = cached(g, config, f"key{depth}", k_NO, slot_NH3)
         v_BHCE = cached(g, config, f"value{depth}", v_NO, slot_NH3)
-        table_HER = g.input(f"position.key{depth}", g.options.dtype, table_axes(config))
+        table_HRE = g.input(f"position.key{depth}", g.options.dtype, table_axes(config))
 
-        def block(q_BQO: Value, hiding: Value, different: Value, range_21: Value) -> Value:
-            r_HER = g.Slice(table_HER, g.Gather(range_21, 0), g.Gather(range_21, 1), [2])
+        def block(q_BQO: Value, hiding: Value, different: Value, offset_R: Value) -> Value:
+            r_HER = g.Transpose(g.Gather(table_HRE, offset_R, axis=1), perm=[0, 2, 1])
             these = Pairs(hiding, different, pairs.column_BHQK)
             bias_BHQC = score_bias(g, p.terms, q_BQO, r_HER, these)
             u_HE = p.terms.content_bias_HE
             return mix(g, q_BQO, k_BHCE, v_BHCE, bias_BHQC, u_HE, keys_are_split=True)
 
         q_GBQO = g.Transpose(g.Reshape(q_NO, by_block), perm=[1, 0, 2, 3])
-        stacks = q_GBQO, pairs.hiding_B1QK, pairs.different_B1QK, range_G21
+        stacks = q_GBQO, pairs.hiding_B1QK, pairs.different_B1QK, offset_GR
         if g.options.target == "cuda":  # a GPU takes all rows at once
             mixed_GBQO = block(*(g.Squeeze(stack, [0]) for stack in stacks))
         else:
@@ -111,7 +111,7 @@ def cache_axes(config: ModelConfig, batch: str, slots: str) -> Axes:
 
 
 def table_axes(config: ModelConfig) -> Axes:
-    return [config.n_head, config.d_head, "offsets"]
+    return [config.n_head, "offsets", config.d_head]
 
 
 def positions_graph(g: Graph, p: Model, config: ModelConfig) -> None:
@@ -120,8 +120,8 @@ def positions_graph(g: Graph, p: Model, config: ModelConfig) -> None:
     encoding_DR = g.input("sinusoids", np.float32, [config.d_model, "offsets"])
     for depth, layer in enumerate(p.backbone.layers):
         with g.within(f"layer{depth}/attention"):
-            keys_HER = projected(g, layer.attention.position_DHE, encoding_DR)
-        g.output(f"position.key{depth}", keys_HER, g.options.dtype, table_axes(config))
+            keys_HRE = projected(g, layer.attention.position_DHE, encoding_DR)
+        g.output(f"position.key{depth}", keys_HRE, g.options.dtype, table_axes(config))
 
 
 def move_graph(g: Graph, _: Model, config: ModelConfig) -> None:

@@ -43,12 +43,12 @@ def sinusoids(g: Graph, offset_R: Value, width: int) -> Value:
 
 
 def projected(g: Graph, weight_DHE: Array, encoding_DR: Value) -> Value:
-    """With the weight on the left, onnxruntime leaves it on disk until it is needed."""
+    """As [H, R, E]. With the weight on the left, onnxruntime leaves it on disk until needed."""
     scale = math.sqrt(weight_DHE.shape[2])
     weight_HED = g.weight(
         "position.weight", lambda: (weight_DHE.transpose(1, 2, 0) / scale).astype(g.options.dtype)
     )
-    return g.MatMul(weight_HED, g.narrowed(encoding_DR))
+    return g.Transpose(g.MatMul(weight_HED, g.narrowed(encoding_DR)), perm=[0, 2, 1])
 
 
 def position_keys(g: Graph, config: Config, weight_DHE: Array, wanted: Offsets) -> Value:
@@ -66,8 +66,7 @@ def position_keys(g: Graph, config: Config, weight_DHE: Array, wanted: Offsets) 
         return g.cast(keys_HRE, g.options.dtype) if g.options.precision == "int8" else keys_HRE
 
     def computed() -> Value:
-        keys_HER = projected(g, weight_DHE, sinusoids(g, wanted.offset_R, width))
-        return g.Transpose(keys_HER, perm=[0, 2, 1])
+        return projected(g, weight_DHE, sinusoids(g, wanted.offset_R, width))
 
     always_fits = 0 < config.clamp_len <= REACH
     keys_HRE = looked_up() if always_fits else g.either(wanted.in_table, looked_up, computed)

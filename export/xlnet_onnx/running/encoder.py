@@ -16,7 +16,7 @@ from .cache import SPARE, Caches, Positions, Span, rounded_up
 from .manifest import Manifest
 from .sessions import Sessions
 
-BLOCK_ROWS = 64
+BLOCK_ROWS = 96  # at most. Smaller blocks waste fewer offsets, but read the keys more often.
 CUDA_MULTIPLE = 8  # of rows and keys, for the fused attention kernel
 
 
@@ -27,8 +27,7 @@ class Blocks:
     visible_GBQC: Mask
     different_GBQC: Mask
     column_BQC: Ints  # the block's highest offset, less this pair's
-    highest_G: Ints
-    lowest_G: Ints
+    offset_GR: Ints  # from each block's highest down to its lowest
 
     @property
     def rows(self) -> int:
@@ -122,18 +121,16 @@ class Encoder:
             visible_GBQC=in_slots(visible_BQK, bool, count),
             different_GBQC=in_slots(different_BQK, bool, count),
             column_BQC=in_slots(highest - offset_BQK, np.int32, 1)[0],
-            highest_G=highest + shift_G,
-            lowest_G=offset_BQK.min() + shift_G,
+            offset_GR=np.arange(highest, offset_BQK.min() - 1, -1) + shift_G[:, None],
         )
 
     def _view_feeds(self, views: dict[str, Blocks]) -> dict[str, Any]:
-        highest = max(int(blocks.highest_G[-1]) for blocks in views.values())
-        lowest = min(int(blocks.lowest_G[0]) for blocks in views.values())
+        highest = max(int(blocks.offset_GR[-1, 0]) for blocks in views.values())
+        lowest = min(int(blocks.offset_GR[0, -1]) for blocks in views.values())
         table = self._positions.covering(highest, lowest)
         feeds = dict(table.feeds)
         for which, blocks in views.items():
-            ends_G2 = np.stack([blocks.highest_G, blocks.lowest_G - 1], axis=1)
-            feeds[f"{which}.offsets"] = (table.highest - ends_G2[..., None]).astype(np.int64)
+            feeds[f"{which}.offsets"] = (table.highest - blocks.offset_GR).astype(np.int64)
             feeds[f"{which}.visible"] = blocks.visible_GBQC
             feeds[f"{which}.different"] = blocks.different_GBQC
             feeds[f"{which}.columns"] = blocks.column_BQC
