@@ -85,7 +85,7 @@ def export(
     )
     spec = spec_for(checkpoint)
     options = Options(
-        precision, target, optional_segments=False
+        precision, target, optional_segments=bool(spec.text and spec.text.manner.like)
     )
     if precision == "int8":
         own = islice(text_batches(spec, sample) if sample else (), CALIBRATION_BATCHES)

@@ -115,13 +115,10 @@ class Sessions:
         """
         graph = self.opened(role)
         binding = graph.session.io_binding()
-        arrays = {n: np.ascontiguousarray(x) for n, x in feeds.items() if type(x) is np.ndarray}
+        values = [_as_value(feeds[name]) for name in graph.inputs]  # they must outlive the run
         try:
-            for name in graph.inputs:
-                if name in arrays:
-                    binding.bind_cpu_input(name, arrays[name])
-                else:
-                    binding.bind_ortvalue_input(name, feeds[name])
+            for name, value in zip(graph.inputs, values, strict=True):
+                binding.bind_ortvalue_input(name, value)
             for name in graph.outputs:
                 if in_place and name.startswith("next."):
                     binding.bind_ortvalue_output(name, feeds[name.replace("next", "memory")])
@@ -141,6 +138,13 @@ class Sessions:
                 "too large for this precision. Export the model again, with precision fp32."
             )
         return outputs
+
+
+def _as_value(feed: Any) -> Any:
+    is_array = isinstance(feed, np.ndarray)
+    return (
+        onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(feed)) if is_array else feed
+    )
 
 
 def _stays(output: str) -> bool:
