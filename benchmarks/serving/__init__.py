@@ -1,0 +1,1 @@
+"""The server beside a pipeline behind a plain route. docs/serving.md reports the results."""
