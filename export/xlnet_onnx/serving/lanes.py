@@ -103,7 +103,8 @@ class Lane:
                 return []
             first = self._requests[0][0]
             alike = [job for jobs in self._requests for job in jobs if job.call == first.call]
-            batch = _companions(alike, self._budget, self._backend.batch_padding)
+            # Half a bulk job's padding: who is left out will find better company in the next batch.
+            batch = _companions(alike, self._budget, self._backend.batch_padding // 2)
             self._requests.append(self._requests.pop(0))  # so a large request holds nobody up
             self._remove(set(batch).__contains__)
             return batch
