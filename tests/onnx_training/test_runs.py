@@ -77,7 +77,8 @@ def test_resuming_is_bit_for_bit_with_dropout(train):
 @needs_mpi
 def test_two_ranks_equal_one_process(tmp_path, capsys):
     words = ["pretrain", write_corpus(tmp_path), *small_model(tmp_path), "--length", 16]
-    words += ["--batch-size", 4, "--accumulate", 3, "--steps", 4, "--threads", 1, "--json", "--out"]
+    words += ["--batch-size", 4, "--accumulate", 3, "--steps", 4, "--threads", 1]
+    words += ["--quiet", "--json", "--out"]
     assert main([*map(str, words), str(tmp_path / "one")]) == 0
     done = on_two_ranks("-m", "xlnet_onnx", *words, tmp_path / "two")
     assert done.returncode == 0, done.stderr
