@@ -7,8 +7,6 @@ to the results file at once, and runs that are already there are not repeated.
 """
 
 import argparse
-import contextlib
-import io
 import json
 import statistics
 import sys
@@ -18,10 +16,6 @@ from itertools import chain
 from pathlib import Path
 
 import xlnet_ref
-from xlnet_ref.checkpoint.tokenizer_files import save_tokenizer
-from xlnet_ref.cli import finetune, pretrain
-from xlnet_ref.cli.common import new_program, run_program
-from xlnet_ref.text import layout
 from xlnet_ref.text.readers import read_labelled
 from xlnet_ref.text.vocabulary import train_tokenizer
 from xlnet_ref.training.sources import corpus_lines
@@ -29,55 +23,34 @@ from xlnet_ref.training.sources import corpus_lines
 VOCABULARY = 4000
 VARIANTS = {
     "no pretraining": None,
-    # `pretrain` draws larger first weights than `finetune`. This row has those, and no training.
-    "no pretraining, same first weights": ["--steps", 1, "--learning-rate", 1e-12],
-    "XLNet (plm)": [],
-    "masked LM (mlm)": ["--objective", "mlm"],
-    "left to right (ar)": ["--objective", "ar"],
-    "plm, no memory": ["--no-memory"],
-    "plm, no spans": ["--no-spans"],
-    "plm, no bidirectional data": ["--no-bi-data"],
-    "plm, next-sentence prediction": ["--next-sentence"],
+    # `pretrain` starts from larger weights than `finetune`. This row has those, and no training.
+    "no pretraining, larger weights": {"steps": 1, "learning_rate": 1e-12},
+    "XLNet (plm)": {},
+    "masked LM (mlm)": {"objective": "mlm"},
+    "left to right (ar)": {"objective": "ar"},
+    "plm, no memory": {"mem_len": 0},
+    "plm, no spans": {"spans": False},
+    "plm, no bidirectional data": {"bi_data": False},
+    "plm, next-sentence prediction": {"next_sentence": True},
 }
 
 
-def command(*words):
-    parser, commands = new_program("xlnet-ref", "", "")
-    pretrain.register(commands)
-    finetune.register(commands)
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        if status := run_program(parser, [*map(str, words), "--overwrite", "--quiet", "--json"]):
-            sys.exit(status)
-    return json.loads(printed.getvalue())
-
-
-def accuracy(model, path):
-    examples, right = sorted(read_labelled(path), key=lambda example: len(example.text)), 0
-    for start in range(0, len(examples), 64):
-        some, tokenizer = examples[start : start + 64], model.tokenizer
-        rows = layout.batch(tokenizer, [layout.row(tokenizer, tokenizer.ids(e.text)) for e in some])
-        out = model(rows.token_BT, attention_mask=rows.real_BT, token_type_ids=rows.segment_id_BT)
-        guesses = [model.config.labels[index] for index in out.logits.argmax(axis=1)]
-        right += sum(guess == e.labels[0] for guess, e in zip(guesses, some, strict=True))
-    return right / len(examples)
-
-
-def one_run(variant, seed, steps, corpus, sst2, work):
+def one_run(variant, seed, steps, corpus, sst2, tokenizer, work):
     began, pretraining = time.process_time(), None
-    start = ["--size", "tiny", "--tokenizer", work / "vocabulary", "--seed", seed]
+    common = {"seed": seed, "overwrite": True, "quiet": True}
+    start = {"size": "tiny", "tokenizer": tokenizer}
     if (options := VARIANTS[variant]) is not None:
-        budget = ["--steps", steps, "--dropout", 0, "--learning-rate", 5e-3]
-        pretraining = command("pretrain", *corpus, *start, *budget, *options, "--out", work / "lm")
-        start = ["--from", work / "lm", "--seed", seed]
-    tuning = ["--epochs", 3, "--dropout", 0.1, "--learning-rate", 1e-3, "--out", work / "sst2"]
-    command("finetune", "classify", sst2 / "train.tsv", *start, *tuning)
-    model = xlnet_ref.load(work / "sst2")
+        options = {"steps": steps, "dropout": 0, "learning_rate": 5e-3} | options
+        trained = xlnet_ref.pretrain(corpus, out=work / "lm", **start, **options, **common)
+        start, pretraining = {"source": trained.model}, trained.measures
+    tuning = {"epochs": 3, "dropout": 0.1, "learning_rate": 1e-3, "out": work / "sst2"}
+    model = xlnet_ref.finetune("classify", sst2 / "train.tsv", **start, **tuning, **common).model
     return {
         "variant": variant,
         "seed": seed,
         "steps": steps,
         "pretraining": pretraining,
-        **{split: accuracy(model, sst2 / f"{split}.tsv") for split in ("dev", "test")},
+        **{split: model.evaluate(sst2 / f"{split}.tsv")["accuracy"] for split in ("dev", "test")},
         "cpu_seconds": round(time.process_time() - began, 1),
     }
 
@@ -137,10 +110,8 @@ def main():
         if todo:  # every row has the same vocabulary, which has to suit both kinds of text
             reviews = (example.text for example in read_labelled(sst2 / "train.tsv"))
             tokenizer = train_tokenizer(chain(corpus_lines(corpus), reviews), VOCABULARY)
-            (work / "vocabulary").mkdir()
-            save_tokenizer(tokenizer, work / "vocabulary")
         for variant, seed in todo:
-            runs.append(one_run(variant, seed, args.steps, corpus, sst2, work))
+            runs.append(one_run(variant, seed, args.steps, corpus, sst2, tokenizer, work))
             print(json.dumps(runs[-1]), file=sys.stderr, flush=True)
             with args.results.open("a") as file:
                 file.write(json.dumps(runs[-1]) + "\n")

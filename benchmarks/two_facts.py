@@ -28,7 +28,7 @@ def examples(count, rng):
         yield " ".join(words.flat), "same" if colours[0] == colours[1] else "different"
 
 
-def accuracy(*, memory, steps=300, seed=0):
+def accuracy(*, memory, steps=200, seed=0):
     rng = np.random.default_rng(seed)
     training, held_out = list(examples(2000, rng)), list(examples(400, rng))
     tokenizer = train_tokenizer((text for text, _ in training), 64)
