@@ -18,19 +18,21 @@ from xlnet_ref.text.vocabulary import train_tokenizer
 
 COLOURS, FILLERS = ["red", "blue"], ["cat", "dog", "hen", "owl"]
 HALF = 6  # words, each one token
-CONFIG = {"n_layer": 2, "d_model": 32, "n_head": 2, "d_inner": 64, "initializer_range": 0.15}
+CONFIG = {"n_layer": 1, "d_model": 32, "n_head": 4, "d_inner": 64, "initializer_range": 0.15}
 
 
-def examples(count, rng):
+def examples(count, red, rng):
     for _ in range(count):
-        colours, words = rng.choice(COLOURS, 2), rng.choice(FILLERS, (2, HALF)).astype(object)
+        colours = rng.choice(COLOURS, 2, p=[red, 1 - red])
+        words = rng.choice(FILLERS, (2, HALF)).astype(object)
         words[[0, 1], rng.integers(HALF, size=2)] = colours
         yield " ".join(words.flat), "same" if colours[0] == colours[1] else "different"
 
 
-def accuracy(*, memory, steps=200, seed=0):
+def accuracy(*, memory, steps=150, seed=0):
     rng = np.random.default_rng(seed)
-    training, held_out = list(examples(2000, rng)), list(examples(400, rng))
+    # With even odds neither colour alone would say anything, and learning would be slow to start.
+    training, held_out = list(examples(1000, 0.7, rng)), list(examples(400, 0.5, rng))
     tokenizer = train_tokenizer((text for text, _ in training), 64)
     assert len(tokenizer.ids(training[0][0])) == 2 * HALF
     # No option turns XLNet's memory off, so the comparison has it read windows as a BERT does.
@@ -43,7 +45,7 @@ def accuracy(*, memory, steps=200, seed=0):
             tokenizer=tokenizer,
             window=HALF + 2,
             steps=steps,
-            learning_rate=3e-3,
+            learning_rate=5e-3,
             dropout=0,
             seed=seed,
             out=out,

@@ -69,4 +69,4 @@ def test_gradients_match_finite_differences_under_dropout(head):
 
 def test_two_facts_in_neighbouring_windows_need_memory():
     assert two_facts.accuracy(memory=True) > 0.95
-    assert two_facts.accuracy(memory=False) < 0.8
+    assert two_facts.accuracy(memory=False) < 0.85  # at best 0.75, give or take the sample
