@@ -45,6 +45,7 @@ def _environment(home):
         "RAY_TMPDIR": home,
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_DATA_PARQUET_FOOTER_NUM_ACTORS": "1",  # eight processes are slow to start on two cores
     }
 
 

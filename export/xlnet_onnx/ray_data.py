@@ -12,13 +12,14 @@ from xlnet_ref.cli.common import at_least
 from xlnet_ref.errors import XLNetError, import_extra
 from xlnet_ref.tasks.jobs import Job
 from xlnet_ref.tasks.outputs import arrow_tables
-from xlnet_ref.text.readers import ReadOptions
+from xlnet_ref.text.readers import LOG, ReadOptions
 
 from .engine import Engine, load
 
 __all__ = ["apply", "read"]
 
 BATCH_ROWS = 256
+FILE_ROWS = 50_000
 
 
 def read(path: str | os.PathLike[str], *, options: ReadOptions | None = None) -> Any:
@@ -26,7 +27,12 @@ def read(path: str | os.PathLike[str], *, options: ReadOptions | None = None) ->
 
     Every cell of a CSV stays text. `options` may give the format, delimiter, encoding and quotes.
     """
-    data, options = import_extra("ray.data", "ray", "A job on Ray"), options or ReadOptions()
+    return _opened(path, options or ReadOptions())[0]
+
+
+def _opened(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, list[str]]:
+    """The dataset, and the names of its columns."""
+    data = import_extra("ray.data", "ray", "A job on Ray")
     import pyarrow as pa
     import pyarrow.csv
     import pyarrow.dataset
@@ -36,7 +42,8 @@ def read(path: str | os.PathLike[str], *, options: ReadOptions | None = None) ->
         files = pa.dataset.dataset(path, schema=pa.schema([])).files
         kind = options.format or Path(files[0] if files else "").suffix.lower()[1:]
         if kind == "parquet":
-            return data.read_parquet(path)
+            names = pa.dataset.dataset(path, partitioning="hive").schema.names
+            return data.read_parquet(path), names
         if kind not in ("csv", "tsv") or options.header is False:
             raise XLNetError(f"Ray reads Parquet, or CSV with a header, and {path} is neither.")
         reading = pa.csv.ReadOptions(
@@ -54,7 +61,8 @@ def read(path: str | os.PathLike[str], *, options: ReadOptions | None = None) ->
             f"Cannot read {path}: {error!s:.200}. Check it and its --format."
         ) from None
     as_text = pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-    return data.read_csv(path, read_options=reading, parse_options=parsing, convert_options=as_text)
+    rules = {"read_options": reading, "parse_options": parsing, "convert_options": as_text}
+    return data.read_csv(path, **rules), names
 
 
 def apply(
@@ -99,12 +107,15 @@ def _run(job: Job, args: argparse.Namespace) -> None:
         )
 
     def write(folder: str) -> None:
-        dataset = _mapped(read(args.input, options=job.reading), job, args.workers)
+        dataset, names = _opened(args.input, job.reading or ReadOptions())
+        columns = job.columns(args.input, names)
+        results = _mapped(dataset, job, args.workers)
         try:
-            dataset.write_parquet(folder, mode="error")
+            results.write_parquet(folder, mode="error", min_rows_per_file=FILE_ROWS)
         except Exception as error:  # Ray wraps a worker's error in several of its own
-            cause = str(error).strip().splitlines()[-1].rpartition("Error: ")[2]
+            cause = str(error).strip().rpartition("\n")[2].rpartition("Error: ")[2]
             raise XLNetError(f"The job on Ray failed: {cause}") from error
+        LOG.info("read %s: on Ray; %s", args.input, columns)
 
     if "://" in args.output:
         write(args.output)
@@ -123,10 +134,10 @@ def _mapped(dataset: Any, job: Job, workers: int | None) -> Any:
     assert isinstance(job.model, Engine)
     settings = replace(job.model._settings, threads=job.model._settings.threads or 1)
     job = replace(job, model=Engine(job.model._bundle, settings))
-    _check_columns(dataset, job)
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     count, needs = pool(nodes, settings.device, settings.threads or 1, workers)
-    mapped = dataset.map_batches(
+    # Ray cuts a file by its bytes, which would leave hours of a model's work to one worker.
+    mapped = dataset.repartition(target_num_rows_per_block=BATCH_ROWS).map_batches(
         _Worker,
         fn_constructor_args=[job],
         batch_size=BATCH_ROWS,
@@ -155,15 +166,6 @@ def pool(
     if workers <= room and workers * threads < sum(cpus):
         return workers, {"num_cpus": threads}
     return workers, {"num_cpus": min(50, 100 * max(sum(cpus) - 1, 0) // workers) / 100}
-
-
-def _check_columns(dataset: Any, job: Job) -> None:
-    """On one row, so that a wrong name is refused before any worker starts."""
-    if schema := dataset.schema():
-        row = dict.fromkeys(schema.names, "a")
-        for each in job.read([row]):
-            if isinstance(each.item, XLNetError) and "column" in str(each.item):
-                raise XLNetError(str(each.item).partition(": ")[2])
 
 
 class _Worker:

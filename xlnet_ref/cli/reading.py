@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 
-from xlnet_ref.text.readers.options import FORMATS, ReadOptions
+from ..text.readers import LOG
+from ..text.readers.options import FORMATS, ReadOptions
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _MAX_REPORTS = 10  # a corpus may have thousands of files
@@ -29,7 +30,7 @@ def add_read_options(parser: argparse.ArgumentParser) -> None:
     add("--pair-column", metavar="COLUMN", help="the second text of a pair")
     add("--label-column", metavar="COLUMN", help="the label, target, tag or answer")
     add("--question-column", metavar="COLUMN", help="the question")
-    add("--label-separator", metavar="TEXT", help="what parts several labels in one cell")
+    add("--label-separator", metavar="TEXT", help="what separates several labels in one cell")
     add("--label-flags", action=either, help="whether a list has a 0 or 1 for every class")
     add("--class-columns", type=_columns, metavar="A,B,...", help="a column of 0 or 1 per class")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
@@ -50,15 +51,15 @@ def reporting() -> Iterator[None]:
             said.add(record.getMessage())
         return len(said) > count
 
-    logger, handler = logging.getLogger("xlnet_ref.text.readers"), logging.StreamHandler(sys.stderr)
+    handler, before = logging.StreamHandler(sys.stderr), (LOG.handlers, LOG.level)
     handler.addFilter(is_new)
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    LOG.handlers = [handler]  # not added: the demo runs commands inside a command
+    LOG.setLevel(logging.INFO)
     try:
         yield
     finally:
-        logger.removeHandler(handler)
-        logger.setLevel(logging.NOTSET)
+        LOG.handlers = before[0]
+        LOG.setLevel(before[1])
 
 
 def _columns(text: str) -> list[str]:

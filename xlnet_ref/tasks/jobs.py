@@ -61,6 +61,14 @@ class Job:
             raise
         yield from bad
 
+    def columns(self, name: str, header: Sequence[str]) -> str:
+        """Which of a table's columns will be read. It raises if that is not settled."""
+        source = Source(self.reading, self.keep, lambda _: None)
+        source.name, source.format, source.content = name, "memory", [dict.fromkeys(header)]
+        source.types = [None] * len(header)
+        list(self._items(source))
+        return source.columns
+
     def _items(self, source: Source) -> Iterator[Any]:
         has_context = self.options.get("context") is not None
         if self.task == "answer" and not has_context:

@@ -9,6 +9,7 @@ from .source import MAX_LINE, Line
 from .values import is_value
 
 ONE_COLUMN = "\n"  # the delimiter that no line contains
+_TEXT = ("stray", "unclosed")
 csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
 
 
@@ -26,9 +27,9 @@ class Record(NamedTuple):
 
 def has_no_quoting(records: Sequence[Record]) -> bool:
     """Whether some quotes are plainly text, and no cell needed any, as in GLUE's files."""
-    quoted = (cell for record in records if record.quotes == "quoted" for cell in record.cells)
-    stray = any(record.quotes in ("stray", "unclosed") for record in records)
-    return stray and not any(re.search('["\t\n]', cell) for cell in quoted)
+    quoted = ["".join(record.cells) for record in records if record.quotes == "quoted"]
+    needed = 2 * len(quoted) > len(records) or any(re.search('["\t\n]', row) for row in quoted)
+    return not needed and any(record.quotes in _TEXT for record in records)
 
 
 def split_records(lines: Iterable[Line], delimiter: str, quotes: bool | None) -> Iterator[Record]:
@@ -38,22 +39,31 @@ def split_records(lines: Iterable[Line], delimiter: str, quotes: bool | None) ->
         record = plain = Record(line[0], line[1].split(delimiter))
         if quotes is not False and '"' in line[1]:
             record = _quoted(taken, lines, delimiter)
-            rows = [[*map(is_value, text.split(delimiter))] for _, text in taken if text.strip()]
-            if record.quotes != "quoted" or quotes:
-                pass
-            elif len(taken) > 1 and all(row == [*map(is_value, record.cells)] for row in rows):
-                # Between tabs, quotes that pair up by chance are far likelier than such a cell.
-                by_chance = delimiter == "\t" and (len(rows) > 2 or any(rows[0]))
-                record = record._replace(quotes="stray" if by_chance else "joined")
-            elif delimiter == "\t" and len(taken) == 1 and len(rows[0]) == width != len(record[1]):
-                record = record._replace(quotes="stray")
-        if record.quotes in ("stray", "unclosed"):
-            again = taken.pop() if len(taken) > 1 else None  # its quote may open a cell of its own
+        if record.quotes == "quoted" and quotes is None:
+            record = record._replace(quotes=_doubted(record, taken, delimiter, width))
+        if record.quotes in _TEXT:
+            again = taken.pop() if taken[1:] else None  # its quote may open a cell of its own
             yield plain._replace(quotes=record.quotes)
             yield from (Record(number, text.split(delimiter)) for number, text in taken[1:])
         else:
+            width = len(record.cells) if record.filled else width
             yield record
-        width = len(record.cells) if record.quotes in ("", "quoted") and record.filled else width
+
+
+def _doubted(record: Record, taken: list[Line], delimiter: str, width: int) -> str:
+    """Two quotes may pair up by chance, across cells or rows that are whole without them."""
+    rows = [text.split(delimiter) for _, text in taken if text.strip()]
+    if len(taken) == 1:
+        return (
+            "stray"
+            if delimiter == "\t" and len(rows[0]) == width != len(record.cells)
+            else "quoted"
+        )
+    values = [*map(is_value, record.cells)]
+    if any([*map(is_value, row)] != values for row in rows):
+        return "quoted"
+    # Between tabs, that is far likelier than a cell with such lines in it.
+    return "stray" if delimiter == "\t" and (len(rows) > 2 or any(values)) else "joined"
 
 
 def _quoted(taken: list[Line], lines: Iterator[Line], delimiter: str) -> Record:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
+from unicodedata import normalize
 
 from . import names
 from .columns import CLASS, Columns, Text, assign_text, text_of
@@ -47,7 +48,7 @@ def _labelled(source: Source) -> Iterator[Labelled]:
         with source.at(line):
             example = Labelled(text_of(row), *_labels(row, source.options), line)
         for label in example.labels if len(spellings) < _MAX_SPELLINGS else ():
-            if (other := spellings.setdefault(label.casefold(), label)) != label:
+            if (other := spellings.setdefault(normalize("NFKC", label).casefold(), label)) != label:
                 both = f"the labels {shown(label)} and {shown(other)} count as two classes"
                 source.warn(line, f"{both}. Spell them alike if they are one.")
         yield example
@@ -72,10 +73,11 @@ def _scored(source: Source) -> Iterator[Scored]:
 
 def _rows(source: Source, label: names.Groups) -> Iterator[Row]:
     def assign(columns: Columns) -> None:
+        nonlocal is_gold
         assign_text(columns, source.options, label)
-        if "goldlabel" in columns.names:
-            columns.roles.setdefault("gold", columns.names.index("goldlabel"))
+        is_gold = names.plain(columns.title(columns.roles.get("label", 0))) == "goldlabel"
 
+    is_gold = False
     if source.within and source.format in (None, "text") and not source.options.delimiter:
         source.format = "documents"
         if len(source.within) != 2:
@@ -89,7 +91,9 @@ def _rows(source: Source, label: names.Groups) -> Iterator[Row]:
         raise source.problem(1, f"{source.format} has no labels. Give a table or JSON Lines.")
     line, row = 0, dict[str, Any]()
     for line, row in read_rows(source, assign, ("text", "label")):
-        if row.get("gold") == "-":  # in SNLI and MNLI, where the annotators did not agree
+        if (
+            is_gold and row.get("label") == "-"
+        ):  # in SNLI and MNLI, where the annotators did not agree
             source.skipped["row(s) with no gold label"] += 1
         elif source.format == "fasttext" and not any(row.values()):
             source.skipped["empty row(s)"] += 1

@@ -23,7 +23,7 @@ _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is still text
 
 def read_objects(source: Source) -> Objects:
     if source.format == "memory":
-        source.types = getattr(getattr(source.content, "schema", None), "types", [])
+        source.types = getattr(getattr(source.content, "schema", None), "types", source.types)
         yield from enumerate(map(_plain, _in_memory(source.content)), 1)
     elif source.format == "parquet":
         yield from enumerate(_parquet(source), 1)

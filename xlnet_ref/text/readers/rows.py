@@ -29,25 +29,24 @@ def read_rows(
         with source.at(line, fatal=values is None):
             if isinstance(values, BadValueError):
                 raise values
-            if columns is not assigned:
-                keep, assigned = _kept(source, columns, is_first=not source.columns), None
+            keep = keep if columns is assigned else _kept(source, columns)
             source.kept |= {name: values[index] for name, index in keep.items() if values}
             if columns is not assigned:
-                columns.roles.clear()
+                assigned, columns.roles = None, {}
                 assign(columns)
                 assigned, source.columns = columns, source.columns or columns.summary()
             if values is not None:
                 yield line, {role: values[index] for role, index in columns.roles.items()}
 
 
-def _kept(source: Source, columns: Columns, *, is_first: bool) -> dict[str, int]:
+def _kept(source: Source, columns: Columns) -> dict[str, int]:
     """An object may lack a key to keep, but a first one that does means a mistyped name."""
     found = {}
     for name in source.keep:
         try:
             found[name] = columns.index(name, "--keep")
         except BadValueError as error:
-            if is_first:
+            if not source.columns:
                 raise source.problem(source.line, str(error)) from None
     source.kept_types |= {name: source.types[i] for name, i in found.items() if source.types}
     return found
@@ -66,11 +65,11 @@ def _object_rows(
                     value = _named(value, fields)
                 value = {"text": value} if isinstance(value, str) else value
                 if not isinstance(value, dict):
-                    raise BadValueError(
-                        f'found {shown(value)}. Write an object: {{"text": "..."}}.'
-                    )
+                    raise BadValueError(f"found {shown(value)}. Write an object with a 'text'.")
                 if columns.header != [*value]:
                     columns = Columns([*value])
+                    if source.types:  # all rows have these columns, as in a table
+                        yield line, columns, None
                 yield line, columns, [*value.values()]
         except BadValueError as error:
             yield line, columns, error

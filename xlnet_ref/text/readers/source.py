@@ -24,8 +24,11 @@ LOG = logging.getLogger(__package__)
 MAX_LINE = 2**24  # characters, also of a quoted cell
 MAX_DOCUMENT = 2**28  # characters of a JSON document, which is parsed whole
 SAMPLE_LINES = 200
+IN_MEMORY = "the data"
 _CHUNK = 2**16
 _NAME_IT = "Name its encoding with --encoding, or save it as UTF-8."
+# Western words hold an accent or two. A run of them is another script in another code page.
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{2}(?<![\x80-\xa0]{2})[\xa1-\xff]{3}")
 _SUFFIXES = {
     ".tsv": "tsv", ".tab": "tsv", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl",
     ".json": "json", ".conll": "conll", ".conllu": "conll", ".iob": "conll", ".iob2": "conll",
@@ -63,7 +66,7 @@ class Source:
         on_error: Callable[[XLNetError], None] | None = None,
     ) -> None:
         self.options, self.keep, self._on_error = options or ReadOptions(), keep, on_error
-        self.name, self.line, self.kept = "the data", 0, dict[str, Any]()
+        self.name, self.line, self.kept = IN_MEMORY, 0, dict[str, Any]()
         self.format: str | None = None  # None where no option, suffix or first character tells
         self.within: tuple[str, ...] = ()  # a file's path inside the folder that was named
         self.content: Any = None  # a binary stream, or the data in memory
@@ -110,7 +113,10 @@ class Source:
                     yield
 
     def _files(self, folder: Path) -> Iterator[Path]:
-        found = (path.relative_to(folder).parts for path in folder.rglob("*") if path.is_file())
+        walk = os.walk(folder, followlinks=True)
+        found = (
+            Path(top, name).relative_to(folder).parts for top, _, names in walk for name in names
+        )
         files = sorted(parts for parts in found if not any(part[0] in "._" for part in parts))
         if not files:
             raise XLNetError(f"Cannot read {folder}: the folder holds no files. Name another.")
@@ -132,7 +138,7 @@ class Source:
         for magics, kind in _NOT_TEXT.items():
             if head.startswith(magics):
                 raise XLNetError(f"{self.name} is {kind}.")
-        self.chunks = chain([head], self.chunks)
+        self.chunks, self.types = chain([head], self.chunks), []
         self.format = self.options.format or _SUFFIXES.get(Path(self.name).suffix.lower())
         if head.startswith(b"PAR1\x15") or self.format == "parquet":
             self.format = "parquet"
@@ -168,10 +174,12 @@ class Source:
             return "utf-8"
         from charset_normalizer import from_bytes
 
+        if 0 in sample and 0xD8 <= max(sample[-2:]) <= 0xDB:
+            sample = sample[:-2]  # half of a UTF-16 surrogate pair
         listed = ["cp1252", "utf_16", "utf_32"] + ["utf_16_le", "utf_16_be"] * (0 in sample)
-        found = from_bytes(sample, cp_isolation=listed, preemptive_behaviour=False).best()
+        found = from_bytes(sample, cp_isolation=listed, threshold=100).best()
         line += text.count("\n", 0, odd.start() if odd else 0)
-        if found is None:
+        if found is None or (found.encoding == "cp1252" and _OTHER_SCRIPT.search(sample)):
             raise self.problem(line, f"the file is not UTF-8, UTF-16 or Windows-1252. {_NAME_IT}")
         if found.encoding == "cp1252":
             self.warn(line, "not UTF-8, so it is read as Windows-1252. Pass --encoding if not.")
@@ -219,7 +227,7 @@ class Source:
         return f"{self.name}, {'row' if self.format in ('parquet', 'memory') else 'line'} {line}"
 
     def problem(self, line: int, message: str) -> XLNetError:
-        message = as_keywords(message) if self.format == "memory" else message
+        message = as_keywords(message) if self.name == IN_MEMORY else message
         return XLNetError(f"{self.place(line)}: {message}")
 
     def warn(self, line: int, message: str) -> None:

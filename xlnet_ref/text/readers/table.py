@@ -53,7 +53,7 @@ def table_rows(source: Source, *, one_column: bool) -> Iterator[RawRow]:
 def _fitted(
     source: Source, records: Iterator[Record], columns: Columns, delimiter: str
 ) -> Iterator[RawRow]:
-    header, width, empty, unquoted = columns.header, len(columns.sample), 0, 0
+    header, width, empty, firsts = columns.header, len(columns.sample), 0, dict[str, int]()
     # A header such as "text, label" shows that the space is part of the delimiter.
     spaced = width > 1 and header and all(cell.startswith(" ") for cell in header[1:])
     yield columns.line, columns, None
@@ -81,14 +81,16 @@ def _fitted(
             )
             yield line, columns, BadValueError(fault)
         else:
-            unquoted = unquoted or line * (quotes == "quoted" and delimiter == "\t")
+            if delimiter == "\t" and source.options.quotes is None:
+                firsts.setdefault(quotes, line)
             if quotes == "joined":
                 spans = f"one cell spans lines {line} to {line + ''.join(cells).count(chr(10))}"
                 source.warn(line, f"{spans}. Pass --no-quotes if each line is a row.")
-            elif quotes == "stray" and unquoted and source.options.quotes is None:
-                differ = f"quotes are text here, but were taken off a cell in line {unquoted}"
-                source.warn(line, f"{differ}. Pass --no-quotes if they are text throughout.")
-            elif len(cells) < width:
+            if "stray" in firsts and "quoted" in firsts:
+                mixed = "quotes enclose a cell here, but are text in line"
+                step = "Pass --no-quotes if they are text throughout."
+                source.warn(firsts["quoted"], f"{mixed} {firsts['stray']}. {step}")
+            if len(cells) < width:
                 source.warn(line, f"only {len(cells)} of {width} columns. The rest are empty.")
             cells = cells[:1] + [cell.removeprefix(" ") for cell in cells[1:]] if spaced else cells
             yield line, columns, cells[:width] + [""] * (width - len(cells))

@@ -59,10 +59,8 @@ def looks_like_conll(source: Source) -> bool:
     """Sentences can end in "E-mail" or "B-side" too, but not in "O"."""
     lines = [text for _, text in source.sample() if text.strip() and not _is_comment(text)]
     tagged = [text.split() for text in lines if len(text) < 500 and _ENDS_IN_TAG.fullmatch(text)]
-    is_plain = any(cells[-1] == "O" for cells in tagged) or {*map(len, tagged)} == {2}
-    return (
-        is_plain and len(tagged) >= max(2, 0.9 * len(lines) - 1) and not _has_sentence_rows(source)
-    )
+    sure = any(cells[-1] == "O" for cells in tagged) or {*map(len, tagged)} == {2}
+    return sure and len(tagged) >= max(2, 0.9 * len(lines) - 1) and not _has_sentence_rows(source)
 
 
 def conll_sentences(source: Source, *, needs_tags: bool) -> Iterator[Tagged]:

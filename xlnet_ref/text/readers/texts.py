@@ -50,7 +50,8 @@ def texts(source: Source, *, conll: bool = False) -> Iterator[Text]:
             assign_text(columns, source.options)
 
     is_open = source.format is None and not _asks_for_table(source)
-    may_be_conll = source.format == "tsv" or (conll and source.format is None)
+    is_bare_tsv = source.format == "tsv" and not (source.options.format or _asks_for_table(source))
+    may_be_conll = is_bare_tsv or (conll and source.format in (None, "tsv"))
     is_conll = source.format == "conll" or (may_be_conll and looks_like_conll(source))
     if is_open and not is_conll:
         source.format = "documents" if source.within else None if _is_table(source) else "text"

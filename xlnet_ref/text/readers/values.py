@@ -38,17 +38,12 @@ def is_number(cell: str) -> bool:
 
 def is_value(cell: str) -> bool:
     """Whether a cell is plainly neither a text nor a name: a number, a date, a usual label."""
-    cell = cell.strip()
-    return (
-        is_number(cell) or bool(_DATE.fullmatch(cell)) or names.plain(cell) in names.COMMON_LABELS
-    )
+    return mostly_numbers([cell.strip()]) or names.plain(cell) in names.COMMON_LABELS
 
 
 def mostly_numbers(column: Sequence[str]) -> bool:
     """Or dates. One mistyped value is reported with its line, and leaves the column's kind."""
-    return sum(is_number(cell) or bool(_DATE.fullmatch(cell)) for cell in column) > 0.6 * len(
-        column
-    )
+    return sum(is_number(c) or bool(_DATE.fullmatch(c)) for c in column) > 0.6 * len(column)
 
 
 def is_missing(value: Any) -> bool:
