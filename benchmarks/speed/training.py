@@ -95,7 +95,7 @@ CONTENDERS = {
 
 def training_steps(workspace: Workspace, rounds: int) -> Iterator[Row]:
     for work, name in WORKS.items():
-        yield from _compare(work, workspace.checkpoint(name), rounds)
+        yield from _compare(work, workspace.checkpoint(name), max(3, rounds * 2 // 3))
 
 
 def _compare(work: str, folder: Path, rounds: int) -> Iterator[Row]:
