@@ -223,6 +223,14 @@ def test_numbered_labels_and_tags_take_their_names(tmp_path, capsys):
     assert xlnet_ref.load(out).config.problem == MULTI_LABEL
 
 
+def test_given_names_keep_their_order_over_those_of_the_old_head(tmp_path):
+    start = random_model("sequence", text=True, labels=("yes", "no"))
+    options = {"label_names": ["no", "yes"], "steps": 1, "out": tmp_path, "quiet": True}
+    with pytest.warns(xlnet_ref.XLNetWarning, match="random weights"):
+        trained = xlnet_ref.finetune("classify", [("a", 0), ("b", 1)], source=start, **options)
+    assert trained.model.config.labels == ("no", "yes")
+
+
 def test_chinese_is_tagged_as_it_was_trained(tmp_path):
     sentences = [
         f"{who}{verb}{city}了" for who in "我他" for verb in "去在" for city in ("北京", "上海")

@@ -35,7 +35,9 @@ def head_for(items: Sequence[Item], start: ModelConfig, lesson: Lesson) -> tuple
     wanted = replace(start, head=head, problem_type=problem, labels=labels)
     if start.head != head or (head == "sequence" and start.problem != problem):
         return wanted, False
-    if not wanted.kind.has_classes or set(labels) <= set(start.labels):
+    # Names that are given also number the labels, and `evaluate` will go by those numbers.
+    known = labels == start.labels if lesson.label_names else set(labels) <= set(start.labels)
+    if known or not wanted.kind.has_classes:
         return start, True
     numbers = tuple(map(str, range(len(labels)))) if lesson.label_names else None
     unnamed = start.labels in (numbered_labels(len(labels)), numbers)
