@@ -23,7 +23,7 @@ from .data import Data
 
 PRECISIONS = ("fp32", "int8")
 HEADER = """\
-| Model | Compared | Inputs | Same in fp32 | Same in int8 | Measure: transformers / fp32 / int8 \
+| Model (transformers) | Compared | Inputs | Same in fp32 | Same in int8 | Measure: transformers / fp32 / int8 \
 | Speed: fp32 / int8 |
 |---|---|--:|--:|--:|---|--:|"""
 
@@ -62,6 +62,13 @@ def sharing_work(engine):
     engine._backend.predict = once
 
 
+def needs_4(model, task):
+    """Only 4 has a pipeline for answers. And `like` splits text as the one that saved an XLNet."""
+    tokenizer = model.tokenizer
+    saved_by_4 = not tokenizer.marks_continuations and tokenizer.origin.generation != 5
+    return task == "answer" or (saved_by_4 and task != "sentences")
+
+
 def compare(title, source, data, peers, args, *, thorough):
     """Print this model's rows, and return how many float32 answers differ."""
     with tempfile.TemporaryDirectory() as folder:
@@ -75,7 +82,8 @@ def compare(title, source, data, peers, args, *, thorough):
         for case in cases(engines["fp32"], data, thorough=thorough):
             inputs, gold = zip(*case.examples[: args.limit], strict=True)
             job = {"task": case.task, "inputs": list(inputs), "options": case.options}
-            theirs = peers[case.task == "answer"]("ask", source=source, **job)
+            peer = peers[needs_4(engines["fp32"], case.task)]
+            theirs = peer("ask", source=source, **job)
             results, speeds, counts = [theirs["results"]], [], []
             for precision, engine in engines.items():
                 start = time.perf_counter()
@@ -86,7 +94,7 @@ def compare(title, source, data, peers, args, *, thorough):
             is_shared = case.task == "tag" and inputs == previous
             previous = inputs
             cells = [
-                title,
+                title and f"{title} ({peer('version')})",
                 case.name,
                 f"{len(inputs):,}",
                 *map(agreement, counts),

@@ -38,7 +38,7 @@ def cases(model, data, *, thorough):
     if "classify" in tasks and any(name.lower().startswith("entail") for name in config.labels):
         labels = {"labels": [name.lower() for name in CLASSES]}
         yield Case("zero-shot labels", "zero_shot", reviews, _accuracy(labels["labels"]), labels)
-        yield Case("zero-shot, long texts", "zero_shot", long[:25], None, labels)
+        yield Case("zero-shot, long texts", "zero_shot", long[:15], None, labels)
     elif "classify" in tasks:
         measure = _accuracy(CLASSES) if list(config.labels) == CLASSES else None
         yield Case("labels", "classify", reviews, measure)
@@ -52,7 +52,7 @@ def cases(model, data, *, thorough):
         for name in AGGREGATIONS:
             yield Case(f"entities, {name}", "tag", data.entities(), _f1, {"aggregation": name})
         if thorough:
-            yield Case("entities, long texts", "tag", long[:25], None, {"aggregation": "first"})
+            yield Case("entities, long texts", "tag", long[:15], None, {"aggregation": "first"})
     elif "cls_logits" in config.kind.outputs:
         yield Case("answerability", "answerable", data.questions(answerable=False))
     elif "answer" in tasks:
@@ -67,7 +67,7 @@ def cases(model, data, *, thorough):
         task = "sentences" if model._backend.steps else "embed"
         yield Case("vectors", task, reviews, _neighbours)
         if thorough and (reads_long or task == "sentences"):
-            yield Case("vectors, long texts", task, long[:25])
+            yield Case("vectors, long texts", task, long[:15])
         if "generate" in tasks:
             yield Case("greedy tokens", "generate", data.prompts(), None, {"max_new_tokens": 8})
 
@@ -78,11 +78,12 @@ def lessons(name, data):
     if name == "sequence":
         examples, labels = reviews, CLASSES
     elif name == "entailment":
-        labels = ["contradiction", "entailment"]
+        labels, steps = ["contradiction", "entailment"], 1200
         examples = [
             ([text, f"This example is {word.lower()}."], int(n == label))
             for text, label in reviews
             for n, word in enumerate(CLASSES)
+            for _ in range(1 + 3 * n)  # were the two asked equally often, no word alone would help
         ]
     elif name == "token":
         rows = data.tagged("train")

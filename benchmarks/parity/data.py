@@ -90,4 +90,4 @@ class Data:
     def long_texts(self):
         """From 500 to 900 words, so each is past the default window of 512 tokens."""
         words = " ".join(self.paragraphs()).split()
-        return [(" ".join(words[400 * n :][: 500 + 4 * n]), None) for n in range(100)]
+        return [(" ".join(words[400 * n :][: 500 + 10 * n]), None) for n in range(40)]
