@@ -57,7 +57,10 @@ class Recipe:
         """Large enough that every term of a score moves the output, and no gain is just 1."""
         rng = np.random.default_rng(zlib.crc32(f"{self.name}/{name}".encode()))
         is_gain = name.lower().replace("_", "").endswith(("layernorm.weight", "layernorm/gamma"))
-        return rng.normal(float(is_gain), 0.35, shape)
+        # At full size these would make all tokens alike within ten layers, and so hide mistakes.
+        is_mixing = name.endswith((".o", "/o/kernel", ".bias", "/bias", "/beta"))
+        is_damped = self.config["n_layer"] > 10 and (is_gain or is_mixing)
+        return rng.normal(float(is_gain), 0.1 if is_damped else 0.35, shape)
 
 
 def recipe(

@@ -143,6 +143,9 @@ def test_the_spec_equals_paper_in_logits_loss_and_gradients(model, batch, rememb
 @examples(10)
 @given(models(st.integers(12, 24)), batches(), st.integers(1, 4), generators)
 def test_the_spec_equals_paper_in_a_deep_model(model, batch, remembered, rng):
+    for name, tensor in model.tensors.items():
+        if name.endswith((".o", ".bias")):  # or all tokens would soon be alike
+            tensor *= 0.2
     assert_spec_is_paper(model, batch, remembered, rng)
 
 
