@@ -54,7 +54,8 @@ class Bundle {
 
   /** The ids and segment ids of a text, or of it and `pair`. `maxLength` cuts their ends. */
   encode(text, { pair, maxLength = Infinity } = {}) {
-    const texts = pair === undefined ? [text] : [text, pair];
+    // To transformers, an empty second text is none.
+    const texts = pair === undefined || (pair === "" && this.#manner.like) ? [text] : [text, pair];
     if (texts.some((each) => typeof each !== "string")) throw new TypeError("Give the text as a string.");
     const template = this.#layout[texts.length === 1 ? "single" : "pair"];
     const room = maxLength - template.length + texts.length;

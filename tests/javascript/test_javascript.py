@@ -15,6 +15,7 @@ import xlnet_ref
 from tests.checkpoint.files import FIXTURES
 from tests.models import random_checkpoint
 from xlnet_ref.checkpoint.tokenizer_files import load_tokenizer
+from xlnet_ref.tasks.inputs import token_pair
 from xlnet_ref.text import layout
 
 pytestmark = pytest.mark.skipif(not os.environ.get("XLNET_TEST_JS"), reason="run `make test-js`")
@@ -118,8 +119,7 @@ def test_ids_logits_and_vectors_are_pythons(folder, answers, name):
     tokenizer, tolerance = engine.tokenizer, 2e-2 if name == "int8" else 1e-4
     rows = []
     for text, options in ROWS:
-        second = tokenizer.ids(options["pair"]) if "pair" in options else None
-        pair = layout.cut(tokenizer, tokenizer.ids(text), second, options.get("maxLength"))
+        pair = token_pair(tokenizer, text, options.get("pair"), options.get("maxLength"))
         row = layout.row(tokenizer, *pair)
         segments = row.segments if tokenizer.manner.segment_ids else [0] * len(row)
         assert next(found) == {"ids": row.ids, "segmentIds": segments}, text

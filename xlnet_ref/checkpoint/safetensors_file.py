@@ -36,7 +36,7 @@ def open_safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
         return tensor
 
     with _mapped(path) as file:
-        entries = {name: file.get_slice(name) for name in file.offset_keys()}
+        entries = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118 (no dict)
         return {
             name: Stored(tuple(entry.get_shape()), partial(read, name, entry.get_dtype()))
             for name, entry in entries.items()
