@@ -16,6 +16,8 @@ from pathlib import Path
 
 import xlnet_onnx
 from xlnet_ref import XLNetError
+from xlnet_ref.checkpoint.load import locate
+from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer
 
 from . import ours
 from .cases import SMALL, TRAINED, cases, lessons
@@ -62,9 +64,9 @@ def sharing_work(engine):
     engine._backend.predict = once
 
 
-def needs_4(model, task):
+def needs_4(source, task):
     """Only 4 has a pipeline for answers. And `like` splits text as the one that saved an XLNet."""
-    tokenizer = model.tokenizer
+    tokenizer = find_tokenizer(locate(source, None))
     saved_by_4 = not tokenizer.marks_continuations and tokenizer.origin.generation != 5
     return task == "answer" or (saved_by_4 and task != "sentences")
 
@@ -82,7 +84,7 @@ def compare(title, source, data, peers, args, *, thorough):
         for case in cases(engines["fp32"], data, thorough=thorough):
             inputs, gold = zip(*case.examples[: args.limit], strict=True)
             job = {"task": case.task, "inputs": list(inputs), "options": case.options}
-            peer = peers[needs_4(engines["fp32"], case.task)]
+            peer = peers[needs_4(source, case.task)]
             theirs = peer("ask", source=source, **job)
             results, speeds, counts = [theirs["results"]], [], []
             for precision, engine in engines.items():

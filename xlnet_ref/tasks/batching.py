@@ -12,7 +12,6 @@ Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 CHUNK_TOKENS = 32_768  # read ahead, to be sorted by length
-BATCH_TOKENS = 1536
 _LONG = 512  # past this length a row counts for more, as attention grows with its square
 
 
