@@ -129,10 +129,13 @@ def test_a_bad_input_fails_alone(exported, serve):
     question = {"question": "a", "context": "a " * 20}
     server.occupy("/answer", question, window=16)
     wordy = {"question": "a " * 14, "context": "a " * 7}  # leaves no room in the window
-    waiting = [server.post("/answer", each, window=16) for each in (question, wordy, question)]
-    server.until("te_queue_size 3")
+    waiting = [
+        server.post("/answer", each, window=16) for each in (question, [question, wordy], question)
+    ]
+    server.until("te_queue_size 4")
     server.go.set()
     assert [each.result().status_code for each in waiting] == [200, 422, 200]
+    assert "index 1" in waiting[1].result().json()["error"]
 
 
 def test_a_full_queue_answers_429_and_recovers(exported, serve):
@@ -200,6 +203,35 @@ def test_bodies_that_are_not_json_or_have_no_stated_length(exported, serve):
         assert response.is_success or response.json()["error"]
     assert "Content-Type" in client.post("/", data={"inputs": "a"}).json()["error"]
     assert client.post("/", content=iter([b" " * 9000] * 3), headers=headers).status_code == 413
+
+
+ODD = [None, True, -1, 0, 3, 10**30, 0.5, 1e308, "", "a", "\ud800", [], [[1]], ["a", "a"], {"a": 1}]
+
+
+@pytest.mark.parametrize("head", ["sequence", "language", "span"])
+def test_no_value_of_any_parameter_is_a_fault_of_the_server(exported, serve, head):
+    client = serve(exported(head).engine, max_new_tokens=3)
+    schemas = client.get("/openapi.json").json()["components"]["schemas"]
+    routes = {
+        "sequence": [("/classify", "ClassifyOptions", "a"), ("/", "ClassificationParameters", "a")],
+        "span": [("/answer", "AnswerOptions", {"question": "a", "context": "b"})],
+        "language": [
+            ("/fill", "FillOptions", "a <mask>"),
+            ("/score", "ScoreOptions", "a"),
+            ("/generate", "GenerationParameters", "a"),
+            ("/pipeline/feature-extraction", "EmbedOptions", "a"),
+        ],
+    }
+    for path, schema, inputs in routes[head]:
+        bodies = [{"inputs": value} for value in ODD] + [
+            {"inputs": inputs, "parameters": {name: value}}
+            for name in schemas[schema]["properties"]
+            for value in ODD
+        ]
+        for body in bodies:
+            headers = {"Content-Type": "application/json"}
+            response = client.post(path, content=json.dumps(body), headers=headers)
+            assert response.status_code in (200, 413, 422), (path, body)
 
 
 def test_a_fault_is_logged_without_the_callers_text(exported, serve, caplog):

@@ -66,11 +66,13 @@ def _task(engine: Engine, rows: list[Row]) -> tuple[str, dict[str, Any], Callabl
     if task == "answer":
         declines = any(each["answer"] == "" for row in rows for each in _listed(row))
         return task, {"top_k": top_k, "no_answer_threshold": 0.5 if declines else 1.0}, _answers
-    return {
-        "classify": (task, {}, _labels),
-        "tag": (task, {"aggregation": "simple"}, _entities),
-        "fill": (task, {"top_k": top_k + 1}, _fillings),  # one more, which may tie with the last
-    }[task]
+    if task == "fill":
+        return task, {"top_k": top_k + 1}, _fillings  # one more, which may tie with the last
+    if task == "tag":
+        return task, {"aggregation": "simple"}, _entities
+    if task == "classify":
+        return task, {}, _labels
+    raise LookupError(task)
 
 
 def _listed(row: Row) -> list[Any]:

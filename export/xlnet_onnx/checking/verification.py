@@ -141,7 +141,8 @@ def _against_source(
     tolerance: float,
 ) -> Report:
     folder, manifest = engine._bundle.folder, engine._bundle.manifest
-    given = {name: (manifest.manner | manifest.renamed).get(name) for name in _LOAD_KEYWORDS}
+    recorded = manifest.manner | manifest.renamed
+    given = {name: recorded[name] for name in _LOAD_KEYWORDS if name in recorded}
     checkpoint = load_checkpoint(source, revision=revision, **given)
     spec, bundle = spec_for(checkpoint), engine._backend
     if shapes(spec.config) != shapes(bundle.config):

@@ -24,7 +24,9 @@ OneOrTwo = Annotated[list[str], Field(min_length=1, max_length=2)]
 
 
 class Truncation(Strict):
-    truncate: bool | None = Field(None, description="Cut at one window, and do not read it all")
+    truncate: bool | None = Field(
+        default=None, description="Cut at one window, and do not read it all"
+    )
     truncation_direction: Literal["right", "Right"] | None = None
 
     def cut(self, service: Service) -> dict[str, Any]:
@@ -42,7 +44,7 @@ class PredictRequest(Truncation):
 
 class EmbedOptions(Truncation):
     normalize: bool | None = None
-    dimensions: int | None = Field(None, ge=1, description="Keep only the first so many")
+    dimensions: int | None = Field(default=None, ge=1, description="Keep only the first so many")
     pooling: Literal["mean", "cls", "max"] | None = None
     layer: int | None = None
     prompt_name: None = None
@@ -57,7 +59,7 @@ class OpenAIRequest(Strict):
     input: str | list[str] = Field(description="Text only: token ids belong to one vocabulary")
     model: str | None = None
     encoding_format: Literal["float", "base64"] | None = None
-    dimensions: int | None = Field(None, ge=1)
+    dimensions: int | None = Field(default=None, ge=1)
     user: str | None = None
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from functools import partial
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -105,7 +104,8 @@ async def _events(
 ) -> AsyncIterator[str]:
     """An event for each new part of the text, and a last one with all of it."""
     parts: asyncio.Queue[str | None] = asyncio.Queue()
-    job.stream = partial(asyncio.get_running_loop().call_soon_threadsafe, parts.put_nowait)
+    loop = asyncio.get_running_loop()
+    job.stream = lambda text: loop.call_soon_threadsafe(parts.put_nowait, text)
     running = asyncio.ensure_future(service.results([job]))
     running.add_done_callback(lambda _: parts.put_nowait(None))
     index = 1

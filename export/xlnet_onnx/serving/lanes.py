@@ -11,6 +11,7 @@ from typing import Any
 
 from xlnet_ref.call.backend import Backend
 from xlnet_ref.errors import XLNetError
+from xlnet_ref.tasks.inputs import ItemError
 
 from .metrics import Metrics
 
@@ -34,10 +35,13 @@ class Job:
     call: Call
     value: Any
     tokens: int
+    index: int = 0  # among its request's inputs
     stream: Callable[[str], object] | None = None
     result: Future[Any] = field(default_factory=Future)  # cancelled if its caller leaves
 
     def finish(self, outcome: Any) -> None:
+        if isinstance(outcome, ItemError):  # its index counts within the batch
+            outcome = ItemError(self.index, outcome.reason)
         with suppress(InvalidStateError):
             if isinstance(outcome, Exception):
                 self.result.set_exception(outcome)

@@ -1,6 +1,6 @@
 """What the routes' requests and responses share."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 from starlette.responses import Response
@@ -8,8 +8,6 @@ from starlette.responses import Response
 from xlnet_ref.tasks.records import to_json
 
 from .limits import RefusalError
-
-Item = TypeVar("Item")
 
 
 class Strict(BaseModel):
@@ -45,7 +43,7 @@ class Error(BaseModel):
     error_type: str
 
 
-def listed(inputs: Item | list[Item]) -> list[Any]:
+def listed(inputs: Any) -> list[Any]:
     """One input or several, as the tasks take them."""
     return [_plain(each) for each in (inputs if isinstance(inputs, list) else [inputs])]
 

@@ -66,7 +66,7 @@ class Service:
         shared = self._count(
             [call.options.get(name) for name in ("labels", "template", "priming", "stop")]
         )
-        jobs = [Job(call, value, self._cost(call, value, shared)) for value in values]
+        jobs = [Job(call, x, self._cost(call, x, shared), index) for index, x in enumerate(values)]
         tokens = sum(job.tokens for job in jobs)
         self.limits.require("max_tokens", tokens, "tokens to read")
         self.metrics.tokens.observe(tokens)
