@@ -168,6 +168,6 @@ def test_windows_1252_after_much_ascii(read, line):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
 def test_unusual_characters_do_not_change_the_encoding(read, encoding):
-    for lines in (["abc", "a\u200bb"], ["\x1b[31mé"], ["a " * 16_000 + "😀" * 9_000] * 2):
-        for lines[0] in (lines[0], "x" + lines[0]):
-            assert read(read_texts, "a.txt", "\n".join(lines).encode(encoding)) == lines
+    long = "a " * 16_000 + "😀" * 9_000  # at one of two offsets, a read ends inside an emoji
+    for text in ("abc\na\u200bb", "\x1b[31mé", long, "x" + long):
+        assert read(read_texts, "a.txt", text.encode(encoding)) == text.split("\n")
