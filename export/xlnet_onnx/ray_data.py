@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import re
+import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -113,7 +115,8 @@ def _run(job: Job, args: argparse.Namespace) -> None:
         try:
             results.write_parquet(folder, mode="error", min_rows_per_file=FILE_ROWS)
         except Exception as error:  # Ray wraps a worker's error in several of its own
-            cause = str(error).strip().rpartition("\n")[2].rpartition("Error: ")[2]
+            ours = re.findall(r"XLNetError: (.*)", "".join(traceback.format_exception(error)))
+            cause = ours[-1] if ours else str(error).strip().rpartition("\n")[2]
             raise XLNetError(f"The job on Ray failed: {cause}") from error
         LOG.info("read %s: on Ray; %s", args.input, columns)
 

@@ -3,7 +3,10 @@ import json
 import pytest
 
 from tests.local_ray import on_ray  # noqa: F401
-from xlnet_onnx.ray_data import pool
+from tests.tasks.helpers import TAGS, model
+from xlnet_onnx.ray_data import _Worker, pool
+from xlnet_ref.tasks.jobs import Job
+from xlnet_ref.tasks.records import to_json
 
 # One cluster for everything, because starting it takes longer than the work.
 JOBS = """
@@ -45,6 +48,35 @@ def test_two_cpus_give_the_engines_rows(exported, on_ray, tmp_path):  # noqa: F8
     wanted = pair.engine.embed(texts, pooling="cls")
     assert vectors["embedding"].to_pylist() == pytest.approx(wanted, abs=1e-4)
     assert not (tmp_path / "never").exists()
+
+
+@pytest.mark.parametrize(
+    ("task", "head", "options"),
+    [
+        ("tag", "token", {}),
+        ("answer", "span", {}),
+        ("choose", "choice", {}),
+        ("fill", "language", {}),
+        ("score", "language", {}),
+        ("generate", "language", {"max_new_tokens": 2}),
+    ],
+)
+def test_a_workers_batches_share_one_schema_whatever_their_rows(task, head, options):
+    pa = pytest.importorskip("pyarrow")
+    job = Job(
+        model(head, labels=TAGS) if task == "tag" else model(head),
+        task,
+        options,
+        None,
+        ["id"],
+        True,
+    )
+    row = {"id": 1, "context": "A block.", "question": "A <mask>?", "options": ["a", "b"]}
+    good = _Worker(job)(pa.Table.from_pylist([row]))
+    bad = _Worker(job)(pa.Table.from_pylist([row | {"question": ["no text"]}]))
+    assert good.schema == bad.schema and "must be a string" in bad["error"][0].as_py()
+    ((each, result),) = job.results(list(job.read([row])))
+    assert good.to_pylist() == [json.loads(to_json(job.row(each, job.record(each.item, result))))]
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,10 @@ def _write(job: Job, args: Namespace, inputs: Iterator[Input], progress: "_Progr
         guard["is_own"] = lambda _: False  # nor may one that appears meanwhile be replaced
 
     def rows(chunk: Iterable[Input], records: list[Record]) -> list[Record]:
-        progress.add([bool(record.get(ERROR)) for record in records])
+        failures = [bool(record.get(ERROR)) for record in records]
+        if any(failures) and not job.marks_errors:
+            raise XLNetError("This job has marked bad rows. Resume it with --on-error mark.")
+        progress.add(failures)
         marked = ({name: record.get(name) for name in job.example} for record in records)
         return [job.row(each, record) for each, record in zip(chunk, marked, strict=True)]
 
