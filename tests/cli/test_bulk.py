@@ -102,6 +102,13 @@ def test_kept_parquet_columns_keep_their_types_and_clashing_names_their_values(r
     assert (row["day"], row["price"]) == ("2020-01-02", "1.50")
 
 
+def test_plain_text_has_one_column_to_keep(run):
+    Path("in.txt").write_text("one\n\nthree\n")
+    rows = json_lines(run("tag tagger --input in.txt --keep text --json").out)
+    assert [row["text"] for row in rows] == ["one", "", "three"]
+    assert "no table" in run("tag tagger --input in.txt --keep id", 2).err
+
+
 def test_no_rows_give_a_file_with_columns(run):
     Path("in.csv").write_text("id,text\n")
     run("tag tagger --input in.csv --output a.parquet --keep id")

@@ -78,8 +78,8 @@ def generate(model: Tasks, args: Namespace) -> None:
 
 
 def evaluate(model: Tasks, args: Namespace) -> None:
-    options = _options(model.evaluate, args) | {"options": read_options(args), "progress": True}
-    measures = model.evaluate(args.file, **options)
+    options = _options(model.evaluate, args)
+    measures = model.evaluate(args.file, options=read_options(args), progress=True, **options)
     if args.json:
         print(records.to_json(measures))
         return

@@ -72,12 +72,13 @@ def _scored(source: Source) -> Iterator[Scored]:
 
 
 def _rows(source: Source, label: names.Groups) -> Iterator[Row]:
+    is_gold = False
+
     def assign(columns: Columns) -> None:
         nonlocal is_gold
         assign_text(columns, source.options, label)
         is_gold = names.plain(columns.title(columns.roles.get("label", 0))) == "goldlabel"
 
-    is_gold = False
     if source.within and source.format in (None, "text") and not source.options.delimiter:
         source.format = "documents"
         if len(source.within) != 2:

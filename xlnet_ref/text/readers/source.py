@@ -221,6 +221,7 @@ class Source:
         except BadValueError as error:
             if fatal or self._on_error is None:
                 raise self.problem(line, str(error)) from None
+            self.skipped["bad row(s)"] += 1
             self._on_error(self.problem(line, str(error)))
 
     def place(self, line: int) -> str:

@@ -55,14 +55,17 @@ def texts(source: Source, *, conll: bool = False) -> Iterator[Text]:
     is_conll = source.format == "conll" or (may_be_conll and looks_like_conll(source))
     if is_open and not is_conll:
         source.format = "documents" if source.within else None if _is_table(source) else "text"
-    if source.keep and (is_conll or source.format == "text"):
-        raise source.problem(1, "this is no table, so it has no column to --keep. Leave it out.")
+    if (is_conll or source.format == "text") and {*source.keep} - {"text"}:
+        raise source.problem(1, "this is no table. Leave --keep out, or give it 'text'.")
     if source.format == "text":
         for line, text in source.lines:
+            source.kept = dict.fromkeys(source.keep, text)
             with source.at(line):
                 yield as_text(text)
     elif is_conll:
-        yield from (" ".join(each.words) for each in conll_sentences(source, needs_tags=False))
+        for each in conll_sentences(source, needs_tags=False):
+            source.kept = dict.fromkeys(source.keep, text := " ".join(each.words))
+            yield text
     else:
         for line, row in read_rows(source, assign):
             with source.at(line):
