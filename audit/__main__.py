@@ -10,7 +10,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-COPIED = ("xlnet_ref", "export", "tests", "golden", "audit")
+COPIED = ("xlnet_ref", "export", "tests", "golden", "audit", "docs")
 
 
 def set_up_cosmic_ray() -> Path:
