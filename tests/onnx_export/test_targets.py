@@ -11,13 +11,16 @@ import pytest
 from hypothesis import given
 from numpy.testing import assert_allclose
 from onnx.reference import ReferenceEvaluator
+from onnxruntime import OrtValue
 
 import xlnet_onnx
 from tests.models import HEADS, generators, random_checkpoint, random_inputs, random_model
 from xlnet_onnx.building import calibrate
 from xlnet_onnx.checking.probes import random_batches
 from xlnet_onnx.graph import int8, rounding
+from xlnet_onnx.running.sessions import Sessions
 from xlnet_ref import Model, XLNetError, XLNetWarning
+from xlnet_ref.call.backend import Backend
 
 WIDE = {"d_model": 128, "n_head": 4, "d_head": 32, "d_inner": 256}
 HAS_CUDA = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
@@ -145,11 +148,16 @@ def all_nodes(path):
     return [node for graph in graphs for node in graph.node]
 
 
-@pytest.mark.parametrize("head", ["sequence", "language", "beam"])
+@pytest.mark.parametrize(
+    ("head", "settings"),
+    [("sequence", {}), ("language", {}), ("beam", {}), ("sequence", {"model_type": "bert"})],
+)
 @pytest.mark.parametrize(("precision", "kind"), [("fp32", "float"), ("fp16", "float16")])
-def test_the_cuda_target_uses_only_operators_with_cuda_kernels(exported, head, precision, kind):
+def test_the_cuda_target_uses_only_operators_with_cuda_kernels(
+    exported, head, settings, precision, kind
+):
     heavy = {"MatMul", "Gemm", "MultiHeadAttention", "Softmax", "BiasGelu", "GatherElements"}
-    for path in exported(head, precision, "cuda").bundle.glob("*.onnx"):
+    for path in exported(head, precision, "cuda", **settings).bundle.glob("*.onnx"):
         operators = {node.op_type for node in all_nodes(path)}
         assert operators <= set(CUDA_KERNELS)
         assert all(kind in CUDA_KERNELS[operator] for operator in operators & heavy)
@@ -182,6 +190,65 @@ def test_the_cuda_target_equals_numpy(exported, device, precision, tolerance):
 def test_cuda_without_cuda_says_what_to_install(exported):
     with pytest.raises(XLNetError, match="onnxruntime-gpu"):
         xlnet_onnx.load(exported().bundle, device="cuda")
+
+
+@pytest.fixture
+def pretend_cuda(monkeypatch):
+    """The CUDA path up to onnxruntime's door. Behind it, the CPU does the work."""
+    real, asked = onnxruntime.InferenceSession, []
+
+    class Session(real):
+        def __init__(self, model, options, providers, **keywords):
+            asked.extend(providers)
+            super().__init__(model, options, ["CPUExecutionProvider"], **keywords)
+
+        def get_providers(self):
+            return ["CUDAExecutionProvider"]
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Skip loading CUDA"))
+    monkeypatch.setattr(Sessions, "on_device", lambda _, x: OrtValue.ortvalue_from_numpy(x))
+    return asked
+
+
+def test_cuda_runs_a_token_at_load_and_prints_nothing(exported, request, monkeypatch, capsys):
+    bundle = exported("sequence", "fp16", "cuda").bundle
+    asked = request.getfixturevalue("pretend_cuda")
+    backend = xlnet_onnx.load(bundle, device="cuda")._backend
+    assert asked[-1] == ("CUDAExecutionProvider", {"use_tf32": "0", "sdpa_kernel": "18"})
+    assert backend.batch_tokens > Backend.batch_tokens
+    assert not capsys.readouterr().out
+
+    def fail(*_):
+        raise RuntimeError("libcudnn.so.9: cannot open shared object file")
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run_with_iobinding", fail)
+    with pytest.raises(XLNetError, match=r"CUDA 13.*libcudnn"):
+        xlnet_onnx.load(bundle, device="cuda")
+
+
+def test_int8_is_refused_on_cuda(exported):
+    with pytest.raises(XLNetError, match="would compute on the CPU"):
+        xlnet_onnx.load(exported("language", "int8", "cpu").bundle, device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("settings", "names"),
+    [({}, ["all.visible", "read.visible"]), ({"model_type": "bert"}, ["real", "read_rows"])],
+)
+def test_the_cuda_target_pads_rows_and_keys_to_8(exported, monkeypatch, settings, names):
+    pair, sizes, run = exported("sequence", "fp32", "cuda", **settings), [], Sessions.run
+
+    def watched(self, role, feeds, *into):
+        for name in names if role == "engine" else ():
+            sizes.extend(feeds[name].shape[feeds[name].ndim // 2 :])
+        return run(self, role, feeds, *into)
+
+    monkeypatch.setattr(Sessions, "run", watched)
+    token_ids = np.arange(9, 31).reshape(2, 11)
+    assert_allclose(pair.engine(token_ids).logits, pair.model(token_ids).logits, atol=2e-5)
+    assert set(sizes) == {8, 16}
 
 
 @pytest.mark.parametrize(("head", "precision"), [*((h, "fp32") for h in HEADS), ("token", "int8")])

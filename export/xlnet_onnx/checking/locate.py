@@ -31,8 +31,10 @@ class TracingSessions(Sessions):
                 model.graph.output.add(name=name)
         return self._start_from_memory(role, model.SerializeToString())
 
-    def run(self, role: str, feeds: Mapping[str, Any], *, in_place: bool = False) -> dict[str, Any]:
-        outputs = super().run(role, feeds, in_place=in_place)
+    def run(
+        self, role: str, feeds: Mapping[str, Any], into: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        outputs = super().run(role, feeds, into)
         self.seen = {name.removeprefix("/"): value for name, value in outputs.items()}
         return outputs
 

@@ -70,7 +70,7 @@ class OnnxBackend(Backend):
 
     def take_states(self, states: tuple[Any, ...], row_N: Ints) -> tuple[Any, ...]:
         if self._encoder:
-            return tuple(self._encoder.caches.taken(span, np.asarray(row_N)) for span in states)
+            return tuple(self._encoder.caches.taken(held, np.asarray(row_N)) for held in states)
         return tuple((x if type(x) is np.ndarray else x.numpy())[row_N] for x in states)
 
     def encode(self, segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:

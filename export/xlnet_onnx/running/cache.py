@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -25,24 +26,34 @@ def rounded_up(count: int, step: int) -> int:
     return count + -count % step
 
 
-@dataclass
 class Cache:
-    """Slots for keys and values. A slot below `filled` never changes, so memories can share it."""
+    """Slots for keys and values, in any order. Memories that grew from one another share one.
 
-    feeds: dict[str, Any]  # each [B, H, slots, E]
-    batch: int
-    slots: int
-    filled: int
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    A slot is written only while no living memory holds it, so a memory never changes.
+    """
+
+    def __init__(self, feeds: dict[str, Any], batch: int, slots: int) -> None:
+        self.feeds, self.batch, self.slots = feeds, batch, slots  # each feed is [B, H, slots, E]
+        self.lock = threading.Lock()
+        self._holders: WeakSet[Held] = WeakSet()
+
+    def hold(self, slot_M: Ints) -> "Held":
+        self._holders.add(held := Held(self, slot_M))
+        return held
+
+    def free_slots(self) -> Ints:
+        is_free_C = np.ones(self.slots, bool)
+        for held in self._holders:
+            is_free_C[held.slot_M] = False
+        return np.flatnonzero(is_free_C)
 
 
-@dataclass(frozen=True)
-class Span:
-    """The slots that hold one memory."""
+@dataclass(frozen=True, eq=False)
+class Held:
+    """The slot of each key of one memory."""
 
     cache: Cache
-    start: int
-    stop: int
+    slot_M: Ints
 
 
 @dataclass(frozen=True)
@@ -53,40 +64,45 @@ class Caches:
     multiple: int  # of a cache's slots
 
     @contextmanager
-    def room(self, old: Span | None, batch: int, new: int, spare: int | None) -> Iterator[Span]:
-        """`old` in a cache with `new` free slots after it. `spare` is None if nothing is kept."""
+    def room(
+        self, old: Held | None, batch: int, new: int, *, keeps: bool
+    ) -> Iterator[tuple[Cache, Ints]]:
+        """A cache, and its slots for `old` and then `new` keys."""
+        length = new + (len(old.slot_M) if old else 0)
         if old is None:
-            yield self._empty(batch, new, spare)
+            yield self._empty(batch, new, keeps), np.arange(length)
             return
         with old.cache.lock:
-            if old.stop == old.cache.filled and old.stop + new <= old.cache.slots:
-                yield old
+            free = old.cache.free_slots()
+            # Attention reads every slot, so a cache that is mostly empty is left behind too.
+            if new <= len(free) and old.cache.slots <= 2 * (length + SPARE):
+                yield old.cache, np.concatenate([old.slot_M, free[:new]])
                 return
-        yield self._moved(old, np.arange(batch), new + (spare or 0))
+        yield self._moved(old, np.arange(batch), new + SPARE * keeps), np.arange(length)
 
-    def taken(self, old: Span, row_N: Ints) -> Span:
-        is_same = np.array_equal(row_N, np.arange(old.cache.batch))
-        return old if is_same else self._moved(old, row_N, SPARE // 4)
+    def taken(self, old: Held, row_N: Ints) -> Held:
+        if np.array_equal(row_N, np.arange(old.cache.batch)):
+            return old
+        return self._moved(old, row_N, SPARE // 4).hold(np.arange(len(old.slot_M)))
 
-    def _moved(self, old: Span, row_N: Ints, free: int) -> Span:
-        heads, length = self.config.n_head, old.stop - old.start
-        slots = rounded_up(length + free, self.multiple)
+    def _moved(self, old: Held, row_N: Ints, free: int) -> Cache:
+        heads, slots = self.config.n_head, rounded_up(len(old.slot_M) + free, self.multiple)
         # Free slots are hidden, and only need to hold something finite.
-        slot_C = np.minimum(old.start + np.arange(slots), old.stop - 1)
+        slot_C = np.resize(old.slot_M, slots)
         head_NH1 = (row_N[:, None] * heads + np.arange(heads))[..., None]
         sources = (head_NH1 * old.cache.slots + slot_C).astype(np.int64)
         outputs = self.sessions.run("move", old.cache.feeds | {"sources": sources})
         feeds = {f"memory.{x}": outputs[f"next.{x}"] for x in memory_names(self.config)}
-        return Span(Cache(feeds, len(row_N), slots, length), 0, length)
+        return Cache(feeds, len(row_N), slots)
 
-    def _empty(self, batch: int, new: int, spare: int | None) -> Span:
+    def _empty(self, batch: int, new: int, keeps: bool) -> Cache:
         names = memory_names(self.config)
-        slots = rounded_up(new + (spare or 0), self.multiple)
-        count = 2 if spare is None else len(names)  # layers can take turns if nothing is kept
+        slots = rounded_up(new + SPARE * keeps, self.multiple)
+        count = len(names) if keeps else 2  # otherwise the layers take turns
         zeros = np.zeros((count, batch, self.config.n_head, slots, self.config.d_head), self.dtype)
         buffers = [self.sessions.on_device(zeros_BHCE) for zeros_BHCE in zeros]
         feeds = {f"memory.{name}": buffers[n % count] for n, name in enumerate(names)}
-        return Span(Cache(feeds, batch, slots, 0), 0, 0)
+        return Cache(feeds, batch, slots)
 
 
 @dataclass(frozen=True)
@@ -101,8 +117,8 @@ class Table:
 class Positions:
     """Position keys depend on no text, so they are computed when an offset is first needed."""
 
-    def __init__(self, config: ModelConfig, sessions: Sessions) -> None:
-        self._config, self._sessions = config, sessions
+    def __init__(self, config: ModelConfig, sessions: Sessions, dtype: np.dtype[Any]) -> None:
+        self._config, self._sessions, self._dtype = config, sessions, dtype
         self._table = Table({}, -1, 1)
         self._lock = threading.Lock()
 
@@ -118,9 +134,13 @@ class Positions:
             return self._table
 
     def _keys(self, offset_R: Ints) -> dict[str, Any]:
-        if (clamp := self._config.clamp_len) > 0:
-            offset_R = offset_R.clip(-clamp, clamp)
-        encoding_RD = sinusoids(offset_R, self._config.d_model, np.dtype(np.float32))
-        keys = self._sessions.run("positions", {"sinusoids": encoding_RD.T})
-        self._sessions.close("positions")  # its weights are not needed again for a while
+        config, sessions = self._config, self._sessions
+        if config.clamp_len > 0:
+            offset_R = offset_R.clip(-config.clamp_len, config.clamp_len)
+        encoding_RD = sinusoids(offset_R, config.d_model, np.dtype(np.float32))
+        shape = config.n_layer, config.n_head, len(offset_R), config.d_head
+        empty_LHRE = np.empty(shape, self._dtype)
+        keys = {f"position.key{n}": sessions.on_device(x) for n, x in enumerate(empty_LHRE)}
+        sessions.run("positions", {"sinusoids": encoding_RD.T}, keys)
+        sessions.close("positions")  # its weights are not needed again for a while
         return keys

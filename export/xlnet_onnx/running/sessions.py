@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from numpy.typing import NDArray
 
 from xlnet_ref.errors import XLNetError
 
@@ -79,14 +80,16 @@ class Sessions:
         graph, weights = self._files[self.graphs[role]], self._files[WEIGHTS]
         with suppress(Exception):  # a fault that is not the file's absence shows again below
             if graph.is_in_place() and weights.is_in_place():
-                session = start_session(str(graph.path), self.device, self.threads, self._options())
+                session = start_session(
+                    str(graph.path), self.device, self.threads, self._options(role)
+                )
                 if graph.is_in_place() and weights.is_in_place():
                     return session
         return self._start_from_memory(role, graph.data[:])
 
     def _start_from_memory(self, role: str, model: bytes) -> Any:
         """This needs more memory than a path, from which onnxruntime maps the weights itself."""
-        options, weights = self._options(), self._files[WEIGHTS].data
+        options, weights = self._options(role), self._files[WEIGHTS].data
         options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
         try:
             return start_session(model, self.device, self.threads, options)
@@ -99,39 +102,39 @@ class Sessions:
                 f"onnxruntime cannot open {path}: {reason(error)}. {advice}"
             ) from error
 
-    def _options(self) -> Any:
+    def _options(self, role: str) -> Any:
         options = onnxruntime.SessionOptions()
+        # Shapes seldom repeat, and a plan for each would only hold memory.
+        options.enable_mem_pattern = False
+        # An arena never gives memory back, and these graphs' outputs replace one another.
+        options.enable_cpu_mem_arena = role not in ("positions", "move")
         if not self.packs_weights:
             options.add_session_config_entry("session.disable_prepacking", "1")
         return options
 
-    def on_device(self, array: Any) -> Any:
+    def on_device(self, array: NDArray[Any]) -> Any:
+        """An OrtValue. On the CPU it shares the array's memory."""
         return onnxruntime.OrtValue.ortvalue_from_numpy(array, self.device)
 
-    def run(self, role: str, feeds: Mapping[str, Any], *, in_place: bool = False) -> dict[str, Any]:
-        """Outputs by name. Memory goes in and comes out as OrtValues, which stay on the device.
+    def run(
+        self, role: str, feeds: Mapping[str, Any], into: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Outputs by name, but for those that are written `into` given OrtValues.
 
-        With `in_place`, each output `next.NAME` is written into the input `memory.NAME`.
+        Memory, the outputs `next.NAME`, stays on the device as OrtValues.
         """
         graph = self.opened(role)
-        binding = graph.session.io_binding()
-        values = [_as_value(feeds[name]) for name in graph.inputs]  # they must outlive the run
+        given = {name: feeds[name] for name in graph.inputs}
         try:
-            for name, value in zip(graph.inputs, values, strict=True):
-                binding.bind_ortvalue_input(name, value)
-            for name in graph.outputs:
-                if in_place and name.startswith("next."):
-                    binding.bind_ortvalue_output(name, feeds[name.replace("next", "memory")])
-                else:
-                    binding.bind_output(name, self.device if _stays(name) else "cpu")
-            graph.session.run_with_iobinding(binding)
+            if into or any(map(_is_memory, graph.outputs)):
+                outputs = self._run_bound(graph, given, into or {})
+            else:
+                outputs = dict(zip(graph.outputs, graph.session.run(None, given), strict=True))
         except Exception as error:
             raise XLNetError(
                 f"onnxruntime failed in {self.graphs[role]}: {reason(error)}. If memory ran out, "
                 "use a smaller batch or window; otherwise run `xlnet-onnx verify`."
             ) from error
-        found = zip(graph.outputs, binding.get_outputs(), strict=True)
-        outputs = {name: x if _stays(name) else x.numpy().copy() for name, x in found}
         if not all(np.isfinite(x).all() for x in outputs.values() if type(x) is np.ndarray):
             raise XLNetError(
                 f"{self.graphs[role]} gave NaN or infinity: its weights are damaged, or "
@@ -139,13 +142,25 @@ class Sessions:
             )
         return outputs
 
+    def _run_bound(
+        self, graph: Opened, feeds: Mapping[str, Any], into: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        binding = graph.session.io_binding()
+        arrays = {n: np.ascontiguousarray(x) for n, x in feeds.items() if isinstance(x, np.ndarray)}
+        for name, value in feeds.items():
+            if name in arrays:
+                binding.bind_cpu_input(name, arrays[name])
+            else:
+                binding.bind_ortvalue_input(name, value)
+        returned = [name for name in graph.outputs if name not in into]
+        for name in returned:
+            binding.bind_output(name, self.device if _is_memory(name) else "cpu")
+        for name, value in into.items():
+            binding.bind_ortvalue_output(name, value)
+        graph.session.run_with_iobinding(binding)
+        found = zip(returned, binding.get_outputs(), strict=False)
+        return {name: x if _is_memory(name) else x.numpy().copy() for name, x in found}
 
-def _as_value(feed: Any) -> Any:
-    is_array = isinstance(feed, np.ndarray)
-    return (
-        onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(feed)) if is_array else feed
-    )
 
-
-def _stays(output: str) -> bool:
-    return output.startswith(("next.", "position."))
+def _is_memory(output: str) -> bool:
+    return output.startswith("next.")

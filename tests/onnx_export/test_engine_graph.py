@@ -1,0 +1,153 @@
+"""engine.onnx: blocks of rows, the shared cache, BERT, and the published graphs beside it."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import xlnet_onnx
+from tests.models import generators, random_inputs
+from xlnet_onnx.running import blocks
+from xlnet_ref import XLNetError
+from xlnet_ref.call.backend import every_row, plain_segment
+
+
+def random_segment(rng, batch, past, positioned):
+    """Any order, targets, rows to read and keys to keep."""
+    length, targets = rng.integers(1, 12), rng.integers(0, 3)
+    shape = batch, length
+    order_BTT = rng.random((*shape, length)) < rng.choice([0.5, 1])
+    order_BTT[..., -1] &= rng.random() < 0.5
+    rows = length + targets
+    in_a_row_BT = every_row(batch, 0, length) + rng.integers(0, 30, (batch, 1))
+    position_BT = in_a_row_BT if rng.random() < 0.5 else rng.integers(0, 50, shape)
+    return replace(
+        plain_segment(
+            rng.integers(0, 40, shape), rng.random(shape) < 0.8, rng.integers(0, 3, shape)
+        ),
+        order_BTT=order_BTT,
+        target_BP=rng.integers(0, length, (batch, targets)),
+        used_BP=rng.random((batch, targets)) < 0.8,
+        read_BN=every_row(batch, 0, rows)
+        if rng.random() < 0.4
+        else rng.integers(0, rows, (batch, 2)),
+        keep=slice(*sorted(rng.integers(0, past + length + 1, 2).tolist())),
+        position_BT=position_BT if positioned else None,
+    )
+
+
+@pytest.mark.parametrize("way", ["cpu", "cuda", "published"])
+@given(rng=generators, positioned=st.booleans(), block=st.sampled_from([2, 3, 96]))
+def test_any_tree_of_calls_equals_the_spec(exported, way, rng, positioned, block):
+    """Each call goes on from any memory that is still held, so slots are shared and reused."""
+    pair = exported("language", "fp32", "cuda" if way == "cuda" else "cpu")
+    ours, spec = pair.engine._backend, pair.model._backend
+    ours = ours.published() if way == "published" else ours
+    held = [(None, None)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "BLOCK_ROWS", block)
+        for _ in range(6):
+            mems, spec_mems = held[rng.integers(len(held))] if rng.random() < 0.4 else held[-1]
+            if mems and rng.random() < 0.3:
+                row_N = rng.integers(0, len(mems.real_BM), rng.integers(1, 4))
+                mems, spec_mems = ours.take(mems, row_N), spec.take(spec_mems, row_N)
+            batch, past = mems.real_BM.shape if mems else (2, 0)
+            segment = random_segment(rng, batch, past, positioned and ours.keeps_positions)
+            (found, mems), (expected, spec_mems) = (
+                ours.encode(segment, mems),
+                spec.encode(segment, spec_mems),
+            )
+            assert_allclose(found, expected, atol=2e-5)
+            held = [*held[-2:], (mems, spec_mems)]
+
+
+def test_a_bounded_memory_stays_in_one_cache(exported):
+    engine, caches, mems = exported("language", mem_len=6).engine, set(), None
+    for token in range(100):
+        mems = engine([[token % 40]], mems=mems, use_mems=True).mems
+        caches.add(mems.states[0].cache)
+    assert len(caches) == 1
+
+
+def test_threads_can_go_on_from_one_memory(exported):
+    pair = exported("language")
+    mems, spec_mems = (run([[9, 10, 11]], use_mems=True).mems for run in (pair.engine, pair.model))
+
+    def two_steps(run, start, token):
+        return run([[12]], mems=run([[token]], mems=start).mems).logits
+
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda token: two_steps(pair.engine, mems, token), range(40)))
+    assert_allclose(found, [two_steps(pair.model, spec_mems, n) for n in range(40)], atol=2e-5)
+
+
+def test_one_session_holds_the_layers(exported):
+    engine = xlnet_onnx.load(exported().bundle, threads=1)
+    engine.classify(["short", "a long text " * 40], window=32)
+    engine.embed(["short"])
+    assert set(engine._backend.sessions._open) == {"engine", "head", "move"}
+
+
+@pytest.mark.parametrize("model_type", ["xlnet", "bert"])
+@pytest.mark.parametrize("count", [0, 1])
+def test_first_layers_equal_the_spec(exported, model_type, count):
+    pair = exported("bare", **({"model_type": "bert"} if model_type == "bert" else {}))
+    segment = replace(
+        plain_segment(np.arange(9, 23).reshape(2, 7)), read_BN=np.array([[6, 0], [2, 3]])
+    )
+    found, expected = (
+        x._backend.first_layers(count).encode(segment, None)[0] for x in (pair.engine, pair.model)
+    )
+    assert_allclose(found, expected, atol=2e-5)
+    with pytest.raises(XLNetError, match="export the model again"):
+        pair.engine._backend.published().first_layers(count)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "head", "target"),
+    [
+        ("bert", "bare", "cpu"),
+        ("bert", "language", "portable"),
+        ("bert", "span", "cpu"),
+        ("distilbert", "sequence", "cpu"),
+    ],
+)
+@given(rng=generators, batch=st.integers(1, 4), length=st.integers(1, 20))
+def test_bert_equals_numpy(exported, model_type, head, target, rng, batch, length):
+    pair, inputs = (
+        exported(head, target=target, model_type=model_type),
+        random_inputs(rng, batch, length),
+    )
+    inputs["token_type_ids"] %= 2
+    inputs["position_ids"] = rng.integers(0, 20, (batch, length)) if rng.random() < 0.5 else None
+    found, expected = vars(pair.engine(**inputs)), vars(pair.model(**inputs))
+    names = [name for name, value in found.items() if value is not None]
+    assert ("pooler_output" in names) == (head == "bare")
+    for name in names:
+        assert_allclose(found[name], expected[name], atol=2e-5, err_msg=name)
+
+
+def test_like_transformers_makes_token_type_ids_optional(exported, tmp_path):
+    pair, token_ids = exported(), np.array([[9, 10, 4, 3]])
+    xlnet_onnx.export(pair.source, tmp_path, like="transformers")
+    like, default = (
+        onnxruntime.InferenceSession(x / "model.onnx") for x in (tmp_path, pair.bundle)
+    )
+    without = {"input_ids": token_ids, "attention_mask": np.ones_like(token_ids)}
+    for feeds in (without, without | {"token_type_ids": np.array([[0, 0, 0, 2]])}):
+        assert_allclose(like.run(None, feeds)[0], pair.model(**feeds).logits, atol=2e-5)
+    with pytest.raises(ValueError, match="token_type_ids"):
+        default.run(None, without)
+
+
+def test_an_engine_opens_its_graphs_after_its_folder_is_gone(exported, tmp_path):
+    pair, texts = exported(), ["short", "a long text " * 40]
+    engine = xlnet_onnx.load(shutil.copytree(pair.bundle, tmp_path / "bundle"), threads=1)
+    shutil.rmtree(tmp_path / "bundle")
+    assert engine.classify(texts, window=32) == pair.engine.classify(texts, window=32)
