@@ -1,7 +1,6 @@
 """Every task gives the same answer on both backends, in one window and across several."""
 
 from dataclasses import asdict, is_dataclass
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -12,8 +11,6 @@ import xlnet_onnx
 import xlnet_ref
 from tests.models import small_tokenizer
 from tests.tasks.test_generate import CASES, GREEDY
-from xlnet_ref.tasks.generate import _tokens
-from xlnet_ref.tasks.sampling import sampler
 
 WORDS = ["the", "object", "is", "returned", "1,000", "café", "東京", "<sep>", "class", ".", "😀"]
 texts = st.lists(st.sampled_from(WORDS), max_size=30).map(" ".join)
@@ -104,7 +101,7 @@ def test_generate(exported, settings, prompt, reread, seed, window):
 def test_the_exported_decoder_gives_the_greedy_tokens_of_transformers(case, tmp_path):
     xlnet_ref.load(GREEDY, overrides=case["settings"]).save(tmp_path / "model")
     xlnet_onnx.export(tmp_path / "model", tmp_path / "bundle")
-    backend = xlnet_onnx.load(tmp_path / "bundle")._backend
-    backend.text = small_tokenizer()
-    tokens = _tokens(backend, case["prompt"], sampler(0, None, None, None), 2, 512)
-    assert list(islice(tokens, len(case["tokens"]))) == case["tokens"]
+    engine = xlnet_onnx.load(tmp_path / "bundle")
+    engine._backend.text = small_tokenizer()
+    found = engine.generate(case["prompt"], max_new_tokens=len(case["tokens"]), stop=[], window=512)
+    assert found.token_ids == case["tokens"]
