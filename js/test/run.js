@@ -1,7 +1,6 @@
 // Started by tests/javascript: `node run.js node|chromium FOLDER` prints the answers to
 // FOLDER/cases.json. Chromium also tries the example page on FOLDER/bundle.
 import { readFile } from "node:fs/promises";
-import { createServer } from "node:http";
 import { extname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
@@ -20,29 +19,29 @@ async function inNode() {
   return { answers: await answers(await import("onnxruntime-node"), folder, cases) };
 }
 
-async function serve(request, response) {
-  const path = new URL(request.url, "http://127.0.0.1").pathname;
-  const home = /^\/(bundle|cases)\//.test(path) ? folder : fileURLToPath(new URL("..", import.meta.url));
-  const content = await readFile(join(home, path.replace(/^\/cases/, ""))).catch(() => null);
-  response.writeHead(content ? 200 : 404, { "Content-Type": TYPES[extname(path)] ?? "application/octet-stream" });
-  response.end(content);
+async function serve(route) {
+  const path = new URL(route.request().url()).pathname;
+  const module = fileURLToPath(new URL("..", import.meta.url));
+  const home = /^\/(bundle|cases)\//.test(path) ? folder : module;
+  const body = await readFile(join(home, path.replace(/^\/cases/, ""))).catch(() => undefined);
+  await route.fulfill({ status: body ? 200 : 404, contentType: TYPES[extname(path)], body });
 }
 
 async function inChromium() {
   const { chromium } = await import("playwright-core");
-  const server = createServer(serve);
-  await new Promise((listening) => server.listen(0, "127.0.0.1", listening));
-  const address = `http://127.0.0.1:${server.address().port}`;
+  const address = "http://127.0.0.1";
   const browser = await chromium.launch({
     executablePath: process.env.CHROMIUM,
-    // No name resolves, so whatever the browser does by itself cannot leave this computer.
-    args: ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic", "--disable-gpu"],
+    // Nothing resolves, and Playwright hands the page its files. Resolving even 127.0.0.1 would
+    // make Chromium probe for a route to a public IPv6 address.
+    args: ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic", "--disable-gpu"],
   });
   try {
     const page = await browser.newPage({ viewport: { width: 760, height: 520 } });
     const requests = [];
     page.setDefaultTimeout(120_000);
     page.on("request", (request) => requests.push(request.url()));
+    await page.route(`${address}/**`, serve);
     await page.goto(`${address}/example.html`);
     const type = async (text, awaited) => {
       await page.fill("#text", text);
@@ -50,7 +49,7 @@ async function inChromium() {
       return page.innerText("body");
     };
     const typed = await type(await readFile(join(folder, "typed.txt"), "utf8"), "tokens in");
-    await page.screenshot({ path: join(folder, "page.png") });
+    await page.screenshot({ path: join(folder, "page.png"), fullPage: true });
     const tooLong = await type("word ".repeat(5000), "window");
     const found = await page.evaluate(async (cases) => {
       const { answers } = await import("./test/answers.js");
@@ -59,7 +58,6 @@ async function inChromium() {
     return { answers: found, typed, tooLong, elsewhere: requests.filter((url) => !url.startsWith(address)) };
   } finally {
     await browser.close();
-    server.close();
   }
 }
 
