@@ -34,7 +34,7 @@ async function inChromium() {
     executablePath: process.env.CHROMIUM,
     // Nothing resolves, and Playwright hands the page its files. Resolving even 127.0.0.1 would
     // make Chromium probe for a route to a public IPv6 address.
-    args: ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic", "--disable-gpu"],
+    args: ["--host-resolver-rules=MAP * ^NOTFOUND", "--disable-quic", "--disable-gpu"],
   });
   try {
     const page = await browser.newPage({ viewport: { width: 760, height: 520 } });

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import socket
 
 import pytest
 
@@ -21,10 +22,17 @@ DOWN = (418, "")  # a status that the library does not retry
 
 @pytest.fixture(autouse=True)
 def hub(tmp_path, monkeypatch):
+    def loopback_only(host, *more, resolve=socket.getaddrinfo, **options):
+        if host != "127.0.0.1":
+            pytest.fail(f"the library looked for {host}")
+        return resolve(host, *more, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
     with running_hub() as hub:
         template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(library.constants, "ENDPOINT", hub.url)
-        monkeypatch.setattr(library.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        for module in (library.constants, library.file_download):  # before 1.0, each has a copy
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         monkeypatch.setattr(library.constants, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(library.constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(library.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
