@@ -79,8 +79,7 @@ def speed(shape: str, many: int, few: int, rounds: int) -> None:
             engine.classify(sentences[:4])
         for _ in range(rounds):
             for name, server in servers.items():
-                count = many if name in engines else many // 3
-                loads[name, CALLERS] += load(server, sentences[:count], CALLERS)
+                loads[name, CALLERS] += load(server, sentences[:many], CALLERS)
                 for text in sentences[:few]:
                     loads[name, 1] += (alone := load(server, [text], 1))
                     if name in engines:
@@ -134,7 +133,7 @@ def endurance(requests: int) -> None:
 
 
 if args.only != "endurance":
-    speed(*(("small", 96, 5, 1) if args.quick else ("base", 384, 25, 2)))
+    speed(*(("small", 96, 5, 1) if args.quick else ("base", 256, 25, 2)))
 if args.only != "speed":
     print()
     endurance(2_000 if args.quick else 20_000)

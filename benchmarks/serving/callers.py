@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-SECONDS = 120  # after which any one load is given up
+SECONDS = 240  # after which any one load is given up
 
 
 @dataclass(frozen=True)
