@@ -1,6 +1,7 @@
 """The `xlnet-onnx` program."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import (
     MISMATCH,
+    MISTAKE,
     Commands,
     Parser,
     add_command,
@@ -50,7 +52,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     runs.register(commands, PROGRAM)
     _register_demo(commands)
     tasks.register(commands, PROGRAM, _load, _add_task_options)
-    return run_program(parser, argv)
+    try:
+        return run_program(parser, argv)
+    except ModuleNotFoundError as error:  # an install that has only what running a bundle needs
+        advice = "Install xlnet-ref again, with its dependencies."
+        print(f"error: this command needs {error.name}. {advice}", file=sys.stderr)
+        return MISTAKE
 
 
 def _add_engine_options(parser: Parser) -> None:

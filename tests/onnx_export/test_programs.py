@@ -101,3 +101,16 @@ def test_serving_imports_neither_onnx_nor_a_framework(exported):
         "print(*{'onnx', 'torch', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, exported().bundle]) == b"\n"
+
+
+def test_without_onnx_verify_works_and_export_names_it(exported, tmp_path):
+    program = """
+import sys
+sys.modules["onnx"] = None
+from xlnet_onnx.cli import main
+sys.exit(main(["verify", sys.argv[1]]) or main(["export", *sys.argv[2:]]))
+"""
+    paths = exported().bundle, exported().source, tmp_path / "bundle"
+    done = subprocess.run([sys.executable, "-c", program, *paths], capture_output=True, text=True)
+    assert (done.returncode, "matches its manifest" in done.stdout) == (2, True)
+    assert done.stderr.startswith("error: this command needs onnx")

@@ -19,7 +19,6 @@ from ..running.backend import OnnxBackend
 from .agreement import measure_agreement, tolerance_for
 from .dumps import Dump, read_dump
 from .expected import Difference, differences
-from .locate import locate_fault
 from .probes import Text, checked_texts
 from .stored import check_alone
 
@@ -65,6 +64,8 @@ def compare(
     found = measure_agreement(spec, bundle, texts)
     problems = []
     if found.error > tolerance:
+        from .locate import locate_fault  # it needs onnx, which running a bundle does not
+
         graph = bundle.sessions.graphs[max(found.errors, key=found.errors.__getitem__)]
         fault = found.worst and locate_fault(spec, bundle, *found.worst, tolerance)
         where = f"First at fault: {fault}" if fault else "The fault is in the head or the memory"
