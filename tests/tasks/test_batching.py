@@ -1,5 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tasks.helpers import LONG, TAGS, TEXTS, model, spy
-from xlnet_ref.tasks import batching
+from xlnet_ref.tasks import batching, inputs
 
 NUMBERS = {
     "classify": lambda texts: [r.score for r in model("sequence").classify(texts, window=64)],
@@ -69,3 +69,13 @@ def test_threads_can_share_a_model():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda texts: classifier.classify(texts, window=32), jobs))
     assert found == [classifier.classify(texts, window=32) for texts in jobs]
+
+
+def test_a_progress_bar_gets_results_sooner():
+    def read_before_the_first_result(progress):
+        numbers = count()
+        results = batching.in_batches(numbers, lambda n: 50, 512, list, model("bare")._backend)
+        inputs.collected(islice(results, 1), [0], progress)
+        return next(numbers)
+
+    assert 4 * read_before_the_first_result(True) < read_before_the_first_result(False)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from itertools import islice
 from typing import TypeVar
 
@@ -12,6 +13,8 @@ Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 CHUNK_TOKENS = 32_768  # read ahead, to be sorted by length
+# Results come a chunk at a time, so a progress bar asks for smaller ones.
+CHUNK_SHARE = ContextVar("chunk_share", default=1.0)
 _LONG = 512  # past this length a row counts for more, as attention grows with its square
 
 
@@ -55,7 +58,8 @@ def in_batches(
 ) -> Iterator[Result]:
     """One result for each item. `run` gets items of about one length, or one long item."""
     tokens, padding = backend.batch_tokens, backend.batch_padding
-    for chunk in chunks(items, length, max(CHUNK_TOKENS, 8 * tokens)):
+    limit = int(max(CHUNK_TOKENS, 8 * tokens) * CHUNK_SHARE.get())
+    for chunk in chunks(items, length, limit):
         results: dict[int, Result] = {}
         for batch in plan([length(item) for item in chunk], window, tokens, padding):
             results.update(zip(batch, run([chunk[index] for index in batch]), strict=True))

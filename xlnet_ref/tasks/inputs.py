@@ -13,6 +13,7 @@ from ..checkpoint.heads import HEADS
 from ..errors import XLNetError
 from ..text import layout
 from ..text.tokenizer import Tokenizer
+from .batching import CHUNK_SHARE
 
 Text = str | Sequence[str] | Mapping[str, str]  # a text, a pair, or {"text": a, "text_pair": b}
 Item = TypeVar("Item")
@@ -131,7 +132,11 @@ def collected(results: Iterable[Item], values: Any, progress: bool) -> list[Item
     from tqdm import tqdm
 
     total = 1 if _is_lone(values) else len(values) if isinstance(values, Sized) else None
-    return list(tqdm(results, total=total, unit=" inputs"))
+    before = CHUNK_SHARE.set(1 / 8)
+    try:
+        return list(tqdm(results, total=total, unit=" inputs"))
+    finally:
+        CHUNK_SHARE.reset(before)
 
 
 def text(value: Any, what: str = "each input") -> str:
