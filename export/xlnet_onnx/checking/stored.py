@@ -27,7 +27,9 @@ def check_alone(engine: Engine, tolerance: float | None = None) -> list[str]:
         names.append(MANIFEST)
     if names or manifest.format_version == 1:
         return [f"{name} has changed since the export." for name in names]
-    tolerance = tolerance_for(manifest.precision, tolerance)
+    if tolerance is None:  # at least what the export allowed
+        allowed = manifest.measured.get("tolerance")
+        tolerance = max(tolerance_for(manifest.precision, each) for each in (None, allowed))
     return _changed_answers(engine._backend, manifest.stored, tolerance)
 
 

@@ -3,10 +3,12 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
+from xlnet_ref.errors import XLNetError
 from xlnet_ref.tasks.generate import generate_each
 from xlnet_ref.tasks.inputs import WINDOW
 from xlnet_ref.tasks.methods import Tasks
@@ -99,8 +101,10 @@ class Service:
             "choose": (text, text, [text, text]),
             "fill": f"{text} <mask>",
         }
-        task = engine.config.kind.tasks[0]
-        getattr(engine, task)([examples.get(task, text)])
+        for task in engine.config.kind.tasks:
+            with suppress(XLNetError):  # a model that was trained left to right cannot fill
+                getattr(engine, task)([examples.get(task, text)])
+                return
 
 
 def _strings(value: Any) -> Iterator[str]:
