@@ -24,10 +24,10 @@ from .cases import SMALL, TRAINED, cases, lessons
 from .data import Data
 
 PRECISIONS = ("fp32", "int8")
-HEADER = """\
-| Model (transformers) | Compared | Inputs | Same in fp32 | Same in int8 | Measure: transformers / fp32 / int8 \
-| Speed: fp32 / int8 |
-|---|---|--:|--:|--:|---|--:|"""
+HEADER = (
+    "| Model (transformers) | Compared | Inputs | Same in fp32 | Same in int8 "
+    "| Measure: transformers / fp32 / int8 | Speed: fp32 / int8 |\n|---|---|--:|--:|--:|---|--:|"
+)
 
 
 class Peer:

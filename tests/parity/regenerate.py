@@ -17,7 +17,7 @@ from benchmarks.parity import peer
 
 HERE = Path(__file__).parent
 MAJOR = int(transformers.__version__[0])
-WORDS = "the a is of and to in object class name bound value 28 March ##s ##ing ##ed".split()
+WORDS = "the a is of and to in object class name bound value 28 March ##s ##ing ##ed"
 TEXTS = [
     "The object's name is bound, on March 28, 2015, to a class.",
     "No.",
@@ -78,7 +78,16 @@ def tokenizer_for(family):
             shutil.copy(HERE.parent / "checkpoint/fixtures/sentencepiece/spiece.model", folder)
             return transformers.XLNetTokenizerFast.from_pretrained(folder)
         letters = string.ascii_lowercase + string.digits
-        pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *".,'?!-<>中", *WORDS]
+        pieces = [
+            "[PAD]",
+            "[UNK]",
+            "[CLS]",
+            "[SEP]",
+            "[MASK]",
+            *letters,
+            *".,'?!-<>中",
+            *WORDS.split(),
+        ]
         pieces += [f"##{letter}" for letter in letters]
         Path(folder, "vocab.txt").write_text("\n".join(dict.fromkeys(pieces)), "utf-8")
         return transformers.BertTokenizerFast.from_pretrained(folder, model_max_length=64)
