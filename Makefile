@@ -9,7 +9,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-long lint wheel-check golden golden-bert audit benchmark parity
+.PHONY: demo test test-long test-js test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity
 
 $(BIN)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
@@ -24,7 +24,7 @@ $(BIN)/.dev: $(BIN)/.installed
 $(PEERS)/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-peers
 	$(PEERS)/pip install --quiet -e '.[peers]'
-	$(PEERS)/pip install --quiet --no-deps openvino  # its other dependency is telemetry
+	$(PEERS)/pip install --quiet --no-deps openvino nncf  # both would bring telemetry
 	@touch $@
 
 # transformers 5 has dropped head_mask and the question-answering pipeline.
@@ -42,6 +42,15 @@ test: $(BIN)/.dev
 test-long: $(BIN)/.dev
 	HYPOTHESIS_PROFILE=long $(PYTEST) -m hypothesis
 
+js/node_modules/.package-lock.json: js/package-lock.json
+	npm ci --prefix js --no-audit --no-fund
+
+test-js: $(BIN)/.dev js/node_modules/.package-lock.json
+	XLNET_TEST_JS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q tests/javascript
+
+test-floors:
+	bash .ci/floors $(PYTHON)
+
 lint: $(BIN)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -50,6 +59,9 @@ lint: $(BIN)/.dev
 
 wheel-check: $(BIN)/.dev
 	bash .ci/wheel-check $(BIN)/python
+
+runtime-check: $(BIN)/.dev
+	bash .ci/runtime-check $(BIN)/python
 
 golden:
 	$(PYTHON) -m golden
