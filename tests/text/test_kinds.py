@@ -77,7 +77,7 @@ def test_distilbert_is_never_told_of_segment_ids(tmp_path):
     assert settings["model_input_names"] == ["input_ids", "attention_mask"]
 
 
-@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", " \r\n")])
 def test_a_vocab_txt_alone(tmp_path, encoding, end):
     (tmp_path / "vocab.txt").write_bytes(end.join(PIECES).encode(encoding))
     with pytest.warns(XLNetWarning, match="case is kept"):
@@ -89,7 +89,7 @@ def test_a_vocab_txt_alone(tmp_path, encoding, end):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "damaged"),
+        (b"", "is empty"),
         ("\n".join(PIECES).encode("utf-16"), "not UTF-8"),
         (b"[UNK]", r"no \[CLS\]"),
     ],

@@ -223,7 +223,7 @@ def _wordpiece(lines: bytes, description: Json, settings: Json, origin: Origin) 
         vocabulary = description["model"]["vocab"]
     else:
         pieces = io.TextIOWrapper(io.BytesIO(lines), "utf-8-sig")
-        vocabulary = {line.rstrip("\n"): id_ for id_, line in enumerate(pieces)}
+        vocabulary = {line.rstrip(" \t\n"): id_ for id_, line in enumerate(pieces)}
     if not description or origin.tokenizer_class not in GENERIC_CLASSES:  # the settings win
         rules = rules | {
             theirs: value

@@ -23,11 +23,10 @@ class WordPiece:
         """The library cleans text itself. `folds` does so here too, to find added tokens in it."""
         library = import_extra("tokenizers", "bert", "A WordPiece vocabulary")
         vocabulary: dict[str, int] = description["model"]["vocab"]
-        if not all(
-            type(id_) is int and 0 <= id_ < 2 * len(vocabulary) for id_ in vocabulary.values()
-        ):
-            raise XLNetError("The vocabulary's ids are damaged. Copy or download it again.")
-        self.pieces = [""] * (max(vocabulary.values()) + 1)  # a repeated line leaves a gap
+        ids = vocabulary.values()
+        if not ids or not all(type(id_) is int and 0 <= id_ < 2 * len(ids) for id_ in ids):
+            raise XLNetError("The vocabulary is empty or damaged. Copy or download it again.")
+        self.pieces = [""] * (max(ids) + 1)  # a repeated line leaves a gap
         for piece, id_ in vocabulary.items():
             self.pieces[id_] = piece
         plain: Json = {**description, "added_tokens": [], "post_processor": None}
