@@ -50,11 +50,13 @@ def read_bytes(path: Path) -> bytes:
 def read_json(path: Path) -> dict[str, Any]:
     content = read_bytes(path)
     try:
-        value = json.loads(content)  # given bytes, it copes with UTF-16 and byte-order marks
+        try:
+            value = json.loads(content)  # given bytes, it copes with UTF-16 and byte-order marks
+        except UnicodeDecodeError:  # stored checkpoints that were edited on Windows must still open
+            value = json.loads(content.decode("cp1252"))
     except (ValueError, RecursionError) as error:
         raise XLNetError(
-            f"{path} is damaged: it is not valid JSON ({error}). "
-            "Mend it and save it as UTF-8, or copy it again."
+            f"{path} is damaged: it is not valid JSON ({error}). Mend it, or copy it again."
         ) from error
     if not isinstance(value, dict):
         raise damaged(path, "not a JSON object")
