@@ -1,6 +1,6 @@
 """Seeded random checkpoints at the released shapes, and their bundles. Speed ignores the values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,13 +28,17 @@ class Workspace:
     folder: Path
     tokenizer: Path
     sentences: Path
+    small: bool = False  # every model takes the small shape, to try the benchmark itself
+
+    def config(self, name: str) -> ModelConfig:
+        return replace(CONFIGS[name], **SMALL) if self.small else CONFIGS[name]
 
     def checkpoint(self, name: str) -> Path:
         path = self.folder / name
         if not path.exists():
-            tensors = initial_tensors(CONFIGS[name], np.random.default_rng(0))
+            tensors = initial_tensors(self.config(name), np.random.default_rng(0))
             tokenizer = load_tokenizer(self.tokenizer)
-            save_checkpoint(Checkpoint(CONFIGS[name], tensors, tokenizer), path)
+            save_checkpoint(Checkpoint(self.config(name), tensors, tokenizer), path)
         return path
 
     def bundle(self, name: str, precision: str = "fp32") -> Path:

@@ -1,8 +1,11 @@
 """The other ways to run XLNet. Each is a function from named arrays to logits."""
 
+import contextlib
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import nncf
 import numpy as np
 import onnxruntime
 import openvino
@@ -36,8 +39,10 @@ class Logits(torch.nn.Module):
         return self.model(input_ids, **masks, use_mems=False).logits
 
 
-def on_torch(checkpoint: Path) -> Peer:
+def on_torch(checkpoint: Path, *, compiled: bool = False) -> Peer:
     model = Logits(checkpoint)
+    if compiled:  # for any length, as texts have. Frozen weights can be packed.
+        model = torch.compile(model, dynamic=True, options={"freezing": True})
     return torch.inference_mode()(lambda arrays: model(**tensors(arrays)).numpy())
 
 
@@ -67,7 +72,12 @@ def on_onnxruntime(path: Path) -> Peer:
     return lambda arrays: session.run(None, arrays)[0]
 
 
-def on_openvino(path: Path) -> Peer:
+def on_openvino(path: Path, *, int8_weights: bool = False) -> Peer:
+    core = openvino.Core()
+    graph = core.read_model(path)
+    if int8_weights:
+        with contextlib.redirect_stdout(sys.stderr):
+            graph = nncf.compress_weights(graph)
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
-    model = openvino.Core().compile_model(path, "CPU", {**settings, "PERFORMANCE_HINT": "LATENCY"})
+    model = core.compile_model(graph, "CPU", {**settings, "PERFORMANCE_HINT": "LATENCY"})
     return lambda arrays: model(arrays)[0]

@@ -30,7 +30,7 @@ class Row:
     ours: Timing
     theirs: Timing
     difference: float  # the largest between the two outputs
-    peak_share: float | None = None
+    limit: str = ""  # what the machine allows
 
     @property
     def ratio(self) -> float:
