@@ -1,7 +1,7 @@
 """Watching the spec run, to learn what the inputs of int8's products are like."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from xlnet_ref.spec.activations import ACTIVATIONS
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.config import Run
+from xlnet_ref.spec.layer import Layer
 from xlnet_ref.spec.model import Model
 from xlnet_ref.spec.ops import layer_norm, linear
 
@@ -76,7 +77,8 @@ def _calibration(batches: list[Array], weights: list[Array]) -> Calibration:
 def _products(p: Model) -> Iterator[tuple[str, str, list[Array]]]:
     """Each input's name in the graph and in the spec, and the weights [I, O] that it meets."""
     source = "embedding"
-    for depth, layer in enumerate(p.backbone.layers):
+    layers: Sequence[Layer | bert.Layer] = p.backbone.layers
+    for depth, layer in enumerate(layers):
         attention, feed_forward = f"layer{depth}/attention", f"layer{depth}/feed_forward"
         a, f = layer.attention, layer.feed_forward
         if isinstance(a, bert.Attention):

@@ -29,7 +29,7 @@ class TracingSessions(Sessions):
         for name in (node.output[0] for node in model.graph.node):
             if name.endswith(TRACED):
                 model.graph.output.add(name=name)
-        return self._start_from_memory(role, model.SerializeToString())
+        return self._start_from_copy(role, model.SerializeToString())
 
     def run(
         self, role: str, feeds: Mapping[str, Any], into: Mapping[str, Any] | None = None

@@ -31,7 +31,7 @@ class Blocks:
 
     @property
     def rows(self) -> int:
-        return len(self.visible_GBQK) * self.visible_GBQK.shape[2]
+        return len(self.visible_GBQK) * int(self.visible_GBQK.shape[2])
 
     def feeds(self, which: str, key_C: Ints, table: Table) -> dict[str, Any]:
         """`key_C` is the key in each slot of the cache, or -1."""

@@ -89,13 +89,10 @@ class Encoder:
         feeds["early_rows"] = (np.arange(layers) == depth) * np.int64(batch * rows)
         in_place = {n.replace("memory", "next"): x for n, x in feeds.items() if "memory." in n}
         outputs = self._sessions.run("engine", feeds, in_place)
-        h_BND: Array
+        x_ND: Array = outputs["early_states" if depth < layers else "final_states"]
         if depth < layers:
-            x_BQD = outputs["early_states"].reshape(batch, rows, -1)
-            h_BND = x_BQD[np.arange(batch)[:, None], read_BN]
-        else:
-            h_BND = outputs["final_states"].reshape(batch, read, -1)[:, : read_BN.shape[1]]
-        return h_BND
+            return x_ND[read_BN + rows * np.arange(batch)[:, None]]
+        return x_ND.reshape(batch, read, -1)[:, : read_BN.shape[1]]
 
 
 def _needed_tokens(segment: Segment, content_BTK: Mask, query_BPK: Mask, kept: int) -> int:
@@ -107,7 +104,7 @@ def _needed_tokens(segment: Segment, content_BTK: Mask, query_BPK: Mask, kept: i
         and not content_BTK[:, :-1, -1].any()
         and not query_BPK[..., -1].any()
     )
-    return length - is_idle
+    return int(length - is_idle)
 
 
 def _places(batch: int, heads: int, slot_T: Ints) -> Ints:

@@ -4,9 +4,9 @@ import mmap
 import os
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -78,28 +78,43 @@ class Sessions:
 
     def _start(self, role: str) -> Any:
         graph, weights = self._files[self.graphs[role]], self._files[WEIGHTS]
-        with suppress(Exception):  # a fault that is not the file's absence shows again below
-            if graph.is_in_place() and weights.is_in_place():
-                session = start_session(
-                    str(graph.path), self.device, self.threads, self._options(role)
-                )
-                if graph.is_in_place() and weights.is_in_place():
-                    return session
-        return self._start_from_memory(role, graph.data[:])
 
-    def _start_from_memory(self, role: str, model: bytes) -> Any:
-        """This needs more memory than a path, from which onnxruntime maps the weights itself."""
-        options, weights = self._options(role), self._files[WEIGHTS].data
-        options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
+        def are_in_place() -> bool:
+            return graph.is_in_place() and weights.is_in_place()
+
         try:
-            return start_session(model, self.device, self.threads, options)
+            if are_in_place():
+                session = self._start_at(role, graph.path)
+                if are_in_place():
+                    return session
+        except XLNetError:
+            if are_in_place():
+                raise
+        return self._start_from_copy(role, graph.data[:])
+
+    def _start_from_copy(self, role: str, model: bytes) -> Any:
+        """onnxruntime reads weights by their path. What it has mapped outlives the copy."""
+        try:
+            with TemporaryDirectory(prefix="xlnet-", ignore_cleanup_errors=True) as folder:
+                Path(folder, WEIGHTS).write_bytes(self._files[WEIGHTS].data)
+                (path := Path(folder, "graph.onnx")).write_bytes(model)
+                return self._start_at(role, path)
+        except OSError as error:
+            raise XLNetError(
+                f"A temporary copy of the weights from {self.folder} cannot be written: {error}. "
+                "Make room in the temporary folder, or load the bundle again."
+            ) from error
+
+    def _start_at(self, role: str, path: Path) -> Any:
+        try:
+            return start_session(str(path), self.device, self.threads, self._options(role))
         except XLNetError:
             raise
         except Exception as error:  # onnxruntime's errors have no base class of their own
             advice = INSTALL_CUDA if self.device == "cuda" else EXPORT_AGAIN
-            path = self.folder / self.graphs[role]
             raise XLNetError(
-                f"onnxruntime cannot open {path}: {reason(error)}. {advice}"
+                f"onnxruntime cannot open {self.folder / self.graphs[role]}: {reason(error)}. "
+                + advice
             ) from error
 
     def _options(self, role: str) -> Any:
