@@ -1,6 +1,7 @@
 """The other ways to run XLNet. Each is a function from named arrays to logits."""
 
 import contextlib
+import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ from .models import THREADS, Workspace, random_text
 Peer = Callable[[dict[str, np.ndarray]], np.ndarray]
 
 torch.set_num_threads(THREADS)
+logging.disable(logging.WARNING)  # the quantizers report on every tensor
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 

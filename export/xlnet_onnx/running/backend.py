@@ -167,8 +167,9 @@ def open_backend(
     sessions = Sessions(folder, manifest.graphs, device, threads, packs_weights=packs_weights)
     backend = OnnxBackend(manifest, sessions, find_tokenizer(folder))
     backend.steps = read_steps(folder)
-    if device == "cuda":  # cuDNN loads late, so only a run shows whether it is there
-        try:
+    if device == "cuda":
+        sessions.opened("engine" if "engine" in manifest.graphs else "hidden")
+        try:  # cuDNN loads late, so only a run shows whether it is there
             backend.encode(plain_segment(np.zeros((1, 1), np.int64)), None)
         except XLNetError as error:
             raise XLNetError(f"A first token failed on CUDA. {INSTALL_CUDA} ({error})") from error

@@ -91,7 +91,7 @@ class Encoder:
         outputs = self._sessions.run("engine", feeds, in_place)
         x_ND: Array = outputs["early_states" if depth < layers else "final_states"]
         if depth < layers:
-            return x_ND[read_BN + rows * np.arange(batch)[:, None]]
+            return x_ND.reshape(batch, rows, -1)[np.arange(batch)[:, None], read_BN]
         return x_ND.reshape(batch, read, -1)[:, : read_BN.shape[1]]
 
 

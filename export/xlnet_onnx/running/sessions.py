@@ -129,7 +129,13 @@ class Sessions:
 
     def on_device(self, array: NDArray[Any]) -> Any:
         """An OrtValue. On the CPU it shares the array's memory."""
-        return onnxruntime.OrtValue.ortvalue_from_numpy(array, self.device)
+        try:
+            return onnxruntime.OrtValue.ortvalue_from_numpy(array, self.device)
+        except RuntimeError as error:
+            raise XLNetError(
+                f"onnxruntime cannot put {array.nbytes:,} bytes on {self.device}: {reason(error)}. "
+                "If memory ran out, use a smaller batch or window."
+            ) from error
 
     def run(
         self, role: str, feeds: Mapping[str, Any], into: Mapping[str, Any] | None = None
