@@ -28,6 +28,19 @@ def assert_same(found, expected, tolerance=2e-5):
         assert_allclose(getattr(found, name), getattr(expected, name), atol=tolerance, err_msg=name)
 
 
+def both_ways(pair):
+    """The engine, and one that runs the graphs that other programs use."""
+    published = object.__new__(type(pair.engine))
+    published._backend = pair.engine._backend.published()
+    return pair.engine, published
+
+
+def assert_all_same(pair, inputs, tolerance=2e-5):
+    expected = pair.model(**inputs)
+    for engine in both_ways(pair):
+        assert_same(engine(**inputs), expected, tolerance)
+
+
 def random_masks(rng, batch, length):
     is_target = rng.random((batch, length)) < rng.choice([0.3, 1])
     is_target[0, rng.integers(length)] = True
@@ -39,8 +52,7 @@ def random_masks(rng, batch, length):
 @pytest.mark.parametrize("head", HEADS)
 @given(rng=generators, batch=batches, length=lengths)
 def test_engine_equals_numpy_at_any_shape(exported, head, rng, batch, length):
-    pair, inputs = exported(head), random_inputs(rng, batch, length)
-    assert_same(pair.engine(**inputs), pair.model(**inputs))
+    assert_all_same(exported(head), random_inputs(rng, batch, length))
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
@@ -48,16 +60,16 @@ def test_engine_equals_numpy_at_any_shape(exported, head, rng, batch, length):
 @given(rng=generators, batch=batches, lengths=st.lists(st.integers(1, 12), min_size=1, max_size=3))
 def test_two_streams_and_memory_equal_numpy(exported, settings, target, rng, batch, lengths):
     pair = exported("language", target=target, **settings)
-    plain = random_inputs(rng, batch, lengths[0])
-    assert_same(pair.engine(**plain), pair.model(**plain))
-    found = expected = None
+    assert_all_same(pair, random_inputs(rng, batch, lengths[0]))
+    runs, mems = (pair.model, *both_ways(pair)), [None] * 3
     for length in lengths:
         inputs = random_inputs(rng, batch, length)
         if rng.random() < 0.7:
             inputs |= random_masks(rng, batch, length)
-        found = pair.engine(**inputs, mems=found and found.mems, use_mems=True)
-        expected = pair.model(**inputs, mems=expected and expected.mems, use_mems=True)
-        assert_same(found, expected)
+        outputs = [run(**inputs, mems=m, use_mems=True) for run, m in zip(runs, mems, strict=True)]
+        mems = [output.mems for output in outputs]
+        for found in outputs[1:]:
+            assert_same(found, outputs[0])
 
 
 @pytest.mark.parametrize("summary_type", ["last", "first", "mean"])
@@ -67,7 +79,7 @@ def test_every_summary_equals_numpy_with_and_without_memory(
 ):
     pair = exported(summary_type=summary_type, summary_use_proj=summary_type != "first")
     first, second = random_inputs(rng, batch, length), random_inputs(rng, batch, 4)
-    assert_same(pair.engine(**first), pair.model(**first))
+    assert_all_same(pair, first)
     found, expected = (
         run(**second, mems=run(**first, use_mems=True).mems) for run in (pair.engine, pair.model)
     )
@@ -78,7 +90,7 @@ def test_every_summary_equals_numpy_with_and_without_memory(
 @pytest.mark.parametrize("length", [512, 513, 700])
 def test_inputs_longer_than_the_position_table(exported, settings, length):
     pair, inputs = exported("bare", **settings), random_inputs(np.random.default_rng(0), 1, length)
-    assert_same(pair.engine(**inputs), pair.model(**inputs), 1e-4)
+    assert_all_same(pair, inputs, 1e-4)
 
 
 @given(rng=generators, batch=batches, length=lengths)

@@ -131,6 +131,10 @@ def test_bert_equals_numpy(exported, model_type, head, target, rng, batch, lengt
     assert ("pooler_output" in names) == (head == "bare")
     for name in names:
         assert_allclose(found[name], expected[name], atol=2e-5, err_msg=name)
+    if inputs.pop("position_ids") is None:
+        role = "hidden" if head in ("bare", "language") else "logits"  # of model.onnx
+        for name, value in pair.engine._backend.sessions.run(role, inputs).items():
+            assert_allclose(value, expected[name], atol=2e-5, err_msg=name)
 
 
 def test_like_transformers_makes_token_type_ids_optional(exported, tmp_path):

@@ -28,7 +28,7 @@ from .manifest import Manifest
 from .sessions import Sessions
 
 # A GPU needs many rows to be busy, and computes padding sooner than it starts another call.
-CUDA_BATCH_TOKENS, CUDA_BATCH_PADDING = 16_384, 2048
+CUDA_BATCH_TOKENS, CUDA_BATCH_PADDING = 8192, 1024
 
 
 class OnnxBackend(Backend):
