@@ -14,11 +14,13 @@ const POOLINGS = ["mean", "cls", "max"];
  */
 export async function load(ort, folder, options = {}) {
   const inNode = typeof process === "object" && !!process.versions?.node;
-  const place = inNode && folder instanceof URL ? (await import("node:url")).fileURLToPath(folder) : folder;
+  const place =
+    inNode && folder instanceof URL ? (await import("node:url")).fileURLToPath(folder) : folder;
   const path = (name) => `${String(place).replace(/\/$/, "")}/${name}`;
   const readJson = async (name) => {
     try {
-      if (inNode) return JSON.parse(await (await import("node:fs/promises")).readFile(path(name), "utf8"));
+      if (inNode)
+        return JSON.parse(await (await import("node:fs/promises")).readFile(path(name), "utf8"));
       const response = await fetch(path(name));
       if (!response.ok) throw new Error(`HTTP status ${response.status}`);
       return await response.json();
@@ -31,17 +33,29 @@ export async function load(ort, folder, options = {}) {
   };
   const manifest = await readJson("manifest.json");
   if (!(manifest.format_version <= FORMAT_VERSION)) {
-    throw new Error(`${folder} is not a bundle of version ${FORMAT_VERSION} or below. Update xlnet.js.`);
+    throw new Error(
+      `${folder} is not a bundle of version ${FORMAT_VERSION} or below. Update xlnet.js.`,
+    );
   }
-  const [description, settings] = await Promise.all(["tokenizer.json", "tokenizer_config.json"].map(readJson));
-  const weights = inNode ? {} : { externalData: [{ path: "weights.bin", data: path("weights.bin") }] };
-  const open = (role) => ort.InferenceSession.create(path(manifest.graphs[role]), { ...weights, ...options });
+  const [description, settings] = await Promise.all(
+    ["tokenizer.json", "tokenizer_config.json"].map(readJson),
+  );
+  const weights = inNode
+    ? {}
+    : { externalData: [{ path: "weights.bin", data: path("weights.bin") }] };
+  const open = (role) =>
+    ort.InferenceSession.create(path(manifest.graphs[role]), { ...weights, ...options });
   const steps = await readSteps(manifest, settings, readJson);
   return new Bundle(ort, manifest, description, steps, open);
 }
 
 class Bundle {
-  #ort; #manner; #tokenizer; #layout; #steps; #open;
+  #ort;
+  #manner;
+  #tokenizer;
+  #layout;
+  #steps;
+  #open;
   #sessions = {};
 
   constructor(ort, manifest, description, steps, open) {
@@ -49,17 +63,24 @@ class Bundle {
     this.classifies = manifest.config.architectures[0].endsWith("SequenceClassification");
     this.#manner = { like: null, segment_ids: true, special_tokens: false, ...manifest.manner };
     this.#tokenizer = new Tokenizer(inManner(description, this.#manner), {});
-    [this.#ort, this.#layout, this.#steps, this.#open] = [ort, description.post_processor, steps, open];
+    [this.#ort, this.#layout, this.#steps, this.#open] = [
+      ort,
+      description.post_processor,
+      steps,
+      open,
+    ];
   }
 
   /** The ids and segment ids of a text, or of it and `pair`. `maxLength` cuts their ends. */
   encode(text, { pair, maxLength = Infinity } = {}) {
     // To transformers, an empty second text is none.
     const texts = pair === undefined || (pair === "" && this.#manner.like) ? [text] : [text, pair];
-    if (texts.some((each) => typeof each !== "string")) throw new TypeError("Give the text as a string.");
+    if (texts.some((each) => typeof each !== "string"))
+      throw new TypeError("Give the text as a string.");
     const template = this.#layout[texts.length === 1 ? "single" : "pair"];
     const room = maxLength - template.length + texts.length;
-    if (!(room >= texts.length)) throw new RangeError(`maxLength is ${maxLength}. Give a larger number.`);
+    if (!(room >= texts.length))
+      throw new RangeError(`maxLength is ${maxLength}. Give a larger number.`);
     const [first, second = []] = texts.map(
       (each) => this.#tokenizer.encode(each, { add_special_tokens: false }).ids,
     );
@@ -81,11 +102,14 @@ class Bundle {
   async classify(text, { threshold = 0.5, ...options } = {}) {
     const { labels: names, config } = this.manifest;
     if (!this.classifies) {
-      throw new Error(`classify needs a sequence classifier, but this is ${config.architectures[0]}.`);
+      throw new Error(
+        `classify needs a sequence classifier, but this is ${config.architectures[0]}.`,
+      );
     }
     const logits = Array.from((await this.#run("logits", text, options)).logits.data);
     const lone = this.#manner.like ? "multi_label_classification" : "regression";
-    const problem = config.problem_type ?? (names.length === 1 ? lone : "single_label_classification");
+    const problem =
+      config.problem_type ?? (names.length === 1 ? lone : "single_label_classification");
     const best = logits.indexOf(Math.max(...logits));
     let [values, labels] = [logits, []];
     if (problem === "multi_label_classification") {
@@ -106,12 +130,17 @@ class Bundle {
       throw new RangeError(`pooling is ${pooling}. Give one of ${POOLINGS.join(", ")}.`);
     }
     const cls = this.#layout.single[0].SpecialToken ? "cls_token" : "lasttoken";
-    const steps = (!pooling && this.#steps) || { mode: pooling === "cls" ? cls : (pooling ?? "mean") };
+    const steps = (!pooling && this.#steps) || {
+      mode: pooling === "cls" ? cls : (pooling ?? "mean"),
+    };
     if (steps.lacking) {
-      throw new Error(`This model has a step that only Python takes (${steps.lacking}). Name a pooling.`);
+      throw new Error(
+        `This model has a step that only Python takes (${steps.lacking}). Name a pooling.`,
+      );
     }
     const maxLength = options.maxLength ?? steps.maxLength;
-    const { data, dims } = (await this.#run("hidden", text, { ...options, maxLength })).last_hidden_state;
+    const { data, dims } = (await this.#run("hidden", text, { ...options, maxLength }))
+      .last_hidden_state;
     const [, length, width] = dims;
     const vector = Float32Array.from({ length: width }, (_, d) =>
       POOL[steps.mode](Array.from({ length }, (_, t) => data[t * width + d])),
@@ -123,14 +152,18 @@ class Bundle {
   async #run(role, text, options) {
     const { ids, segmentIds } = this.encode(text, options);
     const positions = this.manifest.config.max_position_embeddings ?? Infinity;
-    const limit = Math.min(this.#manner.like ? LONGEST_WINDOW : WINDOW, positions > 0 ? positions : Infinity);
+    const limit = Math.min(
+      this.#manner.like ? LONGEST_WINDOW : WINDOW,
+      positions > 0 ? positions : Infinity,
+    );
     if (ids.length > limit) {
       throw new RangeError(
         `The text has ${ids.length} tokens, and one window holds ${limit}. ` +
           `Give maxLength: ${limit} to cut it, or use Python, which reads all of it.`,
       );
     }
-    const row = (values) => new this.#ort.Tensor("int64", BigInt64Array.from(values, BigInt), [1, ids.length]);
+    const row = (values) =>
+      new this.#ort.Tensor("int64", BigInt64Array.from(values, BigInt), [1, ids.length]);
     const session = await (this.#sessions[role] ??= this.#open(role));
     return session.run({
       input_ids: row(ids),
@@ -154,7 +187,9 @@ function inManner(description, manner) {
   const changed = structuredClone(description);
   const { model } = changed;
   if (!manner.special_tokens) {
-    const isText = ({ special, content }) => special && /^(<(unk|\/?s|cls|sep|pad|mask|eod|eop)>|\[(UNK|CLS|SEP|PAD|MASK)\])$/.test(content);
+    const isText = ({ special, content }) =>
+      special &&
+      /^(<(unk|\/?s|cls|sep|pad|mask|eod|eop)>|\[(UNK|CLS|SEP|PAD|MASK)\])$/.test(content);
     changed.added_tokens = description.added_tokens.filter((token) => !isText(token));
     for (const { id, content } of description.added_tokens.filter(isText)) {
       // No word holds a space, so this piece is never matched. The authors do match <eop>.
@@ -163,7 +198,8 @@ function inManner(description, manner) {
   }
   if (!manner.like && model.type !== "WordPiece") {
     const cutters = changed.pre_tokenizer.pretokenizers;
-    if (cutters.length === 1 && cutters[0].prepend_scheme === "always") cutters.unshift({ type: "WhitespaceSplit" });
+    if (cutters.length === 1 && cutters[0].prepend_scheme === "always")
+      cutters.unshift({ type: "WhitespaceSplit" });
     // The authors never keep a piece that ends in a digit and a comma.
     for (const entry of model.type === "Unigram" ? model.vocab : []) {
       if (/\d,$/.test(entry[0]) && entry[1] > -100) entry[1] -= 100;
@@ -179,14 +215,25 @@ async function readSteps({ files, config }, settings, readJson) {
   const [, pooler, ...rest] = await readJson("modules.json");
   const pooling = await optional(`${pooler.path}/config.json`);
   const own = await optional("sentence_bert_config.json");
-  const flagged = Object.keys(pooling).filter((key) => key.startsWith("pooling_mode_") && pooling[key]);
-  const modes = [pooling.pooling_mode ?? flagged.map((key) => key.replace(/^pooling_mode_|_tokens$/g, ""))].flat();
+  const flagged = Object.keys(pooling).filter(
+    (key) => key.startsWith("pooling_mode_") && pooling[key],
+  );
+  const modes = [
+    pooling.pooling_mode ?? flagged.map((key) => key.replace(/^pooling_mode_|_tokens$/g, "")),
+  ].flat();
   const mode = modes[0] === "cls" ? "cls_token" : modes[0];
   const lacking =
     rest.find(({ type }) => !type.endsWith(".Normalize"))?.type ||
     ((modes.length !== 1 || !Object.hasOwn(POOL, mode)) && `pooling by ${modes.join(" and ")}`) ||
     ((await optional("config_sentence_transformers.json")).default_prompt_name && "a prompt") ||
     (own.do_lower_case && "lower case");
-  const limits = [settings.model_max_length, config.max_position_embeddings].filter((limit) => limit > 0);
-  return { mode, lacking, normalize: rest.length > 0, maxLength: own.max_seq_length ?? Math.min(...limits) };
+  const limits = [settings.model_max_length, config.max_position_embeddings].filter(
+    (limit) => limit > 0,
+  );
+  return {
+    mode,
+    lacking,
+    normalize: rest.length > 0,
+    maxLength: own.max_seq_length ?? Math.min(...limits),
+  };
 }

@@ -55,7 +55,12 @@ async function inChromium() {
       const { answers } = await import("./test/answers.js");
       return answers(await import("onnxruntime-web"), "cases", cases);
     }, cases);
-    return { answers: found, typed, tooLong, elsewhere: requests.filter((url) => !url.startsWith(address)) };
+    return {
+      answers: found,
+      typed,
+      tooLong,
+      elsewhere: requests.filter((url) => !url.startsWith(address)),
+    };
   } finally {
     await browser.close();
   }

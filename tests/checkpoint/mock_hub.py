@@ -28,8 +28,10 @@ class Hub(ThreadingHTTPServer):
 def running_hub():
     with Hub() as hub:
         Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
-        yield hub
-        hub.shutdown()
+        try:
+            yield hub
+        finally:
+            hub.shutdown()
 
 
 class _Handler(BaseHTTPRequestHandler):
