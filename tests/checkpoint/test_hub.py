@@ -15,6 +15,7 @@ from xlnet_ref.errors import XLNetError, XLNetWarning
 
 library = pytest.importorskip("huggingface_hub")
 pytest.importorskip("huggingface_hub.hf_api")  # the package imports its parts lazily
+file_download = pytest.importorskip("huggingface_hub.file_download")
 errors = pytest.importorskip("huggingface_hub.errors")
 SETTINGS, LAST_SHARD = "tokenizer_config.json", "model-00002-of-00002.safetensors"
 DOWN = (418, "")  # a status that the library does not retry
@@ -31,7 +32,7 @@ def hub(tmp_path, monkeypatch):
     with running_hub() as hub:
         template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(library.constants, "ENDPOINT", hub.url)
-        for module in (library.constants, library.file_download):  # before 1.0, each has a copy
+        for module in (library.constants, file_download):  # before 1.0, each has a copy
             monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         monkeypatch.setattr(library.constants, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(library.constants, "HF_HUB_OFFLINE", False)
@@ -114,7 +115,7 @@ def test_a_full_disk(monkeypatch):
     def write(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(library.file_download, "http_get", write)
+    monkeypatch.setattr(file_download, "http_get", write)
     with pytest.raises(XLNetError, match=r"disk .* is full.*HF_HUB_CACHE"):
         load_checkpoint(REPOSITORY)
 
