@@ -96,7 +96,7 @@ def lessons(name, data):
             if answer or name == "beam":
                 examples.append((q.context, q.question, answer[0] if answer else None))
     elif name == "choice":
-        examples = data.choices("train")
+        examples = [each for each in data.choices("train") for _ in range(1 + each[1])]  # likewise
     else:
         examples = data.paragraphs("valid")
     head = "sequence" if name == "entailment" else name
