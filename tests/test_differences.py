@@ -10,7 +10,7 @@ import xlnet_ref
 from tests.models import random_checkpoint, random_model
 from xlnet_ref import XLNetError
 from xlnet_ref.call.backend import plain_segment
-from xlnet_ref.checkpoint.config import parse_config
+from xlnet_ref.checkpoint.config_file import parse_config
 from xlnet_ref.checkpoint.names import to_tree
 from xlnet_ref.spec.backbone import backbone
 from xlnet_ref.spec.config import Run

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import XLNetError, import_extra, warn
 from . import tokenizer_files
-from .config import require_known_type
+from .config_file import require_known_type
 from .folder import AUTHORS_CONFIG, CONFIG
 from .model_files import read_json
 from .sentence import MODULES, PROMPTS

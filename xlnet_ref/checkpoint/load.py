@@ -11,7 +11,8 @@ import numpy as np
 from ..errors import XLNetError, warn
 from ..spec.arrays import Array
 from . import hub, matching, tf_names
-from .config import ModelConfig, numbered_labels, parse_config, with_labels
+from .config import ModelConfig, numbered_labels, with_labels
+from .config_file import parse_config
 from .contents import Checkpoint
 from .folder import AUTHORS_CONFIG, WEIGHT_SUFFIXES, find_config, find_weights, open_weights
 from .model_files import read_json

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..atomic import new_file, new_folder
 from ..errors import XLNetError
-from .config import config_json
+from .config_file import config_json
 from .contents import Checkpoint
 from .folder import CONFIG, SAFETENSORS
 from .names import backbone_prefix, shapes

@@ -62,7 +62,7 @@ def generate_each(
     require_factorization(backend, "generate")
     inputs.whole("window", window, layout.MIN_WINDOW, MAX_WINDOW)
     inputs.whole("reread", reread, 1, window // 2)
-    inputs.number("repetition_penalty", repetition_penalty, 1e-3)
+    inputs.number("repetition_penalty", repetition_penalty, 1e-3, 1e6)
     is_list = isinstance(max_new_tokens, list) and len(max_new_tokens) == len(prompts)
     limits = np.array(max_new_tokens if is_list else [max_new_tokens], object)
     limit_N = np.resize([inputs.whole("max_new_tokens", n, 0, 2**31) for n in limits], len(prompts))

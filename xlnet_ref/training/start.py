@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..checkpoint.config import ModelConfig, config_json, parse_config
+from ..checkpoint.config import ModelConfig
+from ..checkpoint.config_file import config_json, parse_config
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.folder import AUTHORS_CONFIG
 from ..checkpoint.initial import initial_tensors, with_new_head

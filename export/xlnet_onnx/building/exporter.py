@@ -8,7 +8,7 @@ from pathlib import Path
 
 from xlnet_ref.atomic import check_folder, new_folder
 from xlnet_ref.call.numpy_backend import NumpyBackend
-from xlnet_ref.checkpoint.config import config_json
+from xlnet_ref.checkpoint.config_file import config_json
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.sentence import write_steps
 from xlnet_ref.checkpoint.tokenizer_checks import default_differences

@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_origin
 
-from xlnet_ref.checkpoint.config import ModelConfig, parse_config
+from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.checkpoint.config_file import parse_config
 from xlnet_ref.checkpoint.model_files import opened
 from xlnet_ref.errors import XLNetError
 
