@@ -157,9 +157,15 @@ def open_run(
                 _write_state(new, progress, FORMAT_VERSION, {})
     if not (folder / STATE).exists():
         raise XLNetError(f"Rank {ranks.index} cannot see {folder}. Put --out on a shared disk.")
-    with _locked(folder) if ranks.leads else nullcontext():
+
+    def same_run() -> tuple[Progress, int]:
         saved, version = _read_progress(folder / STATE)
         _check_same(folder, saved.settings, progress.settings, version)
+        return saved, version
+
+    same_run()  # so that a refusal leaves no lock file behind
+    with _locked(folder) if ranks.leads else nullcontext():
+        saved, version = same_run()
         if ranks.leads:
             _clear(folder, f".*.????????{PARTIAL}")
             ranks.from_first(None)
