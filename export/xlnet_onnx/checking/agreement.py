@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -64,10 +65,13 @@ def measure_agreement(
     """Check every graph. Only one is open at a time, as each holds a copy of the weights."""
     found = Agreement()
     probes = [(segment, spec.encode(segment, None)[0]) for segment in random_batches(spec)]
+    # The spec runs first, so that its peak memory and the graphs' do not add up.
+    runs = recurrent_runs(spec, positions=bundle.keeps_positions) if spec.config.has_memory else []
+    check_recurrent = partial(_check_recurrent, [_in_turn(spec, run) for run in runs])
     roles, published = bundle.sessions.graphs, bundle.published()
-    steps = {
+    steps: dict[str, Callable[[Agreement, NumpyBackend, OnnxBackend, Probes], None]] = {
         "hidden": _check_hidden,
-        "recurrent": _check_recurrent,
+        "recurrent": check_recurrent,
         "head": _check_head,
         "embeds": _check_embeds,
     }
@@ -80,7 +84,7 @@ def measure_agreement(
     if "engine" in roles:
         bundle.sessions.close()
         _check_hidden(found, spec, bundle, probes)
-        _check_recurrent(found, spec, bundle, probes)
+        check_recurrent(found, spec, bundle, probes)
     for segment in () if texts is None else text_batches(spec, texts):
         found.text_rows += len(segment.token_BT)
         _check_model(found, spec, bundle, segment, spec.encode(segment, None)[0], count_labels=True)
@@ -110,15 +114,24 @@ def _check_hidden(found: Agreement, _: NumpyBackend, bundle: OnnxBackend, probes
             found.batch_dependence = measure("alone", alone_TD, got_BTD[1, real_T]).error
 
 
-def _check_recurrent(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, _: Probes) -> None:
-    for run in (
-        recurrent_runs(spec, positions=bundle.keeps_positions) if spec.config.has_memory else ()
-    ):
-        spec_mems = bundle_mems = None
-        for segment in run:
-            traceable = segment if spec_mems is None else None
-            h_BND, spec_mems = spec.encode(segment, spec_mems)
-            got_BND, bundle_mems = bundle.encode(segment, bundle_mems)
+def _in_turn(spec: NumpyBackend, run: list[Segment]) -> Probes:
+    probes, mems = [], None
+    for segment in run:
+        h_BND, mems = spec.encode(segment, mems)
+        probes.append((segment, h_BND))
+    return probes
+
+
+def _check_recurrent(
+    runs: list[Probes], found: Agreement, _: NumpyBackend, bundle: OnnxBackend, __: Probes
+) -> None:
+    for run in runs:
+        if run[0][0].position_BT is not None and not bundle.keeps_positions:
+            continue
+        mems = None
+        for segment, h_BND in run:
+            traceable = segment if mems is None else None
+            got_BND, mems = bundle.encode(segment, mems)
             real_BN = real_rows(segment)
             found.add(_role(bundle, "recurrent"), h_BND[real_BN], got_BND[real_BN], traceable)
 
