@@ -42,7 +42,32 @@ def test_int8_weights_cannot_saturate_without_vnni(exported):
     used = {node.input[1] for node in model.graph.node if node.op_type == "MatMulIntegerToFloat"}
     weights = [onnx.numpy_helper.to_array(t) for t in model.graph.initializer if t.name in used]
     assert len(weights) == 12
-    assert all(2 * 255 * int(np.abs(weight).max()) < 2**15 for weight in weights)
+    for weight in weights:  # the worst input is 255 at one or both of a pair
+        weight = weight.astype(int)
+        assert 255 * np.abs([weight[0::2], weight[1::2], weight[0::2] + weight[1::2]]).max() < 2**15
+
+
+def test_the_integer_product_is_exact_on_the_worst_inputs():
+    """On x86 without VNNI, this fails if onnxruntime pairs other inputs than the scale assumes."""
+    rng = np.random.default_rng(0)
+    weight = rng.choice([-1.0, 1.0], (301, 40))
+    weight[1::2] = -weight[:-1:2]
+    rounded = rounding.balanced(weight, rounding.weight_scale(weight), rng.normal(size=301))
+    assert np.abs(rounded).min() > 120
+    kinds = onnx.TensorProto
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node("MatMulInteger", ["x", "w"], ["y"])],
+        "product",
+        [onnx.helper.make_tensor_value_info("x", kinds.UINT8, None)],
+        [onnx.helper.make_tensor_value_info("y", kinds.INT32, None)],
+        [onnx.numpy_helper.from_array(rounded, "w")],
+    )
+    opsets = [onnx.helper.make_opsetid("", 20)]
+    model = onnx.helper.make_model(graph, ir_version=10, opset_imports=opsets)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    for rows in 1, 3, 50:
+        x = rng.choice(np.uint8([0, 255]), (rows, 301))
+        np.testing.assert_array_equal(session.run(None, {"x": x})[0], x.astype(int) @ rounded)
 
 
 @given(rng=generators)
@@ -91,7 +116,7 @@ def test_outlier_channels_cost_int8_no_accuracy(tmp_path, monkeypatch, source):
 @given(rng=generators)
 def test_rounding_errors_cancel_for_the_mean_input(rng):
     weight, mean = rng.normal(size=(200, 50)), rng.normal(size=200)
-    scale = rounding.peak(weight, axis=0) / rounding.WEIGHT_LEVELS
+    scale = rounding.weight_scale(weight)
     balanced = rounding.balanced(weight, scale, mean) - weight / scale
     nearest = rounding.nearest(weight, scale) - weight / scale
     assert np.linalg.norm(mean @ balanced) < np.linalg.norm(mean @ nearest) / 5

@@ -17,7 +17,7 @@ from xlnet_ref.errors import XLNetError, warn
 from xlnet_ref.version import __version__
 
 from ..checking.agreement import tolerance_for
-from ..checking.probes import Text, checked_texts, random_batches, text_batches
+from ..checking.probes import Text, checked_texts, english, random_batches, text_batches
 from ..checking.stored import answers_to_store
 from ..checking.verification import Report, compare, source_sha256, spec_for
 from ..graph.builder import Graph, Options
@@ -88,7 +88,8 @@ def export(
         precision, target, optional_segments=bool(spec.text and spec.text.manner.like)
     )
     if precision == "int8":
-        own = islice(text_batches(spec, sample) if sample else (), CALIBRATION_BATCHES)
+        typical = sample or (english(spec) if spec.text else None)
+        own = islice(text_batches(spec, typical) if typical else (), CALIBRATION_BATCHES)
         options = replace(options, calibrations=calibrate(spec, chain(random_batches(spec), own)))
 
     with new_folder(destination, overwrite=overwrite, own=bundle_files) as partial:

@@ -12,7 +12,7 @@ import numpy as np
 from xlnet_ref.spec.arrays import Array, Ints
 
 from .builder import Graph, Value
-from .rounding import TINY, WEIGHT_LEVELS, balanced, nearest, peak
+from .rounding import TINY, balanced, nearest, peak, weight_scale
 
 TABLE_LEVELS = 127
 
@@ -32,7 +32,7 @@ def products(g: Graph, x_NI: Value, name: str) -> Callable[..., Value]:
         @cache
         def quantized_weight() -> tuple[Ints, Array]:
             usual_IO = np.multiply(weight_IO, is_usual_I[:, None], order="C")
-            scale_O = peak(usual_IO, axis=0) / WEIGHT_LEVELS
+            scale_O = weight_scale(usual_IO)
             return balanced(usual_IO, scale_O, seen.mean_I * is_usual_I), scale_O
 
         bytes_IO = g.weight(f"{label}.int8", lambda: quantized_weight()[0])
