@@ -9,7 +9,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-long test-js test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity
+.PHONY: demo test test-long test-js test-gpu test-openvino test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity
 
 $(BIN)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
@@ -48,6 +48,16 @@ js/node_modules/.package-lock.json: js/package-lock.json
 test-js: $(BIN)/.dev js/node_modules/.package-lock.json
 	XLNET_TEST_JS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q tests/javascript
 
+test-gpu: $(BIN)/.dev
+	bash .ci/gpu $(BIN)
+
+$(BIN)/.openvino: $(BIN)/.dev
+	$(BIN)/pip install --quiet --no-deps openvino  # it would bring telemetry
+	@touch $@
+
+test-openvino: $(BIN)/.openvino
+	XLNET_TEST_OPENVINO=1 $(PYTEST) tests/onnx_export/test_openvino.py
+
 test-floors:
 	bash .ci/floors $(PYTHON)
 
@@ -73,7 +83,11 @@ audit: $(BIN)/.dev
 	$(BIN)/python -m audit
 
 benchmark: $(PEERS)/.installed
+ifeq ($(filter-out cpu,$(DEVICE)),)
 	$(PEERS)/python -m benchmarks.speed $(TOKENIZER) $(SENTENCES) --chart docs/images/speed.png
+else
+	$(PEERS)/python -m benchmarks.speed.gpu $(DEVICE) $(if $(PEER_DEVICE),--peer-device $(PEER_DEVICE))
+endif
 
 parity: $(PEERS)/.installed $(OLD_PEERS)/.installed
 	$(PEERS)/python -m benchmarks.parity --peer-4 $(OLD_PEERS)/python \

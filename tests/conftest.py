@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 # By default both libraries contact their makers: onnxruntime sends usage events, and
 # huggingface_hub fetches a list whenever it builds a request.
@@ -18,6 +18,12 @@ settings.register_profile(
 )
 settings.register_profile(
     "long", settings.get_profile("quick"), max_examples=250, derandomize=False
+)
+settings.register_profile(  # a software GPU is slow, and shrinking on it would take hours
+    "software",
+    settings.get_profile("quick"),
+    max_examples=5,
+    phases=[Phase.explicit, Phase.generate],
 )
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 

@@ -26,8 +26,8 @@ ROOT = Path(__file__).parents[1]
 ONLY_LOOPBACK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 START = """
 import ray
-ray.init(address="local", num_cpus=2, num_gpus=0, resources={"TPU": 0}, include_dashboard=False,
-         object_store_memory=200_000_000, log_to_driver=False)
+ray.init(address="local", num_cpus=2, num_gpus=%d, resources={"TPU": 0},
+         include_dashboard=False, object_store_memory=200_000_000, log_to_driver=False)
 assert ray.util.get_node_ip_address() == "127.0.0.1"
 """
 
@@ -49,11 +49,11 @@ def _environment(home):
     }
 
 
-def _run(code, *args, timeout=240):
+def _run(code, *args, timeout=240, gpus=0):
     # Not pytest's tmp_path, which is too long for the names of Ray's sockets.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         process = subprocess.Popen(
-            [*ONLY_LOOPBACK, sys.executable, "-c", START + code, *map(str, args)],
+            [*ONLY_LOOPBACK, sys.executable, "-c", START % gpus + code, *map(str, args)],
             cwd=ROOT,
             env=_environment(home),
             stdout=subprocess.PIPE,

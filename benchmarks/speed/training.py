@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xlnet_onnx.training.device import Device
+from xlnet_onnx.running.devices import Device
 from xlnet_onnx.training.trainer import OnnxTrainer
 from xlnet_ref.call.backend import plain_segment, reading_summary
 from xlnet_ref.checkpoint.config import ModelConfig
@@ -87,7 +87,7 @@ def theirs(folder: Path) -> Contender:
 
 
 CONTENDERS = {
-    "onnxruntime": partial(ours, partial(OnnxTrainer, device=Device("cpu", THREADS))),
+    "onnxruntime": partial(ours, partial(OnnxTrainer, device=Device(threads=THREADS))),
     "NumPy": partial(ours, NumpyTrainer),
     "transformers": theirs,
 }

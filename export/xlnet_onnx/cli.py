@@ -28,8 +28,8 @@ from xlnet_ref.text.readers import read_questions, read_texts
 
 from .engine import Engine, find_bundle, load
 from .ray_data import add_ray_options
-from .running.devices import PROVIDERS
-from .running.manifest import PRECISIONS, TARGETS
+from .running.devices import DEVICE_HELP, TARGETS, list_devices
+from .running.manifest import PRECISIONS
 from .serving import command as serving
 from .training import runs
 
@@ -50,6 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _register_verify(commands)
     serving.register(commands, _load, _add_engine_options)
     runs.register(commands, PROGRAM)
+    _register_devices(commands)
     _register_demo(commands)
     tasks.register(commands, PROGRAM, _load, _add_task_options)
     try:
@@ -61,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _add_engine_options(parser: Parser) -> None:
-    parser.add_argument("--device", choices=list(PROVIDERS), default="cpu")
+    parser.add_argument("--device", default="cpu", help=DEVICE_HELP)
     parser.add_argument("--threads", type=at_least(1), help="default: every core")
     parser.add_argument("--revision", help="a branch, tag or commit, when the bundle is a hub id")
     parser.add_argument(
@@ -128,8 +129,14 @@ def _register_verify(commands: Commands) -> None:
     add("--expect", metavar="FILE", help="its results, as one line of JSON for each input")
     add("--aggregation", metavar="NAME", help="how it grouped entities (default simple)")
     add("--max-length", type=int, metavar="N", help="where it cut texts")
-    parser.add_argument("--device", choices=list(PROVIDERS), default="cpu")
+    parser.add_argument("--device", default="cpu", help=DEVICE_HELP)
     _add_check_options(parser)
+
+
+def _register_devices(commands: Commands) -> None:
+    summary = "list the devices that this machine can use, and what the others need"
+    parser = add_command(commands, "devices", summary, f"{PROGRAM} devices", _devices)
+    parser.add_argument("--json", action="store_true", help="print a line of JSON for each")
 
 
 def _register_demo(commands: Commands) -> None:
@@ -213,6 +220,12 @@ def _print(report: "Report", args: argparse.Namespace, verdict: str) -> None:
         )
     if report.text_rows and report.label_agreement is not None:
         print(f"Labels that agree: {report.label_agreement:.2%}.")
+
+
+def _devices(args: argparse.Namespace) -> None:
+    for each in list_devices():
+        line = f"{each.device:<9} {'' if each.usable else 'cannot be used. '}{each.description}"
+        print(to_json(asdict(each)) if args.json else line)
 
 
 def _demo(args: argparse.Namespace) -> int:

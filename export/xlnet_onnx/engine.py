@@ -19,6 +19,7 @@ from xlnet_ref.spec.model import Logits, real_rows
 from xlnet_ref.tasks.methods import Tasks
 
 from .running.backend import OnnxBackend, open_backend
+from .running.devices import find_device
 from .running.manifest import Manifest, read_manifest
 
 
@@ -64,7 +65,7 @@ def load(
 ) -> "Engine":
     """Open a bundle: a folder or a hub id.
 
-    device: "cpu" or "cuda".
+    device: "cpu", "webgpu" or "cuda". A number chooses among GPUs, as in "cuda:1".
     threads: by default, one for each core.
     revision: a branch, tag or commit on the hub.
     pack_weights: without it, the first answer comes sooner and the others later.
@@ -96,9 +97,9 @@ class Engine(Tasks):
     def __init__(self, bundle: Bundle, settings: Settings) -> None:
         self._bundle, self._settings = bundle, settings
         folder, manifest = bundle.folder, bundle.manifest
-        self._backend = backend = open_backend(
-            folder, manifest, settings.device, settings.threads, packs_weights=settings.pack_weights
-        )
+        device = find_device(settings.device, settings.threads)
+        backend = open_backend(folder, manifest, device, packs_weights=settings.pack_weights)
+        self._backend = backend
         backend.config = with_labels(backend.config, settings.label_names, settings.problem_type)
         # An export takes the manifest away first and brings the new one last.
         if read_manifest(folder).fingerprint != manifest.fingerprint:

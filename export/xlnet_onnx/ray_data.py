@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import pickle
 import re
 import traceback
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from xlnet_ref.tasks.outputs import arrow_tables
 from xlnet_ref.text.readers import LOG, ReadOptions
 
 from .engine import Engine, load
+from .running.devices import LOCAL_RANK, parse_device
 
 __all__ = ["apply", "read"]
 
@@ -130,6 +132,7 @@ def _run(job: Job, args: argparse.Namespace) -> None:
 
 
 def _mapped(dataset: Any, job: Job, workers: int | None) -> Any:
+    import ray.cloudpickle
     import ray.data
 
     if not ray.is_initialized():
@@ -142,7 +145,7 @@ def _mapped(dataset: Any, job: Job, workers: int | None) -> Any:
     # Ray cuts a file by its bytes, which would leave hours of a model's work to one worker.
     mapped = dataset.repartition(target_num_rows_per_block=BATCH_ROWS).map_batches(
         _Worker,
-        fn_constructor_args=[job],
+        fn_constructor_args=[ray.cloudpickle.dumps(job)],
         batch_size=BATCH_ROWS,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=count, initial_size=count),
@@ -160,7 +163,10 @@ def pool(
     Ray's tasks that read and write need a whole CPU on some node, and wait for ever without one.
     """
     cpus = [int(node.get("CPU", 0)) for node in nodes]
-    if device == "cuda":
+    kind, index = parse_device(device)
+    if kind.is_gpu:
+        if index is not None:
+            raise XLNetError(f"Ray gives each worker its GPU. Ask for {kind.kind}, with no number.")
         if not (gpus := int(sum(node.get("GPU", 0) for node in nodes))):
             raise XLNetError("The Ray cluster has no GPU. Add one, or use --device cpu.")
         return min(workers or gpus, gpus), {"num_gpus": 1, "num_cpus": 0}
@@ -172,8 +178,13 @@ def pool(
 
 
 class _Worker:
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(self, pickled_job: bytes) -> None:
+        import ray
+
+        # Ray hides the other GPUs from CUDA, but not from Vulkan. Unpickling opens the engine.
+        for gpu in ray.get_gpu_ids():
+            os.environ[LOCAL_RANK[0]] = str(gpu)
+        self.job: Job = pickle.loads(pickled_job)
 
     def __call__(self, batch: Any) -> Any:
         job, rows = self.job, []

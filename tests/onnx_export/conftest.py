@@ -6,6 +6,7 @@ import pytest
 
 import xlnet_onnx
 import xlnet_ref
+from tests.devices import DEVICE
 from tests.models import random_model
 
 
@@ -15,6 +16,15 @@ class Exported:
     bundle: Path
     model: xlnet_ref.Model
     engine: xlnet_onnx.Engine
+
+
+def load_here(bundle, device):
+    try:
+        return xlnet_onnx.load(bundle, device, threads=1)
+    except xlnet_ref.XLNetError as error:
+        if "has no float16" in str(error):
+            pytest.skip(str(error))
+        raise
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +40,8 @@ def exported(tmp_path_factory):
             random_model(head, dtype="float32", text=True, **settings).save(source)
             xlnet_onnx.export(source, bundle, precision, target)
             model = xlnet_ref.load(source, dtype="float64")
-            made[key] = Exported(source, bundle, model, xlnet_onnx.load(bundle, threads=1))
+            engine = load_here(bundle, "cpu" if precision == "int8" else DEVICE)
+            made[key] = Exported(source, bundle, model, engine)
         return made[key]
 
     return get

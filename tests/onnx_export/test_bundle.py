@@ -195,7 +195,7 @@ def test_an_engine_says_what_it_is(exported):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 3}, "newer xlnet-ref"),
+        ({"format_version": 4}, "newer xlnet-ref"),
         ({"graphs": {"logits": "../model.onnx"}}, "invalid entry: graphs"),
         ({"precision": "int4"}, "invalid entry: precision"),
         ({"config": {"d_model": -1}}, "d_model is -1"),
@@ -217,7 +217,7 @@ def test_nothing_in_a_bundle_can_point_outside_it(bundle):
     (bundle / "engine.onnx").write_bytes(model.SerializeToString())
     files = manifest["files"] | {"engine.onnx": {"bytes": model.ByteSize()}}
     edit_manifest(bundle, files=files)
-    with pytest.raises(XLNetError, match="cannot open"):
+    with pytest.raises(XLNetError, match="could not open"):
         xlnet_onnx.load(bundle)([[9, 4, 3]])
     edit_manifest(bundle, files=files | {"../weights.bin": files["weights.bin"]})
     with pytest.raises(XLNetError, match=r"invalid entry: files \('../weights.bin'\)"):

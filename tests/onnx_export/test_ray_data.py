@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import pytest
 
@@ -72,8 +73,8 @@ def test_a_workers_batches_share_one_schema_whatever_their_rows(task, head, opti
         True,
     )
     row = {"id": 1, "context": "A block.", "question": "A <mask>?", "options": ["a", "b"]}
-    good = _Worker(job)(pa.Table.from_pylist([row]))
-    bad = _Worker(job)(pa.Table.from_pylist([row | {"question": ["no text"]}]))
+    good = _Worker(pickle.dumps(job))(pa.Table.from_pylist([row]))
+    bad = _Worker(pickle.dumps(job))(pa.Table.from_pylist([row | {"question": ["no text"]}]))
     assert good.schema == bad.schema and "must be a string" in bad["error"][0].as_py()
     ((each, result),) = job.results(list(job.read([row])))
     assert good.to_pylist() == [json.loads(to_json(job.row(each, job.record(each.item, result))))]

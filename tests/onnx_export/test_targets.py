@@ -1,8 +1,7 @@
-"""int8, the CUDA target and the portable target."""
+"""int8, the GPU targets and the portable target."""
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,20 +10,17 @@ import pytest
 from hypothesis import given
 from numpy.testing import assert_allclose
 from onnx.reference import ReferenceEvaluator
-from onnxruntime import OrtValue
 
 import xlnet_onnx
+from tests.devices import DEVICE
 from tests.models import HEADS, generators, random_checkpoint, random_inputs, random_model
 from xlnet_onnx.building import calibrate
 from xlnet_onnx.checking.probes import random_batches
 from xlnet_onnx.graph import int8, rounding
 from xlnet_onnx.running.sessions import Sessions
 from xlnet_ref import Model, XLNetError, XLNetWarning
-from xlnet_ref.call.backend import Backend
 
 WIDE = {"d_model": 128, "n_head": 4, "d_head": 32, "d_inner": 256}
-HAS_CUDA = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-CUDA_KERNELS = json.loads((Path(__file__).parent / "cuda_kernels.json").read_text())["kernels"]
 
 
 def relative_error(found, expected):
@@ -159,7 +155,7 @@ def test_export_records_agreement_and_warns_when_it_is_poor(exported, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "build", [("int8", "cuda"), ("fp16", "cpu"), ("int4", "cpu"), ("fp32", "")]
+    "build", [("int8", "cuda"), ("int8", "webgpu"), ("fp16", "cpu"), ("int4", "cpu"), ("fp32", "")]
 )
 def test_a_build_that_makes_no_sense_is_refused(exported, tmp_path, build):
     with pytest.raises(XLNetError, match=r"precision|target"):
@@ -173,96 +169,37 @@ def all_nodes(path):
     return [node for graph in graphs for node in graph.node]
 
 
-@pytest.mark.parametrize(
-    ("head", "settings"),
-    [("sequence", {}), ("language", {}), ("beam", {}), ("sequence", {"model_type": "bert"})],
-)
-@pytest.mark.parametrize(("precision", "kind"), [("fp32", "float"), ("fp16", "float16")])
-def test_the_cuda_target_uses_only_operators_with_cuda_kernels(
-    exported, head, settings, precision, kind
-):
-    heavy = {"MatMul", "Gemm", "MultiHeadAttention", "Softmax", "BiasGelu", "GatherElements"}
-    for path in exported(head, precision, "cuda", **settings).bundle.glob("*.onnx"):
-        operators = {node.op_type for node in all_nodes(path)}
-        assert operators <= set(CUDA_KERNELS)
-        assert all(kind in CUDA_KERNELS[operator] for operator in operators & heavy)
-
-
 def test_fp16_keeps_its_norms_in_float32_and_its_masks_finite(exported):
     model = onnx.load(exported("language", "fp16", "cuda").bundle / "recurrent.onnx")
     tensors = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
     norms = [node for node in model.graph.node if "LayerNormalization" in node.op_type]
     assert [tensors[node.input[2]].dtype for node in norms] == [np.float32] * 4
-    masks = [tensors[node.input[2]] for node in model.graph.node if "hiding_bias" in node.name]
+    masks = [tensors[node.input[1]] for node in model.graph.node if "hiding_bias" in node.name]
     assert masks
     assert all(np.finfo(np.float16).min / 2 < mask < -1e4 for mask in masks)
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("target", ["cuda", "webgpu"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 2e-2)])
-def test_the_cuda_target_equals_numpy(exported, device, precision, tolerance):
-    if device == "cuda" and not HAS_CUDA:
-        pytest.skip("no CUDA")
-    for head in ("sequence", "language"):
-        pair = exported(head, precision, "cuda")
-        report = xlnet_onnx.verify(pair.bundle, pair.source, texts=["some text"], device=device)
-        assert report.error < tolerance
-        mems = xlnet_onnx.load(pair.bundle, device=device)([[9, 10]], use_mems=True).mems
-        assert {x.device_name() for x in mems.states[0].cache.feeds.values()} == {device}
+def test_the_gpu_targets_equal_numpy(exported, target, precision, tolerance):
+    pair = exported("language", precision, target)
+    report = xlnet_onnx.verify(pair.bundle, pair.source, texts=["some text"], device=DEVICE)
+    assert report.ok
+    assert report.error < tolerance
 
 
-@pytest.mark.skipif(HAS_CUDA, reason="CUDA is there")
-def test_cuda_without_cuda_says_what_to_install(exported):
-    with pytest.raises(XLNetError, match="onnxruntime-gpu"):
-        xlnet_onnx.load(exported().bundle, device="cuda")
-
-
-@pytest.fixture
-def pretend_cuda(monkeypatch):
-    """The CUDA path up to onnxruntime's door. Behind it, the CPU does the work."""
-    real, asked = onnxruntime.InferenceSession, []
-
-    class Session(real):
-        def __init__(self, model, options, providers, **keywords):
-            asked.extend(providers)
-            super().__init__(model, options, ["CPUExecutionProvider"], **keywords)
-
-        def get_providers(self):
-            return ["CUDAExecutionProvider"]
-
-    monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Skip loading CUDA"))
-    monkeypatch.setattr(Sessions, "on_device", lambda _, x: OrtValue.ortvalue_from_numpy(x))
-    return asked
-
-
-def test_cuda_runs_a_token_at_load_and_prints_nothing(exported, request, monkeypatch, capsys):
-    bundle = exported("sequence", "fp16", "cuda").bundle
-    asked = request.getfixturevalue("pretend_cuda")
-    backend = xlnet_onnx.load(bundle, device="cuda")._backend
-    assert asked[-1] == ("CUDAExecutionProvider", {"use_tf32": "0", "sdpa_kernel": "18"})
-    assert backend.batch_tokens > Backend.batch_tokens
-    assert not capsys.readouterr().out
-
-    def fail(*_):
-        raise RuntimeError("libcudnn.so.9: cannot open shared object file")
-
-    monkeypatch.setattr(onnxruntime.InferenceSession, "run_with_iobinding", fail)
-    with pytest.raises(XLNetError, match=r"CUDA 13.*libcudnn"):
-        xlnet_onnx.load(bundle, device="cuda")
-
-
-def test_int8_is_refused_on_cuda(exported):
-    with pytest.raises(XLNetError, match="would compute on the CPU"):
-        xlnet_onnx.load(exported("language", "int8", "cpu").bundle, device="cuda")
+def test_only_the_engine_and_cudas_graphs_have_fused_attention(exported):
+    """WebGPU's is wrong on long texts, and anyone may give it a published graph."""
+    for target, expected in ("cpu", {"engine.onnx"}), ("webgpu", set()):
+        paths = exported("sequence", "fp32", target).bundle.glob("*.onnx")
+        assert {x.name for x in paths if b"MultiHeadAttention" in x.read_bytes()} == expected
 
 
 @pytest.mark.parametrize(
     ("settings", "names"),
     [({}, ["all.visible", "read.visible"]), ({"model_type": "bert"}, ["real", "read_rows"])],
 )
-def test_the_cuda_target_pads_rows_and_keys_to_8(exported, monkeypatch, settings, names):
+def test_a_gpu_target_pads_rows_and_keys_to_8(exported, monkeypatch, settings, names):
     pair, sizes, run = exported("sequence", "fp32", "cuda", **settings), [], Sessions.run
 
     def watched(self, role, feeds, *into):

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests.models import random_inputs
-from xlnet_onnx.training.device import Device
+from tests.devices import DEVICE
+from tests.models import random_checkpoint, random_inputs
+from xlnet_onnx.running.devices import find_device
+from xlnet_onnx.training import optimizer
 from xlnet_onnx.training.trainer import OnnxTrainer
 from xlnet_ref.call.backend import plain_segment, reading_summary
 from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
@@ -18,6 +20,22 @@ from xlnet_ref.spec.memory import Memory, kept_keys
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
 from xlnet_ref.training.trainer import JUDGE, Batch, State, UpdateRule
 
+THREE = {"labels": ("a", "b", "c")}
+# A model's head and settings, and what its batches ask for.
+CASES = {
+    "plm": ("language", {}, {"objective": "plm"}),
+    "ar": ("language", {}, {"objective": "ar"}),
+    "mlm": ("language", {}, {"objective": "mlm"}),
+    "next sentence": ("language", {}, {"objective": "plm", "next_sentence": True}),
+    "classes": ("sequence", THREE, {}),
+    "regression": ("sequence", {"labels": ("a",), "problem_type": REGRESSION}, {}),
+    "multiple labels": ("sequence", THREE | {"problem_type": MULTI_LABEL}, {}),
+    "given gradient": ("sequence", THREE, {"label_is_gradient": True}),
+    "given gradient of choices": ("choice", {}, {"label_is_gradient": True}),
+    **{head: (head, {}, {}) for head in ("token", "choice", "span", "beam")},
+}
+BERT_CASES = ["mlm", "classes", "regression", "token", "choice", "span"]
+
 
 def trainers(checkpoint, rule=None, judge=False, device=None):
     """The graph's and, in float64, the spec's. They start from the same weights."""
@@ -28,14 +46,15 @@ def trainers(checkpoint, rule=None, judge=False, device=None):
     single = {name: x.astype(np.float32) for name, x in weights.items()}
     double = {name: x.astype(np.float64) for name, x in single.items()}
     config, rule = checkpoint.config, rule or UpdateRule()
-    graph = OnnxTrainer(config, State(single), rule, device or Device(threads=1))
+    graph = OnnxTrainer(config, State(single), rule, device or find_device(DEVICE, 1))
     return graph, NumpyTrainer(config, State(double), rule)
 
 
 def gradients_of(trainer):
     found = []
     trainer.reduce(lambda gradient: found.append(gradient.copy()))
-    return dict(zip(trainer.state().weights, found, strict=True))
+    pairs = zip(trainer.state().weights.items(), found, strict=True)
+    return {name: gradient.reshape(weight.shape) for (name, weight), gradient in pairs}
 
 
 def random_memory(rng, config, texts, length):
@@ -56,6 +75,22 @@ def random_batch(rng, config, objective=None, held=None, **flags):
     if flags.get("label_is_gradient"):
         flags["label"] = rng.normal(size=(texts, 1 if config.head == "choice" else 3))
     return replace(batch, **flags)
+
+
+def take_every_kind_of_step(monkeypatch):
+    """Each of two batches, the second with the first's memory, and then an update and a flush."""
+    monkeypatch.setattr(optimizer, "FLUSH_EVERY", 1)
+    rng = np.random.default_rng(0)
+    for model_type, cases in (("xlnet", CASES), ("bert", BERT_CASES)):
+        for case, kind in zip(cases, ["gelu", "gelu_new", "relu"] * 9, strict=False):
+            head, model_settings, asked = CASES[case]
+            options = {"model_type": model_type, "ff_activation": kind, **model_settings}
+            checkpoint = random_checkpoint(head, **options)
+            graph, _ = trainers(checkpoint, judge="next_sentence" in asked)
+            batch = random_batch(rng, checkpoint.config, held=0, **asked)
+            memory = graph.run(batch, None, 0.5, rng).memory
+            graph.run(batch, memory if checkpoint.config.has_memory else None, 0.5, rng)
+            graph.update(0.1)
 
 
 def _language(rng, text, objective):

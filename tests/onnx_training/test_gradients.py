@@ -7,26 +7,17 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.models import generators, random_checkpoint
-from tests.onnx_training.batches import gradients_of, random_batch, random_memory, trainers
+from tests.onnx_training.batches import (
+    BERT_CASES,
+    CASES,
+    gradients_of,
+    random_batch,
+    random_memory,
+    trainers,
+)
 from xlnet_onnx.training import dropout
-from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
 
 NOISE = dropout.uniform_noise(dropout.STARTS + 10_000)
-THREE = {"labels": ("a", "b", "c")}
-# A model's head and settings, and what its batches ask for.
-CASES = {
-    "plm": ("language", {}, {"objective": "plm"}),
-    "ar": ("language", {}, {"objective": "ar"}),
-    "mlm": ("language", {}, {"objective": "mlm"}),
-    "next sentence": ("language", {}, {"objective": "plm", "next_sentence": True}),
-    "classes": ("sequence", THREE, {}),
-    "regression": ("sequence", {"labels": ("a",), "problem_type": REGRESSION}, {}),
-    "multiple labels": ("sequence", THREE | {"problem_type": MULTI_LABEL}, {}),
-    "given gradient": ("sequence", THREE, {"label_is_gradient": True}),
-    "given gradient of choices": ("choice", {}, {"label_is_gradient": True}),
-    **{head: (head, {}, {}) for head in ("token", "choice", "span", "beam")},
-}
-BERT_CASES = ["mlm", "classes", "regression", "token", "choice", "span"]
 rates = st.sampled_from([0.0, 0.1, 0.4])
 shared_options = {
     "n_layer": st.integers(1, 3),

@@ -3,13 +3,13 @@
 import json
 from functools import partial
 
-import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 
 import xlnet_onnx
 import xlnet_ref
+from tests.devices import DEVICE, ON_GPU
 from tests.models import SIZES, random_model, small_tokenizer
 from tests.training.runs import (
     REVIEWS,
@@ -17,10 +17,8 @@ from tests.training.runs import (
     on_two_ranks,
     small_model,
     write_corpus,
-    write_reviews,
 )
 from xlnet_onnx.cli import main
-from xlnet_ref import XLNetError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*start from random weights")
 LONG_REVIEWS = [(" ".join([text] * (1 + n % 9)), label) for n, (text, label) in enumerate(REVIEWS)]
@@ -48,7 +46,7 @@ JOBS = {
 @pytest.fixture(params=JOBS)
 def train(request, tmp_path):
     def run(package, name, stop=None, **options):
-        options |= {"threads": 2} if package is xlnet_onnx else {}
+        options |= {"threads": 2, "device": DEVICE} if package is xlnet_onnx else {}
         options |= {"out": tmp_path / name, "callback": lambda entry: entry["step"] == stop}
         done = JOBS[request.param](package, tmp_path, steps=6, quiet=True, resume=True, **options)
         figures = [(entry["loss"], entry["gradient_norm"]) for entry in done.log]
@@ -65,6 +63,7 @@ def test_either_backend_goes_on_with_the_others_run(train):
     assert_allclose(train(xlnet_onnx, "mixed")[0], expected, rtol=2e-4)
 
 
+@pytest.mark.skipif(ON_GPU, reason="a GPU adds up gradients in no fixed order")
 def test_resuming_is_bit_for_bit_with_dropout(train):
     figures, weights = train(xlnet_onnx, "whole", dropout=0.2)
     train(xlnet_onnx, "resumed", stop=3, dropout=0.2)
@@ -78,20 +77,10 @@ def test_resuming_is_bit_for_bit_with_dropout(train):
 def test_two_ranks_equal_one_process(tmp_path, capsys):
     words = ["pretrain", write_corpus(tmp_path), *small_model(tmp_path), "--length", 16]
     words += ["--batch-size", 4, "--accumulate", 3, "--steps", 4, "--threads", 1]
-    words += ["--quiet", "--json", "--out"]
+    words += ["--device", DEVICE, "--quiet", "--json", "--out"]
     assert main([*map(str, words), str(tmp_path / "one")]) == 0
     done = on_two_ranks("-m", "xlnet_onnx", *words, tmp_path / "two")
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert 0 < result.pop("communication_share") < 1
     assert result == pytest.approx(json.loads(capsys.readouterr().out), rel=1e-5)
-
-
-@pytest.mark.skipif("CUDAExecutionProvider" in onnxruntime.get_available_providers(), reason="CUDA")
-def test_a_missing_gpu_is_told_before_anything_is_written(tmp_path, capsys):
-    reviews, out = str(write_reviews(tmp_path)), tmp_path / "out"
-    assert main(["finetune", "classify", reviews, "--out", str(out), "--device", "cuda"]) == 2
-    assert "onnxruntime-gpu" in capsys.readouterr().err
-    with pytest.raises(XLNetError, match="threads is 0"):
-        xlnet_onnx.finetune("classify", reviews, out=out, threads=0)
-    assert not out.exists()

@@ -103,7 +103,7 @@ def _says_stop(answer: object) -> bool:
 
 
 def _save(job: Job, trainer: Trainer, run: RunFolder, saved: int) -> None:
-    memories = run.ranks.gather(job.memory)
+    memories = run.ranks.gather({key: np.asarray(x) for key, x in job.memory.items()})
     if run.ranks.leads:
         state = trainer.state()
         if not all(np.isfinite(tensor).all() for tensor in state.weights.values()):

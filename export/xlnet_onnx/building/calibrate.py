@@ -16,7 +16,7 @@ from xlnet_ref.spec.layer import Layer
 from xlnet_ref.spec.model import Model
 from xlnet_ref.spec.ops import layer_norm, linear
 
-from ..graph.builder import Calibration
+from ..graph.inference import Calibration
 from ..graph.rounding import TINY, peak
 
 OUTLIER = 4  # times the median channel

@@ -20,17 +20,19 @@ from ..checking.agreement import tolerance_for
 from ..checking.probes import Text, checked_texts, english, random_batches, text_batches
 from ..checking.stored import answers_to_store
 from ..checking.verification import Report, compare, source_sha256, spec_for
-from ..graph.builder import Graph, Options
-from ..graph.model import graphs_for
+from ..graph.inference import Graph, Options
+from ..graph.model import build
 from ..graph.weights import WeightsFile
 from ..running.backend import open_backend
+from ..running.devices import TARGETS, Device
 from ..running.manifest import (
     PRECISIONS,
-    TARGETS,
     WEIGHTS,
     Manifest,
     bundle_files,
     describe_file,
+    main_role,
+    roles,
     write_manifest,
 )
 from .calibrate import calibrate
@@ -60,7 +62,7 @@ def export(
     """Write a bundle. It appears only once it is whole and has been measured against the spec.
 
     precision: "fp32", "int8" or "fp16".
-    target: "cpu", "cuda", or "portable" for standard operators only.
+    target: "cpu", "webgpu", "cuda", or "portable" for standard operators only.
     texts: samples of what it will read. The first 1,000 join the check and int8's calibration.
     tolerance: the largest error against the spec. The default goes by the precision.
     revision: a branch, tag or commit, if `source` is a hub id.
@@ -84,16 +86,15 @@ def export(
         problem_type=problem_type,
     )
     spec = spec_for(checkpoint)
-    options = Options(
-        precision, target, optional_segments=bool(spec.text and spec.text.manner.like)
-    )
+    optional_segments = bool(spec.text and spec.text.manner.like)
+    options = Options(precision, **asdict(TARGETS[target]), optional_segments=optional_segments)
     if precision == "int8":
         typical = sample or (english(spec) if spec.text else None)
         own = islice(text_batches(spec, typical) if typical else (), CALIBRATION_BATCHES)
         options = replace(options, calibrations=calibrate(spec, chain(random_batches(spec), own)))
 
     with new_folder(destination, overwrite=overwrite, own=bundle_files) as partial:
-        graphs = _write_graphs(spec, options, partial, inputs_embeds)
+        graphs = _write_graphs(spec, options, target, partial, inputs_embeds)
         if spec.text:
             save_tokenizer(spec.text, partial)
         if spec.steps:
@@ -117,7 +118,7 @@ def export(
             manner=asdict(spec.text.manner) if spec.text else {},
             renamed={"label_names": label_names, "problem_type": problem_type},
         )
-        bundle = open_backend(partial, manifest, "cpu", None)
+        bundle = open_backend(partial, manifest, Device())
         report = compare(spec, bundle, sample, tolerance)
         _judge(report, precision)
         stored = answers_to_store(bundle, manifest)
@@ -132,23 +133,29 @@ def _check_choice(precision: str, target: str) -> None:
         raise XLNetError(f"precision is {precision!r}, but must be one of {', '.join(PRECISIONS)}.")
     if target not in TARGETS:
         raise XLNetError(f"target is {target!r}, but must be one of {', '.join(TARGETS)}.")
-    if (precision, target) == ("int8", "cuda"):
-        raise XLNetError("int8 has no CUDA kernels in onnxruntime. For target cuda, use fp16.")
-    if (precision, target) == ("fp16", "cpu"):
-        raise XLNetError("fp16 is for GPUs. Add --target cuda, or use int8 on a CPU.")
+    if precision == "int8" and TARGETS[target].for_gpu:
+        raise XLNetError(
+            f"onnxruntime has no integer products on {target}. For that target, use fp16."
+        )
+    if precision == "fp16" and TARGETS[target].fused and not TARGETS[target].for_gpu:
+        raise XLNetError("fp16 is for GPUs. Add --target webgpu or cuda, or use int8 on a CPU.")
 
 
 def _write_graphs(
-    spec: NumpyBackend, options: Options, folder: Path, inputs_embeds: bool
+    spec: NumpyBackend, options: Options, target: str, folder: Path, inputs_embeds: bool
 ) -> dict[str, str]:
-    graphs = graphs_for(spec.config, inputs_embeds=inputs_embeds)
+    wanted = roles(spec.config, options.precision, target) + ["embeds"] * inputs_embeds
+    files = {role: f"{role}.onnx" for role in wanted} | {main_role(spec.config): "model.onnx"}
+    # Anyone may run the published graphs on WebGPU, and a CPU runs them as fast without.
+    published = replace(options, fused_attention=options.fused_attention and options.for_gpu)
+    by_role = {"engine": options, "gpu": replace(options, for_gpu=True, fused_attention=False)}
     with (folder / WEIGHTS).open("wb") as file:
         weights = WeightsFile(file, WEIGHTS)
-        for role, (name, build) in graphs.items():
-            graph = Graph(options, weights)
-            build(graph, spec.parameters, spec.config)
+        for role, name in files.items():
+            graph = Graph(by_role.get(role, published), weights)
+            build(role, graph, spec.parameters, spec.config)
             (folder / name).write_bytes(graph.finish(role).SerializeToString())
-    return {role: name for role, (name, _) in graphs.items()}
+    return files
 
 
 def _judge(report: Report, precision: str) -> None:

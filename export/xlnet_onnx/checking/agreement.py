@@ -81,10 +81,14 @@ def measure_agreement(
     # A model without a task head has no further graph.
     for segment, h_BTD in probes if "logits" in roles else ():
         _check_model(found, spec, published, segment, h_BTD, count_labels=texts is None)
-    if "engine" in roles:
+    engines = [bundle] if "engine" in roles else []
+    if "gpu" in roles and not bundle.sessions.device.is_gpu:
+        engines.insert(0, bundle.as_on_gpu())
+    while engines:
         bundle.sessions.close()
-        _check_hidden(found, spec, bundle, probes)
-        check_recurrent(found, spec, bundle, probes)
+        engine = engines.pop(0)  # and with it go the last one's position keys
+        _check_hidden(found, spec, engine, probes)
+        check_recurrent(found, spec, engine, probes)
     for segment in () if texts is None else text_batches(spec, texts):
         found.text_rows += len(segment.token_BT)
         _check_model(found, spec, bundle, segment, spec.encode(segment, None)[0], count_labels=True)
@@ -94,17 +98,10 @@ def measure_agreement(
 Probes = list[tuple[Segment, Array]]
 
 
-def _role(bundle: OnnxBackend, published: str) -> str:
-    """The graph that does the work of a published one."""
-    return "engine" if bundle.keeps_positions else published
-
-
 def _check_hidden(found: Agreement, _: NumpyBackend, bundle: OnnxBackend, probes: Probes) -> None:
     for segment, h_BTD in probes:
         got_BTD = bundle.encode(segment, None)[0]
-        found.add(
-            _role(bundle, "hidden"), h_BTD[segment.real_BT], got_BTD[segment.real_BT], segment
-        )
+        found.add(bundle.role("hidden"), h_BTD[segment.real_BT], got_BTD[segment.real_BT], segment)
         if len(got_BTD) > 1:
             real_T = segment.real_BT[1]
             alone = plain_segment(
@@ -133,7 +130,7 @@ def _check_recurrent(
             traceable = segment if mems is None else None
             got_BND, mems = bundle.encode(segment, mems)
             real_BN = real_rows(segment)
-            found.add(_role(bundle, "recurrent"), h_BND[real_BN], got_BND[real_BN], traceable)
+            found.add(bundle.role("recurrent"), h_BND[real_BN], got_BND[real_BN], traceable)
 
 
 def _check_head(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probes: Probes) -> None:
@@ -177,14 +174,14 @@ def _check_model(
     passage = whole_passage(spec, real_BN)
     if config.head in ("bare", "language"):
         got_BTD = bundle.encode(segment, None)[0]
-        found.add(_role(bundle, "hidden"), h_BTD[real_BN], got_BTD[real_BN], segment)
+        found.add(bundle.role("hidden"), h_BTD[real_BN], got_BTD[real_BN], segment)
         if config.head == "bare":
             return
         real_BN = real_BN[:, LANGUAGE_ROWS]
         role, h_BTD = "head", h_BTD[:, LANGUAGE_ROWS]
         got: Logits = bundle.head(got_BTD[:, LANGUAGE_ROWS], real_BN, None)
     else:
-        role, got = _role(bundle, "logits"), bundle.predict(segment, None, passage)[0]
+        role, got = bundle.role("logits"), bundle.predict(segment, None, passage)[0]
     if passage and config.head == "beam":  # ends compare only if they follow the same start
         passage = replace(passage, start_B=np.where(real_BN, got[0], -np.inf).argmax(axis=1))
     pairs = [

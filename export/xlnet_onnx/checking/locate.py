@@ -14,6 +14,7 @@ from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.config import Run
 
 from ..running.backend import OnnxBackend
+from ..running.program import Program
 from ..running.sessions import Sessions
 
 TRACED = ("embedding", "attention/output", "feed_forward/output")  # named alike in spec and graphs
@@ -24,7 +25,7 @@ class TracingSessions(Sessions):
 
     seen: dict[str, Any]
 
-    def _start(self, role: str) -> Any:
+    def _start(self, role: str) -> Program:
         model = onnx.load(self.folder / self.graphs[role], load_external_data=False)
         for name in (node.output[0] for node in model.graph.node):
             if name.endswith(TRACED):
@@ -46,7 +47,7 @@ def locate_fault(
     plain = bundle.sessions
     plain.close()
     traced = bundle.published()
-    traced.sessions = tracing = TracingSessions(plain.folder, plain.graphs, plain.device, None)
+    traced.sessions = tracing = TracingSessions(plain.folder, plain.graphs, plain.device)
     (traced.predict if role == "logits" else traced.encode)(segment, None)
     reference: dict[str, Array] = {}
 

@@ -1,6 +1,7 @@
 """Activation functions."""
 
-from .builder import Graph, Value
+from .builder import Value
+from .inference import Graph
 
 
 def activation(g: Graph, kind: str, x: Value) -> Value:

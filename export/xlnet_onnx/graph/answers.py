@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from xlnet_ref.spec.answers import Answerability, BeamHead, EndHead
 from xlnet_ref.spec.config import Config
 
-from .builder import Graph, Value
-from .ops import layer_norm, linear, take_rows
+from .builder import Value
+from .inference import Graph
+from .ops import layer_norm, linear, place_of_largest, take_rows
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,10 @@ def beam_head(
     g: Graph, p: BeamHead, config: Config, h_BTD: Value, passage: Passage
 ) -> tuple[Value, Value, Value]:
     start_BT = g.Squeeze(linear(g, p.start, h_BTD, "start"), [2])
-    p_start_BT = g.Softmax(g.Where(passage.allowed_BT, start_BT, -1e30))
-    start_B1 = g.ArgMax(p_start_BT, axis=1)
+    p_start_BT = g.Softmax(g.Where(g.Greater(passage.allowed_BT, 0.0), start_BT, -1e30))
+    start_B1 = place_of_largest(g, p_start_BT)
     if passage.start_B1:
-        start_B1 = g.Where(g.Less(passage.start_B1, 0), start_B1, passage.start_B1)
+        given_B1 = g.indices(passage.start_B1)
+        start_B1 = g.Where(g.Less(given_B1, np.int32(0)), start_B1, given_B1)
     end_BT = end_logits(g, p.end, config, h_BTD, start_B1)
     return start_BT, end_BT, no_answer_logit(g, p.answerability, h_BTD, p_start_BT, passage.cls_B1)

@@ -10,7 +10,8 @@ from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.attention import Attention, ScoreTerms
 
-from .builder import Graph, Value
+from .builder import Value
+from .inference import Graph
 from .masks import hiding_bias
 from .ops import products
 from .relative import segment_scores
@@ -39,7 +40,7 @@ def make_pairs(
 ) -> Pairs:
     return Pairs(
         g.Unsqueeze(hiding_bias(g, visible_BQK), [-3]),
-        g.Unsqueeze(g.cast(different_BQK, g.options.dtype), [-3]),
+        g.Unsqueeze(g.narrowed(different_BQK), [-3]),
         g.Expand(g.Unsqueeze(column_BQK, [1]), [1, config.n_head, 1, 1]),
     )
 
@@ -76,7 +77,7 @@ def mix(
     k and v are [B, K, O], or [B, H, K, E] if they are split.
     """
     shape, width = content_bias_HE.shape, content_bias_HE.size
-    if g.options.fused:
+    if g.options.fused_attention:
         only_on_q = np.pad(content_bias_HE.ravel(), (0, 2 * width)).astype(g.options.dtype)
         biases = g.weight("content.qkv_bias", only_on_q), "", bias_BHQK  # and no padding mask
         return g.MultiHeadAttention(q_BQO, k, v, *biases, num_heads=shape[0])

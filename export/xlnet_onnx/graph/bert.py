@@ -5,7 +5,8 @@ from xlnet_ref.spec.bert import Attention, Backbone
 
 from .attention import mix
 from .backbone import Segment
-from .builder import Graph, Value
+from .builder import Value
+from .inference import Graph
 from .layer import after_attention
 from .masks import hiding_bias, sees_anything
 from .ops import embed, flat_rows, layer_norm, products
@@ -14,7 +15,7 @@ from .ops import embed, flat_rows, layer_norm, products
 def start_stream(g: Graph, p: Backbone, config: ModelConfig, segment: Segment) -> Value:
     sum_BTD = segment.embedded_BTD or embed(g, p.embedding_VD, segment.token_BT)
     with g.within("start"):
-        position = segment.position_BT or g.arange(0, g.size(segment.real_BT, 1))
+        position = segment.position_BT or g.indices(g.arange(0, g.size(segment.real_BT, 1)))
         sum_BTD = g.Add(sum_BTD, g.Gather(g.weight("position", p.position_AD), position))
         if p.segment_SD is not None:
             table_SD = g.weight("segment", p.segment_SD)

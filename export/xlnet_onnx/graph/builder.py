@@ -1,20 +1,16 @@
 """A graph under construction. `g.Add(a, b, name="sum")` adds a node and returns its output."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-from xlnet_ref.spec.arrays import Array, Ints
 from xlnet_ref.version import __version__
-
-from .weights import WeightsFile
 
 OPSET, IR_VERSION = 20, 10  # onnx's own defaults are too new for onnxruntime
 MICROSOFT = "com.microsoft"
@@ -27,49 +23,27 @@ CONTRIB_OPS = {
 }
 
 Value = str  # the name of a tensor in the graph
-Axes = Sequence[int | str]
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """What int8 knows about the input of one product."""
-
-    outliers: Ints  # the channels that are too large to share a scale
-    mean_I: Array  # in standard deviations of a usual channel
-    zero: int  # the byte that stands for 0: low where inputs are mostly positive, as after GELU
-
-
-@dataclass(frozen=True)
-class Options:
-    precision: str
-    target: str
-    calibrations: Mapping[str, Calibration] = field(default_factory=dict)
-    optional_segments: bool = False  # whether model.onnx can do without token_type_ids
-
-    @property
-    def fused(self) -> bool:
-        """Whether onnxruntime's own operators may be used."""
-        return self.target != "portable"
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """Of products and attention. The residual stream and its norms are always float32."""
-        return np.dtype(np.float16 if self.precision == "fp16" else np.float32)
+Axes = Sequence[int | str | None]
 
 
 def element_type(dtype: DTypeLike) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-class Graph:
-    def __init__(self, options: Options, weights: WeightsFile) -> None:
-        self.options = options
+class Builder:
+    """Use only operators that every GPU has: any other makes a round trip through the CPU.
+
+    So there is no Or, Equal, Size, Pad, ReduceMax, LogSoftmax or ConstantOfShape in our graphs,
+    and what is joined, sliced or picked is a float. Shapes are int64, which WebGPU leaves to the
+    CPU, and indices int32. The tests hold them to that.
+    """
+
+    def __init__(self) -> None:
         self.scope = ""
-        self._weights = weights
-        self._nodes: list[onnx.NodeProto] = []
-        self._inputs: list[onnx.ValueInfoProto] = []
+        self._nodes: dict[str, onnx.NodeProto] = {}  # by what they compute, so none is repeated
+        self._inputs: dict[Value, onnx.ValueInfoProto] = {}
         self._outputs: list[onnx.ValueInfoProto] = []
-        self._initializers: dict[str, onnx.TensorProto] = {}
+        self._initializers: dict[Value, onnx.TensorProto] = {}
         self._uses: Counter[str] = Counter()
 
     @contextmanager
@@ -81,21 +55,24 @@ class Graph:
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
+        return lambda *inputs, **keywords: self.node(op_type, 1, *inputs, **keywords)[0]
 
-        def add_node(
-            *inputs: Any, name: str = op_type, output: str = "", **attributes: Any
-        ) -> Value:
-            output = output or f"{self.scope}/{name}"
+    def node(
+        self, op_type: str, count: int, *inputs: Any, name: str = "", output: str = "", **rest: Any
+    ) -> Sequence[Value]:
+        """Its `count` outputs. The first is `output`, or else `name` within the scope."""
+        names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
+        key = repr((op_type, names, name, output, rest))
+        if key not in self._nodes:
+            output = output or f"{self.scope}/{name or op_type}"
             self._uses[output] += 1
             if self._uses[output] > 1:
                 output += f"_{self._uses[output]}"
-            names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
+            results = [output, *(f"{output}:{index}" for index in range(1, count))]
             domain = MICROSOFT if op_type in CONTRIB_OPS else ""
-            node = helper.make_node(op_type, names, [output], output, domain=domain, **attributes)
-            self._nodes.append(node)
-            return output
-
-        return add_node
+            node = helper.make_node(op_type, names, results, output, domain=domain, **rest)
+            self._nodes[key] = node
+        return list(self._nodes[key].output)
 
     def _constant(self, value: Any) -> Value:
         """A literal: Python's integers are int64, and its floats float32."""
@@ -104,28 +81,29 @@ class Graph:
         self._initializers[name] = numpy_helper.from_array(array, name)
         return name
 
-    def weight(self, name: str, array: NDArray[Any] | Callable[[], NDArray[Any]]) -> Value:
-        """A tensor in the weights file, which all graphs share. A function is called only once."""
-        name = name if name.startswith("/") else f"{self.scope}/{name}"
-        self._initializers[name] = self._weights.store(name, array)
-        return name
-
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
         return self.Cast(x, to=element_type(dtype))
 
-    def narrowed(self, x: Value) -> Value:
-        """From float32 to the type of products."""
-        return self.cast(x, np.float16) if self.options.precision == "fp16" else x
+    def floats(self, x: Value) -> Value:
+        return self.cast(x, np.float32)
 
-    def widened(self, x: Value) -> Value:
-        """From the type of products to float32."""
-        return self.cast(x, np.float32) if self.options.precision == "fp16" else x
+    def indices(self, x: Value) -> Value:
+        return self.cast(x, np.int32)
 
     def size(self, x: Value, axis: int) -> Value:
         return self.Shape(x, start=axis, end=axis + 1)
 
+    def count(self, x: Value) -> Value:
+        """Of its elements, as [1]."""
+        return self.Shape(self.Reshape(x, [-1]))
+
     def shape(self, *sizes: Value | int) -> Value:
+        if all(isinstance(size, int) for size in sizes):  # a GPU would be made to join these
+            return self._constant(list(sizes))
         return self.Concat(*([size] if isinstance(size, int) else size for size in sizes), axis=0)
+
+    def zeros(self, *sizes: Value | int) -> Value:
+        return self.Expand(0.0, self.shape(*sizes))
 
     def rows(self, x: Value, row_N: Value | None) -> Value:
         return self.Gather(x, row_N) if row_N else x
@@ -136,11 +114,11 @@ class Graph:
 
     def branch(self, build: Callable[..., Value], *inputs: Value) -> onnx.GraphProto:
         """An arm of an `If` or the body of a `Scan`, made of the nodes that `build` adds."""
-        outer, self._nodes = self._nodes, []
+        outer, self._nodes = self._nodes, {}
         result = build(*inputs)
         *given, returned = (helper.make_empty_tensor_value_info(x) for x in (*inputs, result))
-        arm, self._nodes = helper.make_graph(self._nodes, result, given, [returned]), outer
-        return arm
+        nodes, self._nodes = list(self._nodes.values()), outer
+        return helper.make_graph(nodes, result, given, [returned])
 
     def either(self, test: Value, yes: Callable[[], Value], no: Callable[[], Value]) -> Value:
         return self.If(test, then_branch=self.branch(yes), else_branch=self.branch(no))
@@ -153,7 +131,7 @@ class Graph:
     def input(self, name: str, dtype: DTypeLike, axes: Axes, *, optional: bool = False) -> Value:
         kind = helper.make_tensor_type_proto(element_type(dtype), axes)
         kind = helper.make_optional_type_proto(kind) if optional else kind
-        self._inputs.append(helper.make_value_info(name, kind))
+        self._inputs[name] = helper.make_value_info(name, kind)
         return name
 
     def output(self, name: str, value: Value, dtype: DTypeLike, axes: Axes) -> None:
@@ -163,21 +141,20 @@ class Graph:
 
     def finish(self, name: str) -> onnx.ModelProto:
         """The model, without the nodes and weights that no output needs."""
-        needed = {output.name for output in self._outputs}
-        nodes = []
-        for node in reversed(self._nodes):
-            if node.output[0] in needed:
+        needed, domains, nodes = {output.name for output in self._outputs}, set[str](), []
+        for node in reversed(self._nodes.values()):
+            if not needed.isdisjoint(node.output):
                 nodes.append(node)
-                inner = [step for attribute in node.attribute for step in attribute.g.node]
-                needed.update(x for step in (node, *inner) for x in step.input)
+                for step in (node, *(x for attribute in node.attribute for x in attribute.g.node)):
+                    needed.update(step.input)
+                    domains.add(step.domain)
         initializers = [tensor for key, tensor in self._initializers.items() if key in needed]
-        graph = helper.make_graph(nodes[::-1], name, self._inputs, self._outputs, initializers)
-        opsets = [helper.make_opsetid("", OPSET)]
-        if self.options.fused:
-            opsets.append(helper.make_opsetid(MICROSOFT, 1))
+        inputs = list(self._inputs.values())
         return helper.make_model(
-            graph,
-            opset_imports=opsets,
+            helper.make_graph(nodes[::-1], name, inputs, self._outputs, initializers),
+            opset_imports=[
+                helper.make_opsetid(x, 1 if x else OPSET) for x in sorted({"", *domains})
+            ],
             ir_version=IR_VERSION,
             producer_name="xlnet-ref",
             producer_version=__version__,

@@ -13,8 +13,9 @@ from xlnet_ref.spec.model import Model
 
 from . import bert
 from .attention import Pairs, View, make_pairs, mix, score_bias
-from .backbone import Segment, start_streams
-from .builder import Axes, Graph, Value
+from .backbone import Segment, content_rows, start_streams
+from .builder import Axes, Value
+from .inference import Graph
 from .layer import layers
 from .masks import sees_anything
 from .ops import embed, flat_rows
@@ -22,20 +23,20 @@ from .relative import projected
 
 
 def engine_graph(g: Graph, p: Model, config: ModelConfig) -> None:
-    """Tokens to the final states of `read_rows`, and to `early_rows[n]` rows of layer n's input."""
+    """Tokens to the final states of `read_rows`, and to `early_rowsN` rows of layer N's input."""
     token_BT = g.input("input_ids", np.int64, ["batch", "length"])
     read_BN = g.input("read_rows", np.int64, ["batch", "read"])
     if isinstance(p.backbone, Backbone):
         *early, h_ND = two_streams(g, p.backbone, config, token_BT, read_BN)
     else:
-        real_BT = g.input("real", np.bool_, ["batch", "length"])
+        real_BT = g.floats(g.input("real", np.bool_, ["batch", "length"]))
         segment_id_BT = g.input("token_type_ids", np.int64, ["batch", "length"])
         position_BT = g.input("position_ids", np.int64, ["batch", "length"])
         segment = Segment(token_BT, real_BT, segment_id_BT, read_BN, position_BT=position_BT)
         *early, h_ND = bert.backbone(g, p.backbone, config, segment)
     g.output("final_states", h_ND, np.float32, ["final", config.d_model])
-    count_L = g.input("early_rows", np.int64, [len(early)])
-    shown = (g.Slice(x_ND, [0], g.Gather(count_L, [n])) for n, x_ND in enumerate(early))
+    counts = (g.input(f"early_rows{n}", np.int64, [1]) for n in range(len(early)))
+    shown = (g.Slice(x_ND, [0], count) for x_ND, count in zip(early, counts, strict=True))
     g.output("early_states", g.Concat(*shown, axis=0), np.float32, ["early", config.d_model])
 
 
@@ -45,8 +46,8 @@ def two_streams(
     query_count = g.input("query_count", np.int64, [1])
     x_BQD = start_streams(g, p, embed(g, p.embedding_VD, token_BT), query_count)
     with g.within("view"):
-        content_BT = g.Expand(g.arange(0, g.size(token_BT, 1)), g.Shape(token_BT))
-        content_N, asking_N = (flat_rows(g, x, g.size(x_BQD, 1)) for x in (content_BT, read_BN))
+        rows = g.size(x_BQD, 1)
+        content_N, asking_N = content_rows(g, token_BT, rows), flat_rows(g, read_BN, rows)
         slot_NH3 = g.input("slots", np.int64, ["tokens", config.n_head, 3])
         view = in_blocks(g, config, "all", slot_NH3, None, content_N)
         last_view = in_blocks(g, config, "read", slot_NH3, asking_N, content_N)
@@ -63,8 +64,8 @@ def in_blocks(
 ) -> View:
     """Rows attend a block at a time, each block against only the offsets that it needs."""
     axes = [f"{which}.blocks", "batch", f"{which}.rows", "slots"]
-    visible_GBQC = g.input(f"{which}.visible", np.bool_, axes)
-    different_GBQC = g.input(f"{which}.different", np.bool_, axes)
+    visible_GBQC = g.floats(g.input(f"{which}.visible", np.bool_, axes))
+    different_GBQC = g.floats(g.input(f"{which}.different", np.bool_, axes))
     column_BQC = g.input(f"{which}.columns", np.int32, axes[1:])
     offset_GR = g.input(f"{which}.offsets", np.int64, [axes[0], f"{which}.offsets"])
     pairs = make_pairs(g, config, visible_GBQC, different_GBQC, column_BQC)
@@ -87,8 +88,9 @@ def in_blocks(
 
         q_GBQO = g.Transpose(g.Reshape(q_NO, by_block), perm=[1, 0, 2, 3])
         stacks = q_GBQO, pairs.hiding_B1QK, pairs.different_B1QK, offset_GR
-        if g.options.target == "cuda":  # a GPU takes all rows at once
-            mixed_GBQO = block(*(g.Squeeze(stack, [0]) for stack in stacks))
+        if g.options.for_gpu:  # it takes all rows at once, and has no Scan
+            q_BQO, hiding, different = (g.Squeeze(stack, [0]) for stack in stacks[:3])
+            mixed_GBQO = block(q_BQO, hiding, different, g.Reshape(offset_GR, [-1]))
         else:
             mixed_GBQO = g.scan(block, *stacks)
         return g.Transpose(g.Mul(mixed_GBQO, sees_anything_GBQ1), perm=[1, 0, 2, 3])
@@ -122,6 +124,12 @@ def positions_graph(g: Graph, p: Model, config: ModelConfig) -> None:
         with g.within(f"layer{depth}/attention"):
             keys_HRE = projected(g, layer.attention.position_DHE, encoding_DR)
         g.output(f"position.key{depth}", keys_HRE, g.options.dtype, table_axes(config))
+
+
+def zeros_graph(g: Graph, _: Model, config: ModelConfig) -> None:
+    """An empty cache, made on the device."""
+    zeros = g.Expand(g.options.dtype.type(0), g.input("shape", np.int64, [4]), output="zeros")
+    g.output(zeros, zeros, g.options.dtype, cache_axes(config, "batch", "slots"))
 
 
 def move_graph(g: Graph, _: Model, config: ModelConfig) -> None:

@@ -1,7 +1,5 @@
 """The classifier, the tied language-model head, and what BERT adds to them."""
 
-import numpy as np
-
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.bert import MaskedHead, Pooler
@@ -9,18 +7,18 @@ from xlnet_ref.spec.config import Config
 from xlnet_ref.spec.heads import Classifier
 
 from .activations import activation
-from .builder import Graph, Value
-from .ops import embedding_table, layer_norm, linear, products, take_rows
+from .builder import Value
+from .inference import Graph
+from .ops import embedding_table, layer_norm, linear, place_of_largest, places, products, take_rows
 
 
 def first_real(g: Graph, real_BT: Value) -> Value:
-    return g.ArgMax(g.cast(real_BT, np.float32), axis=1)
+    """As [B, 1]. Ties are avoided, as runtimes break them differently."""
+    return place_of_largest(g, g.Div(real_BT, g.Add(places(g, real_BT), 1.0)))
 
 
 def last_real(g: Graph, real_BT: Value) -> Value:
-    """As [B, 1]. Ties are avoided, as runtimes break them differently."""
-    place_T = g.cast(g.arange(0, g.size(real_BT, 1)), np.float32)
-    return g.ArgMax(g.Where(real_BT, place_T, -1.0), axis=1)
+    return place_of_largest(g, g.Mul(real_BT, g.Add(places(g, real_BT), 1.0)))
 
 
 def summary_position(g: Graph, config: Config, real_BT: Value) -> Value | None:
@@ -36,7 +34,7 @@ def summarise(g: Graph, config: Config, h_BTD: Value, real_BT: Value) -> Value:
     """As [B, 1, D]."""
     if position_B1 := summary_position(g, config, real_BT):
         return take_rows(g, h_BTD, position_B1)
-    count_B1T = g.Unsqueeze(g.cast(real_BT, np.float32), [1])
+    count_B1T = g.Unsqueeze(real_BT, [1])
     return g.MatMul(g.Div(count_B1T, g.ReduceSum(count_B1T, [2])), h_BTD)
 
 

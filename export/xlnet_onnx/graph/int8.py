@@ -11,7 +11,8 @@ import numpy as np
 
 from xlnet_ref.spec.arrays import Array, Ints
 
-from .builder import Graph, Value
+from .builder import Value
+from .inference import Graph
 from .rounding import TINY, balanced, nearest, peak, weight_scale
 
 TABLE_LEVELS = 127

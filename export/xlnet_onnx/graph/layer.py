@@ -10,7 +10,8 @@ from xlnet_ref.spec.ops import Norm
 
 from .activations import bias_and_activation
 from .attention import View, attention
-from .builder import Graph, Value
+from .builder import Value
+from .inference import Graph
 from .ops import layer_norm, norm_weights, products
 
 
@@ -30,7 +31,7 @@ def add_and_norm(
     bias = [] if bias_D is None else [g.weight("update.bias", bias_D)]
     eps = float(config.layer_norm_eps)
     # On the CPU, the fused operator is five times slower than the separate ones.
-    if g.options.target == "cuda":
+    if g.options.for_gpu and g.options.fused:
         weights = norm_weights(g, p)
         return g.SkipLayerNormalization(
             update_ND, x_ND, *weights, *bias, epsilon=eps, name="output"

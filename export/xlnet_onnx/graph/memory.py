@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from .builder import Graph, Value
+from .builder import Value
+from .inference import Graph
 
 
 @dataclass(frozen=True)

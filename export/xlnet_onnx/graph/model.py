@@ -14,11 +14,12 @@ from xlnet_ref.spec.heads import Classifier
 from xlnet_ref.spec.model import LanguageHead, Model
 from xlnet_ref.spec.ops import Linear
 
+from ..running.manifest import main_role
 from . import bert
 from .answers import Passage, beam_head
 from .backbone import Recurrence, Segment, backbone
-from .builder import Graph, Value
-from .engine import engine_graph, move_graph, positions_graph
+from .builder import Axes, Value
+from .engine import engine_graph, move_graph, positions_graph, zeros_graph
 from .heads import (
     classifier,
     language_head,
@@ -28,10 +29,15 @@ from .heads import (
     summarise,
     summary_position,
 )
+from .inference import Graph
 from .memory import Kept
-from .ops import is_one, linear
+from .ops import linear
 
 TEXT_AXES = ["batch", "length"]
+
+
+def mask_input(g: Graph, name: str, axes: Axes) -> Value:
+    return g.floats(g.input(name, np.bool_, axes))
 
 
 def text_inputs(
@@ -49,7 +55,9 @@ def text_inputs(
     if optional:
         arms = lambda: g.OptionalGetElement(given), lambda: g.Mul(mask_BT, 0)
         segment_id_BT = g.either(g.OptionalHasElement(given), *arms)
-    return Segment(token_BT, is_one(g, mask_BT), segment_id_BT, embedded_BTD=embedded_BTD)
+    return Segment(
+        token_BT, g.Min(g.Abs(g.floats(mask_BT)), 1.0), segment_id_BT, embedded_BTD=embedded_BTD
+    )
 
 
 def final_states(g: Graph, p: Model, config: ModelConfig, segment: Segment) -> Value:
@@ -84,10 +92,10 @@ def recurrent_graph(g: Graph, p: Model, config: ModelConfig) -> None:
     """Text, an order, targets and memory to final states and the next memory."""
     segment = text_inputs(g, config)
     recurrence = Recurrence(
-        order_BTT=g.input("order_visible", np.bool_, [*TEXT_AXES, "length"]),
+        order_BTT=mask_input(g, "order_visible", [*TEXT_AXES, "length"]),
         target_BP=g.input("target_positions", np.int64, ["batch", "targets"]),
-        used_BP=g.input("target_used", np.bool_, ["batch", "targets"]),
-        memory_real_BM=g.input("memory_real", np.bool_, ["batch", "memory"]),
+        used_BP=mask_input(g, "target_used", ["batch", "targets"]),
+        memory_real_BM=mask_input(g, "memory_real", ["batch", "memory"]),
         kept=Kept(g.input("keep_start", np.int64, [1]), g.input("keep_stop", np.int64, [1])),
     )
     read_BN = g.input("read_rows", np.int64, ["batch", "rows"])
@@ -100,10 +108,10 @@ def head_graph(g: Graph, p: Model, config: ModelConfig) -> None:
     h_BND = g.input("last_hidden_state", np.float32, [*TEXT_AXES, config.d_model])
     real_BN, passage = "", None
     if isinstance(p.head, Classifier | Pooler):
-        real_BN = g.input("real", np.bool_, TEXT_AXES)
+        real_BN = mask_input(g, "real", TEXT_AXES)
     if isinstance(p.head, BeamHead):
         passage = Passage(
-            g.input("allowed", np.bool_, TEXT_AXES),
+            mask_input(g, "allowed", TEXT_AXES),
             g.Unsqueeze(g.input("cls_index", np.int64, ["batch"]), [1]),
             g.Unsqueeze(g.input("start_positions", np.int64, ["batch"]), [1]),
         )
@@ -140,23 +148,19 @@ def head_outputs(
                 g.output("cls_logits", none_B, np.float32, ["batch"])
 
 
-Builder = Callable[[Graph, Model, ModelConfig], None]
-
-
-def graphs_for(
-    config: ModelConfig, *, inputs_embeds: bool = False
-) -> dict[str, tuple[str, Builder]]:
-    """By role: the file's name and its builder. `model.onnx` is whatever the model is for."""
-    has_task = config.head not in ("bare", "language")
-    role, main = ("logits", logits_graph) if has_task else ("hidden", hidden_graph)
-    others: dict[str, tuple[Builder, bool]] = {
-        "hidden": (hidden_graph, has_task),
-        "embeds": (partial(main, main=True, embedded=True), inputs_embeds),
-        "recurrent": (recurrent_graph, config.has_memory),
-        "head": (head_graph, config.head != "bare" or config.has_pooler),
-        "engine": (engine_graph, True),
-        "positions": (positions_graph, config.has_memory),
-        "move": (move_graph, config.has_memory),
+def build(role: str, g: Graph, p: Model, config: ModelConfig) -> None:
+    """`model.onnx`, and `embeds.onnx` beside it, is whatever the model is for."""
+    main = logits_graph if main_role(config) == "logits" else hidden_graph
+    builders: dict[str, Callable[[Graph, Model, ModelConfig], None]] = {
+        "hidden": hidden_graph,
+        main_role(config): partial(main, main=True),
+        "embeds": partial(main, main=True, embedded=True),
+        "recurrent": recurrent_graph,
+        "head": head_graph,
+        "engine": engine_graph,
+        "gpu": engine_graph,
+        "positions": positions_graph,
+        "move": move_graph,
+        "zeros": zeros_graph,
     }
-    graphs = {name: (f"{name}.onnx", build) for name, (build, wanted) in others.items() if wanted}
-    return {role: ("model.onnx", partial(main, main=True)), **graphs}
+    builders[role](g, p, config)

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.ops import Linear, Norm
 
 from . import int8
-from .builder import Graph, Value
+from .builder import Value
+from .inference import Graph
 
 
 def products(g: Graph, x_NI: Value, name: str) -> Callable[..., Value]:
@@ -51,7 +50,7 @@ def embed(g: Graph, table_VD: Array, token_BT: Value) -> Value:
 def row_numbers(g: Graph, row_BN: Value, rows: Value) -> Value:
     """Where each text's chosen rows are, once [B, rows] is flattened."""
     first_B = g.Mul(g.arange(0, g.size(row_BN, 0)), rows)
-    return g.Add(row_BN, g.Unsqueeze(first_B, [1]))
+    return g.Add(g.indices(row_BN), g.indices(g.Unsqueeze(first_B, [1])))
 
 
 def flat_rows(g: Graph, row_BN: Value, rows: Value) -> Value:
@@ -63,5 +62,11 @@ def take_rows(g: Graph, x_BQD: Value, row_BN: Value) -> Value:
     return g.Gather(g.Flatten(x_BQD, axis=2), row_numbers(g, row_BN, g.size(x_BQD, 1)))
 
 
-def is_one(g: Graph, flags: Value) -> Value:
-    return g.cast(flags, np.bool_)
+def place_of_largest(g: Graph, x_BT: Value) -> Value:
+    """As indices [B, 1]. They are looked up, as only the CPU could cast ArgMax's int64."""
+    return g.indices(g.GatherElements(places(g, x_BT), g.ArgMax(x_BT, axis=1), axis=1))
+
+
+def places(g: Graph, like_BT: Value) -> Value:
+    """0, 1, 2, ... in every row, as floats. Made from its shape alone, they would be on the CPU."""
+    return g.Add(g.Mul(like_BT, 0.0), g.floats(g.arange(0, g.size(like_BT, 1))))

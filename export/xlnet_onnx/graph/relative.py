@@ -10,9 +10,11 @@ from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.attention import ScoreTerms
 from xlnet_ref.spec.config import Config
 
-from .builder import Graph, Value
+from .builder import Value
+from .inference import Graph
 
 REACH = 512  # position keys are computed at export up to this offset, and at run time beyond it
+BASE, DIGITS = 32, 5  # of offsets up to 2^24 either way, as far as float32 can count
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,21 @@ def offsets(g: Graph, config: Config, length: Value, key_count: Value) -> Offset
 
 
 def sinusoids(g: Graph, offset_R: Value, width: int) -> Value:
-    frequency = (10000.0 ** (-np.arange(0, width, 2) / width)).astype(np.float32)
-    angle = g.Mul(g.cast(offset_R, np.float32), g.weight("frequency", frequency[:, None]))
-    return g.Concat(g.Sin(angle), g.Cos(angle), axis=0)
+    """As [D, R], with no Sin or Cos: a GPU's may be right to only 11 bits, and a large angle has
+    few left for its fraction. Each digit of the offset turns the angle by a step from a table.
+    """
+    digits_R, sin, cos = g.Add(offset_R, BASE**DIGITS // 2), "", ""
+    for place in range(DIGITS):
+        step = (np.arange(BASE) - BASE // 2 * (place == DIGITS - 1)) * BASE**place
+        higher_R = g.Div(digits_R, BASE)
+        digit_R, digits_R = g.Sub(digits_R, g.Mul(higher_R, BASE)), higher_R
+        sines, cosines = np.split(relative.sinusoids(step, width, np.dtype(np.float32)).T, 2)
+        s = g.Gather(g.weight(f"/sinusoids/sin{place}", sines), digit_R, axis=1)
+        c = g.Gather(g.weight(f"/sinusoids/cos{place}", cosines), digit_R, axis=1)
+        if place:
+            s, c = g.Add(g.Mul(sin, c), g.Mul(cos, s)), g.Sub(g.Mul(cos, c), g.Mul(sin, s))
+        sin, cos = s, c
+    return g.Concat(sin, cos, axis=0)
 
 
 def projected(g: Graph, weight_DHE: Array, encoding_DR: Value) -> Value:

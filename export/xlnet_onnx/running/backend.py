@@ -13,7 +13,7 @@ import numpy as np
 from xlnet_ref.call.backend import Backend, Identity, Mems, plain_segment
 from xlnet_ref.checkpoint.sentence import read_steps
 from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer
-from xlnet_ref.errors import XLNetError
+from xlnet_ref.errors import XLNetError, warn
 from xlnet_ref.spec.answers import Passage
 from xlnet_ref.spec.arrays import Array, Ints, Mask
 from xlnet_ref.spec.backbone import Segment
@@ -22,13 +22,11 @@ from xlnet_ref.spec.model import Logits
 from xlnet_ref.text.tokenizer import Tokenizer
 
 from .cache import memory_names
-from .devices import INSTALL_CUDA
+from .devices import Device
 from .encoder import Encoder
 from .manifest import Manifest
+from .program import DeviceArray
 from .sessions import Sessions
-
-# A GPU needs many rows to be busy, and computes padding sooner than it starts another call.
-CUDA_BATCH_TOKENS, CUDA_BATCH_PADDING = 8192, 1024
 
 
 class OnnxBackend(Backend):
@@ -36,21 +34,30 @@ class OnnxBackend(Backend):
         self.config = config = manifest.model_config()
         self.text = tokenizer
         self.has_query_stream = manifest.has_query_stream
-        self.sessions = sessions
+        self.sessions, self._manifest = sessions, manifest
+        device = sessions.device
+        self.batch_tokens, self.batch_padding = device.batch_tokens, device.batch_padding
         sizes = config.n_layer, config.d_model, config.n_head, config.d_head
-        kind = (
-            f"onnx {manifest.precision} {sessions.device} {sizes} version {manifest.format_version}"
-        )
+        kind = f"onnx {manifest.precision} {device} {sizes} version {manifest.format_version}"
         self.identity = Identity(kind, tuple(manifest.weight_sample))
-        self._memory_dtype = np.float16 if manifest.precision == "fp16" else np.float32
         self._memory_names = memory_names(config)
         self._depth = config.n_layer
         self._encoder = None
         if "engine" in manifest.graphs:
-            self._encoder = Encoder(config, manifest, sessions, self.identity)
+            is_foreign = device.is_gpu and manifest.target != device.kind
+            role = "gpu" if is_foreign and "gpu" in manifest.graphs else "engine"
+            self._encoder = Encoder(config, manifest, sessions, self.identity, role)
             self.keeps_positions = True
-        if sessions.device == "cuda":
-            self.batch_tokens, self.batch_padding = CUDA_BATCH_TOKENS, CUDA_BATCH_PADDING
+
+    def role(self, published: str) -> str:
+        """The graph that does the work of a published one."""
+        return self._encoder.role if self._encoder else published
+
+    def as_on_gpu(self) -> "OnnxBackend":
+        """The same bundle on the graph that a GPU would run, so that any machine can check it."""
+        other = copy(self)
+        other._encoder = Encoder(self.config, self._manifest, self.sessions, self.identity, "gpu")
+        return other
 
     def published(self) -> "OnnxBackend":
         """The same bundle on the graphs that other programs run, so that those can be checked."""
@@ -71,7 +78,7 @@ class OnnxBackend(Backend):
     def take_states(self, states: tuple[Any, ...], row_N: Ints) -> tuple[Any, ...]:
         if self._encoder:
             return tuple(self._encoder.caches.taken(held, np.asarray(row_N)) for held in states)
-        return tuple((x if type(x) is np.ndarray else x.numpy())[row_N] for x in states)
+        return tuple(np.asarray(x)[row_N] for x in states)
 
     def encode(self, segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:
         if self._encoder:
@@ -93,8 +100,12 @@ class OnnxBackend(Backend):
         }
         for name, state in zip(self._memory_names, mems.states, strict=True):
             feeds[f"memory.{name}"] = state
-        outputs = self.sessions.run("recurrent", feeds)
-        states = tuple(outputs[f"next.{name}"] for name in self._memory_names)
+        shape = len(real_BK), self.config.n_head, max(stop - start, 0), self.config.d_head
+        kept = {
+            f"next.{name}": DeviceArray.empty(self.sessions.device, shape, self._manifest.dtype)
+            for name in self._memory_names
+        }
+        outputs, states = self.sessions.run("recurrent", feeds, kept), tuple(kept.values())
         return outputs["last_hidden_state"], Mems(states, real_BK[:, start:stop], self.identity)
 
     def head(self, h_BND: Array, real_BN: Mask, passage: Passage | None) -> Logits:
@@ -147,33 +158,36 @@ class OnnxBackend(Backend):
 
     def _no_mems(self, segment: Segment) -> Mems:
         batch = len(segment.token_BT)
-        nothing = np.zeros((batch, self.config.n_head, 0, self.config.d_head), self._memory_dtype)
+        nothing = np.zeros((batch, self.config.n_head, 0, self.config.d_head), self._manifest.dtype)
         return Mems((nothing,) * len(self._memory_names), np.ones((batch, 0), bool), self.identity)
 
 
 def open_backend(
-    folder: Path,
-    manifest: Manifest,
-    device: str,
-    threads: int | None,
-    *,
-    packs_weights: bool = True,
+    folder: Path, manifest: Manifest, device: Device, *, packs_weights: bool = True
 ) -> OnnxBackend:
-    if device == "cuda" and manifest.precision == "int8":
+    if device.is_gpu and manifest.precision == "int8":
         raise XLNetError(
-            "int8 has no CUDA kernels in onnxruntime, so this bundle would compute on the CPU. "
-            'Use device "cpu", or export with --target cuda --precision fp16.'
+            f"onnxruntime has no integer products on {device.kind}, so this int8 bundle would "
+            f"compute on the CPU. Use that, or export with --target {device.kind} --precision fp16."
         )
-    sessions = Sessions(folder, manifest.graphs, device, threads, packs_weights=packs_weights)
+    sessions = Sessions(folder, manifest.graphs, device, packs_weights=packs_weights)
     backend = OnnxBackend(manifest, sessions, find_tokenizer(folder))
     backend.steps = read_steps(folder)
-    if device == "cuda":
-        sessions.opened("engine" if "engine" in manifest.graphs else "hidden")
-        try:  # cuDNN loads late, so only a run shows whether it is there
-            backend.encode(plain_segment(np.zeros((1, 1), np.int64)), None)
-        except XLNetError as error:
-            raise XLNetError(f"A first token failed on CUDA. {INSTALL_CUDA} ({error})") from error
+    if device.is_gpu:
+        _try_one_token(backend, manifest, device)
+        if manifest.format_version < 3:
+            warn(f"{folder} is an older bundle, which runs partly on the CPU. Export it again.")
     return backend
+
+
+def _try_one_token(backend: OnnxBackend, manifest: Manifest, device: Device) -> None:
+    """Only a run shows whether CUDA has cuDNN, or a WebGPU adapter float16."""
+    try:
+        backend.encode(plain_segment(np.zeros((1, 1), np.int64)), None)
+    except XLNetError as error:
+        if manifest.precision == "fp16" and "requires f16" in str(error):
+            raise XLNetError(f"{device} has no float16. Export with --precision fp32.") from error
+        raise XLNetError(f"A first token failed on {device}. {device.install} ({error})") from error
 
 
 def _is_plain(segment: Segment, mems: Mems | None) -> bool:

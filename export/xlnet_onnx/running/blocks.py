@@ -17,7 +17,7 @@ from xlnet_ref.spec.memory import Keys
 from .cache import Table, rounded_up
 
 BLOCK_ROWS = 96  # at most. Smaller blocks waste fewer offsets, but read the keys more often.
-CUDA_MULTIPLE = 8  # of rows and keys, for the fused attention kernel
+GPU_MULTIPLE = 8  # of rows and keys, for CUDA's fused attention kernel
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Blocks:
         }
 
 
-def in_blocks(visible_BQK: Mask, key_BQ: Ints, keys: Keys, for_cuda: bool) -> Blocks:
+def in_blocks(visible_BQK: Mask, key_BQ: Ints, keys: Keys, for_gpu: bool) -> Blocks:
     """Each row stands where the key `key_BQ` does. Rows that fill up a block see nothing."""
     batch, rows, key_count = visible_BQK.shape
     position_BK = every_row(batch, 0, key_count) if keys.position_BK is None else keys.position_BK
@@ -52,13 +52,13 @@ def in_blocks(visible_BQK: Mask, key_BQ: Ints, keys: Keys, for_cuda: bool) -> Bl
     position_BQ = position_BK[own]
     different_BQK = keys.segment_id_BK[own][..., None] != keys.segment_id_BK[:, None]
 
-    count = 1 if for_cuda else -(-rows // BLOCK_ROWS)
+    count = 1 if for_gpu else -(-rows // BLOCK_ROWS)
     size = -(-rows // count)
     if (position_BQ[:, size:] - position_BQ[:, :-size] != size).any():
         count, size = 1, rows
     offset_BQK = position_BQ[:, :size, None] - position_BK[:, None]
     offset_R = np.arange(offset_BQK.max(), offset_BQK.min() - 1, -1)
-    size = rounded_up(size, CUDA_MULTIPLE) if for_cuda else size
+    size = rounded_up(size, GPU_MULTIPLE) if for_gpu else size
     visible_GBQK, different_GBQK = (
         widened(x_BQK, count * size).reshape(batch, count, size, -1).swapaxes(0, 1)
         for x_BQK in (visible_BQK, different_BQK)

@@ -1,9 +1,10 @@
 """What the engine keeps between calls, on its device: projected keys and values, position keys."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 from weakref import WeakSet
 
@@ -13,6 +14,8 @@ from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.arrays import Ints
 from xlnet_ref.spec.relative import sinusoids
 
+from .devices import Device
+from .program import DeviceArray
 from .sessions import Sessions
 
 SPARE = 32  # slots, so that a decoder moves its cache only now and then
@@ -32,7 +35,7 @@ class Cache:
     A slot is written only while no living memory holds it, so a memory never changes.
     """
 
-    def __init__(self, feeds: dict[str, Any], batch: int, slots: int) -> None:
+    def __init__(self, feeds: dict[str, DeviceArray], batch: int, slots: int) -> None:
         self.feeds, self.batch, self.slots = feeds, batch, slots  # each feed is [B, H, slots, E]
         self.lock = threading.Lock()
         self._holders: WeakSet[Held] = WeakSet()
@@ -40,6 +43,10 @@ class Cache:
     def hold(self, slot_M: Ints) -> "Held":
         self._holders.add(held := Held(self, slot_M))
         return held
+
+    @property
+    def as_outputs(self) -> dict[str, DeviceArray]:
+        return {name.replace("memory", "next"): array for name, array in self.feeds.items()}
 
     def free_slots(self) -> Ints:
         is_free_C = np.ones(self.slots, bool)
@@ -91,25 +98,33 @@ class Caches:
         slot_C = np.resize(old.slot_M, slots)
         head_NH1 = (row_N[:, None] * heads + np.arange(heads))[..., None]
         sources = (head_NH1 * old.cache.slots + slot_C).astype(np.int64)
-        outputs = self.sessions.run("move", old.cache.feeds | {"sources": sources})
-        feeds = {f"memory.{x}": outputs[f"next.{x}"] for x in memory_names(self.config)}
-        return Cache(feeds, len(row_N), slots)
+        cache = self._new(len(row_N), slots, 2 * self.config.n_layer, DeviceArray.empty)
+        self.sessions.run("move", old.cache.feeds | {"sources": sources}, cache.as_outputs)
+        return cache
 
     def _empty(self, batch: int, new: int, keeps: bool) -> Cache:
-        names = memory_names(self.config)
         slots = rounded_up(new + SPARE * keeps, self.multiple)
-        count = len(names) if keeps else 2  # otherwise the layers take turns
-        zeros = np.zeros((count, batch, self.config.n_head, slots, self.config.d_head), self.dtype)
-        buffers = [self.sessions.on_device(zeros_BHCE) for zeros_BHCE in zeros]
-        feeds = {f"memory.{name}": buffers[n % count] for n, name in enumerate(names)}
-        return Cache(feeds, batch, slots)
+        count = 2 * self.config.n_layer if keeps else 2  # otherwise the layers take turns
+        return self._new(batch, slots, count, self._zeros)
+
+    def _new(self, batch: int, slots: int, count: int, make: Callable[..., DeviceArray]) -> Cache:
+        shape = batch, self.config.n_head, slots, self.config.d_head
+        arrays = cycle([make(self.sessions.device, shape, self.dtype) for _ in range(count)])
+        return Cache({f"memory.{x}": next(arrays) for x in memory_names(self.config)}, batch, slots)
+
+    def _zeros(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        if not (device.is_gpu and "zeros" in self.sessions.graphs):
+            return DeviceArray.of(device, np.zeros(shape, dtype))
+        zeros = DeviceArray.empty(device, shape, dtype)
+        self.sessions.run("zeros", {"shape": np.array(shape, np.int64)}, {"zeros": zeros})
+        return zeros
 
 
 @dataclass(frozen=True)
 class Table:
     """Each layer's position keys, for the offsets from `highest` down to `lowest`."""
 
-    feeds: dict[str, Any]
+    feeds: dict[str, DeviceArray]
     highest: int
     lowest: int
 
@@ -133,14 +148,16 @@ class Positions:
                 self._table = Table(self._keys(np.arange(behind, -ahead - 1, -1)), behind, -ahead)
             return self._table
 
-    def _keys(self, offset_R: Ints) -> dict[str, Any]:
+    def _keys(self, offset_R: Ints) -> dict[str, DeviceArray]:
         config, sessions = self._config, self._sessions
         if config.clamp_len > 0:
             offset_R = offset_R.clip(-config.clamp_len, config.clamp_len)
         encoding_RD = sinusoids(offset_R, config.d_model, np.dtype(np.float32))
-        shape = config.n_layer, config.n_head, len(offset_R), config.d_head
-        empty_LHRE = np.empty(shape, self._dtype)
-        keys = {f"position.key{n}": sessions.on_device(x) for n, x in enumerate(empty_LHRE)}
+        shape = config.n_head, len(offset_R), config.d_head
+        keys = {
+            f"position.key{depth}": DeviceArray.empty(sessions.device, shape, self._dtype)
+            for depth in range(config.n_layer)
+        }
         sessions.run("positions", {"sinusoids": encoding_RD.T}, keys)
         sessions.close("positions")  # its weights are not needed again for a while
         return keys

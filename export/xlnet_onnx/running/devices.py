@@ -1,65 +1,327 @@
-"""Starting onnxruntime on the CPU or on CUDA."""
+"""The devices that run our graphs. Other modules ask a device's record, never its name."""
 
 import os
+import re
 import sys
-from contextlib import redirect_stdout
-from typing import Any
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
 
 import onnxruntime
+from onnxruntime.datasets import get_example
 
-from xlnet_ref.errors import XLNetError
+from xlnet_ref.call.backend import Backend
+from xlnet_ref.errors import XLNetError, import_extra
 
-PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-CUDA_SETTINGS = {
-    "use_tf32": "0",  # TF32 would round the inputs of float32 products to 10 bits
-    # Memory-efficient (2) and unfused (16) attention. cuDNN's plans anew for every shape.
-    "sdpa_kernel": "18",
-}
-INSTALL_CUDA = (
-    "On a machine with an NVIDIA GPU, run `pip uninstall -y onnxruntime-gpu`, then "
-    '`pip install "onnxruntime-gpu[cuda,cudnn]"`, and keep onnxruntime installed beneath it. '
-    'Release 1.32 needs a driver for CUDA 13: see docs/gpu.md. Or use device "cpu".'
-)
+from .drivers import SOFTWARE, Adapter, cuda_gpus, vulkan_adapters
+
+ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
+# How launchers tell a process its number on this machine, and how many are here.
+LOCAL_RANK = ("LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+LOCAL_SIZE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 FATAL_ONLY = 4  # errors arrive as exceptions, so onnxruntime need not print them as well
 
 
-def check_device(device: str, threads: int | None) -> None:
-    if not isinstance(device, str) or device not in PROVIDERS:
-        raise XLNetError(f'device is {device!r}, but must be "cpu" or "cuda".')
-    if threads is not None and not (type(threads) is int and 1 <= threads <= 1024):
-        raise XLNetError(f"threads is {threads!r}, but must be a whole number from 1 to 1024.")
-    if PROVIDERS[device] not in onnxruntime.get_available_providers():
-        raise XLNetError(f"This build of onnxruntime has no CUDA support. {INSTALL_CUDA}")
-    if device == "cuda":
+@dataclass(frozen=True)
+class Target:
+    """What a bundle's graphs are made for."""
+
+    for_gpu: bool  # all rows at once, and fused norms
+    fused: bool = True  # whether onnxruntime's own operators may be used
+    fused_attention: bool = True
+
+    @property
+    def suits_every_gpu(self) -> bool:
+        return self.for_gpu and not self.fused_attention
+
+
+TARGETS = {
+    "cpu": Target(for_gpu=False),
+    "cuda": Target(for_gpu=True),
+    # The plug-in's fused attention is wrong from 32 rows on, on every adapter that we could try.
+    "webgpu": Target(for_gpu=True, fused_attention=False),
+    "portable": Target(for_gpu=False, fused=False, fused_attention=False),
+}
+
+
+@dataclass(frozen=True)
+class Device:
+    """The CPU, and what every device says of itself. `find_device` gives one that works."""
+
+    index: int = 0
+    threads: int | None = None
+
+    kind: ClassVar[str] = "cpu"
+    provider: ClassVar[str] = "CPUExecutionProvider"
+    settings: ClassVar[dict[str, str]] = {}
+    is_gpu: ClassVar[bool] = False
+    install: ClassVar[str] = "Install onnxruntime again."
+    batch_tokens: ClassVar[int] = Backend.batch_tokens
+    batch_padding: ClassVar[int] = Backend.batch_padding
+    lock: ClassVar[AbstractContextManager[Any]] = nullcontext()  # held for every call to it
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.index}" if self.is_gpu else self.kind
+
+    @classmethod
+    def installed(cls) -> list[str]:
+        """A description of each one that this machine has. If it has none, an error says why."""
+        return [f"{share_of_cores()} cores"]
+
+    def start(self) -> None:
+        """Make sure that it works, before anything is read or written."""
+
+    def session(self, model: str | bytes, options: Any = None) -> Any:
+        """An `InferenceSession` that never falls back to another device."""
+        options = options or onnxruntime.SessionOptions()
+        # 0 leaves the count to onnxruntime, which is right unless the process is confined.
+        cores = share_of_cores()
+        options.intra_op_num_threads = self.threads or (cores if cores != os.cpu_count() else 0)
+        options.log_severity_level = FATAL_ONLY
+        # Otherwise one graph's idle threads would spin while the next graph runs.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        with self.lock:
+            providers = self._providers(model, options)
+            session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+        if self.provider not in session.get_providers():
+            raise XLNetError(f"onnxruntime could not start {self}. {self.install}")
+        return session
+
+    @property
+    def place(self) -> tuple[str, int]:
+        """What onnxruntime calls its memory."""
+        return self.kind, self.index
+
+    def _providers(self, model: str | bytes, options: Any) -> Any:
+        return [self.provider]
+
+
+class Gpu(Device):
+    is_gpu = True
+    # A GPU needs many rows to be busy, and computes padding sooner than it starts another call.
+    batch_tokens, batch_padding = 8192, 1024
+
+    def _tried(self) -> Any:
+        """A session that has run: some libraries load only then."""
+        with explained(f"start {self}", self.install), self.lock:
+            session = self.session(get_example("sigmoid.onnx"))
+            session.run(None, {"x": [[[0.0] * 5] * 4] * 3})
+        return session
+
+
+class Cuda(Gpu):
+    kind, provider = "cuda", "CUDAExecutionProvider"
+    settings: ClassVar = {
+        "use_tf32": "0",  # TF32 would round the inputs of float32 products to 10 bits
+        # Memory-efficient (2) and unfused (16) attention. cuDNN's plans anew for every shape.
+        "sdpa_kernel": "18",
+    }
+    install = (
+        "On a machine with an NVIDIA GPU, run `pip uninstall -y onnxruntime-gpu`, then "
+        '`pip install "onnxruntime-gpu[cuda,cudnn]"`, and keep onnxruntime installed beneath it. '
+        "Release 1.32 needs a driver for CUDA 13: see docs/gpu.md."
+    )
+
+    @classmethod
+    def installed(cls) -> list[str]:
+        if cls.provider not in onnxruntime.get_available_providers():
+            raise XLNetError(f"This build of onnxruntime has no CUDA support. {cls.install}")
+        if not (gpus := cuda_gpus()):
+            raise XLNetError(f"No NVIDIA driver offers a GPU. {cls.install}")
+        return gpus
+
+    def start(self) -> None:
         with redirect_stdout(sys.stderr):  # it prints, and standard output is for results
             onnxruntime.preload_dlls()
+        onnxruntime.set_default_logger_severity(3)  # or each ScatterND warns of what it never meets
+        self._tried()
+
+    def _providers(self, model: str | bytes, options: Any) -> Any:
+        return [(self.provider, self.settings | {"device_id": str(self.index)})]
 
 
-def start_session(
-    model: str | bytes, device: str, threads: int | None, options: Any = None, **keywords: Any
-) -> Any:
-    """An `InferenceSession` that never falls back to another device."""
-    options = options or onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads or _usable_cores()
-    options.log_severity_level = FATAL_ONLY
-    # Otherwise one graph's idle threads would spin while the next graph runs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    providers = [(PROVIDERS[device], CUDA_SETTINGS if device == "cuda" else {})]
-    session = onnxruntime.InferenceSession(
-        model, options, providers, enable_fallback=False, **keywords
+class WebGpu(Gpu):
+    """onnxruntime's plug-in takes an adapter of its own choice, once for the whole process.
+
+    On Linux we look first, and hide from it all adapters but the one that was asked for.
+    """
+
+    kind, provider = "webgpu", "WebGpuExecutionProvider"
+    settings: ClassVar = {"preferredLayout": "NCHW"}  # the other makes it rewrite our transposes
+    install = (
+        "WebGPU needs a GPU and its maker's driver. On Linux, install libvulkan1 and the driver's "
+        "Vulkan part: mesa-vulkan-drivers for AMD and Intel, or NVIDIA's own. See docs/gpu.md."
     )
-    if PROVIDERS[device] not in session.get_providers():
-        raise XLNetError(f"onnxruntime could not start CUDA. {INSTALL_CUDA}")
-    return session
+    lock = threading.RLock()  # all sessions write their commands to one queue
+    _started: ClassVar[dict[int, Any]] = {}  # by index, a session that keeps the adapter open
+
+    @classmethod
+    def installed(cls) -> list[str]:
+        import_extra("onnxruntime_ep_webgpu", "webgpu", "The device webgpu")
+        if sys.platform != "linux":
+            return ["the GPU that the system prefers"]
+        return [f"{x.name}{', in software' * (x.kind == SOFTWARE)}" for x in cls._adapters()]
+
+    def start(self) -> None:
+        with self.lock:
+            if not self._started:
+                with self._adapter_alone():
+                    self._register()
+                    self._started[self.index] = self._tried()
+            if self.index not in self._started:
+                raise XLNetError(
+                    f"This process already uses webgpu:{min(self._started)}, and WebGPU allows it "
+                    f"one GPU. Start another process for {self}."
+                )
+
+    @property
+    def place(self) -> tuple[str, int]:
+        return self.kind, 0
+
+    def _providers(self, model: str | bytes, options: Any) -> Any:
+        # Graphs that were made for other devices keep their fused attention, but on the CPU.
+        content = model if isinstance(model, bytes) else Path(model).read_bytes()
+        fused = set(re.findall(rb"/layer[0-9]+/attention/MultiHeadAttention", content))
+        on_cpu = {"forceCpuNodeNames": b"\n".join(fused).decode()} if fused else {}
+        options.add_provider_for_devices(self._offered()[:1], self.settings | on_cpu)
+
+    @classmethod
+    def _adapters(cls) -> list[Adapter]:
+        found = sorted(vulkan_adapters(), key=lambda x: (x.rank, x.slot, x.name))
+        allowed = [x for x in found if x.kind != SOFTWARE or os.environ.get(ALLOW_SOFTWARE) == "1"]
+        if not allowed:
+            others = f", only {found[0].name}, which {ALLOW_SOFTWARE}=1 allows" if found else ""
+            raise XLNetError(f"Vulkan offers no GPU{others}. {cls.install}")
+        return allowed
+
+    @contextmanager
+    def _adapter_alone(self) -> Iterator[None]:
+        if sys.platform != "linux":
+            yield
+            return
+        wanted = self._adapters()[self.index]
+        with _environment(wanted.alone):
+            if vulkan_adapters()[:1] != [wanted]:
+                raise XLNetError(
+                    f"Vulkan cannot single out {self}, {wanted.name}. Install mesa-vulkan-drivers, "
+                    "whose selection layer can do so for every maker's GPUs."
+                )
+            yield
+
+    def _register(self) -> None:
+        path = import_extra("onnxruntime_ep_webgpu", "webgpu", "WebGPU").get_library_path()
+        with explained("load WebGPU", "Run `pip install --upgrade onnxruntime`."):
+            if not self._offered():
+                onnxruntime.register_execution_provider_library(self.kind, path)
+            if not self._offered() and sys.platform == "linux":
+                # It looks for GPUs in /sys, which a container may hide. Vulkan has shown us one.
+                onnxruntime.unregister_execution_provider_library(self.kind)
+                with _environment({ALLOW_SOFTWARE: "1"}):
+                    onnxruntime.register_execution_provider_library(self.kind, path)
+        if not self._offered():
+            onnxruntime.unregister_execution_provider_library(self.kind)
+            raise XLNetError(f"onnxruntime finds no GPU. {self.install}")
+
+    def _offered(self) -> list[Any]:
+        return [each for each in onnxruntime.get_ep_devices() if each.ep_name == self.provider]
 
 
-def reason(error: Exception) -> str:
-    """onnxruntime's messages begin with C++ signatures and end with the cause."""
-    line = " ".join(str(error).split())
-    return line if len(line) < 300 else f"...{line[-300:]}"
+KINDS: dict[str, type[Device]] = {each.kind: each for each in (Device, WebGpu, Cuda)}
+DEVICE_HELP = f"{', '.join(KINDS)}, or a GPU by its number, as in cuda:1 (default: cpu)"
 
 
-def _usable_cores() -> int:
-    """0 leaves the count to onnxruntime, which is right unless the process is confined."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    return usable if usable < (os.cpu_count() or 0) else 0
+def parse_device(name: str) -> tuple[type[Device], int | None]:
+    """The kind, and the number in a name such as "cuda:1"."""
+    found = re.fullmatch(r"([a-z]+)(?::([0-9]{1,4}))?", name) if isinstance(name, str) else None
+    if not found or found[1] not in KINDS:
+        raise XLNetError(
+            f"device is {name!r:.60}, but must be one of {', '.join(KINDS)}. "
+            'A number chooses among GPUs, as in "cuda:1".'
+        )
+    return KINDS[found[1]], int(found[2]) if found[2] else None
+
+
+def find_device(name: str, threads: int | None = None) -> Device:
+    """Without a number, the processes that a launcher started take this machine's GPUs in turn."""
+    kind, index = parse_device(name)
+    if threads is not None and not (type(threads) is int and 1 <= threads <= 1024):
+        raise XLNetError(f"threads is {threads!r}, but must be a whole number from 1 to 1024.")
+    count = len(kind.installed())
+    if index is None:
+        index = _launcher_says(LOCAL_RANK, 0) % count
+    elif index >= count:
+        raise XLNetError(
+            f"There is no {name}: this machine has {count} of that kind, counted from 0. "
+            "`xlnet-onnx devices` lists them."
+        )
+    device = kind(index, threads)
+    device.start()
+    return device
+
+
+@dataclass(frozen=True)
+class Listed:
+    device: str
+    usable: bool
+    description: str  # or the reason why not
+
+
+def list_devices() -> Iterator[Listed]:
+    """Each GPU is tried in a process of its own, as WebGPU allows a process only one."""
+    from concurrent.futures import ProcessPoolExecutor  # slow to import, and seldom needed
+
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
+        for kind in KINDS.values():
+            try:
+                installed = kind.installed()
+            except XLNetError as error:
+                yield Listed(kind.kind, False, str(error))
+                continue
+            for index, description in enumerate(installed):
+                name = str(kind(index))
+                fault = processes.submit(find_device, name).exception() if kind.is_gpu else None
+                yield Listed(name, not fault, f"{description}: {fault}" if fault else description)
+
+
+def share_of_cores(ranks: int = 1) -> int:
+    """Of the machine's, unless this process is already confined to fewer."""
+    share = max((os.cpu_count() or 1) // ranks, 1)
+    return min(share, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else share
+
+
+def ranks_here() -> int:
+    return _launcher_says(LOCAL_SIZE, 1)
+
+
+@contextmanager
+def explained(action: str, advice: str) -> Iterator[None]:
+    """onnxruntime's errors have no base class, begin with C++ signatures and end with the cause."""
+    try:
+        yield
+    except XLNetError:
+        raise
+    except Exception as error:
+        line = " ".join(str(error).split()).rstrip(".")
+        reason = line if len(line) < 300 else f"...{line[-300:]}"
+        raise XLNetError(f"onnxruntime could not {action}: {reason}. {advice}") from error
+
+
+def _launcher_says(variables: tuple[str, ...], otherwise: int) -> int:
+    said = (os.environ.get(name, "") for name in variables)
+    return next((int(number) for number in said if number.isdecimal()), otherwise)
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """For a while only, so that the processes that this one starts can choose for themselves."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)

@@ -11,20 +11,28 @@ from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.masks import stream_masks
 from xlnet_ref.spec.memory import Memory, keys_after
 
-from .blocks import CUDA_MULTIPLE, in_blocks, widened
+from .blocks import GPU_MULTIPLE, in_blocks, widened
 from .cache import Caches, Positions, rounded_up
+from .devices import TARGETS
 from .manifest import Manifest
+from .program import DeviceArray
 from .sessions import Sessions
 
 
 class Encoder:
     def __init__(
-        self, config: ModelConfig, manifest: Manifest, sessions: Sessions, identity: Identity
+        self,
+        config: ModelConfig,
+        manifest: Manifest,
+        sessions: Sessions,
+        identity: Identity,
+        role: str,
     ) -> None:
         self._config, self._sessions, self._identity = config, sessions, identity
-        self._for_cuda = manifest.target == "cuda" or sessions.device == "cuda"
-        self._multiple = CUDA_MULTIPLE if self._for_cuda else 1
-        dtype = np.dtype(np.float16 if manifest.precision == "fp16" else np.float32)
+        self.role = role
+        self._for_gpu = role == "gpu" or sessions.device.is_gpu or TARGETS[manifest.target].for_gpu
+        self._multiple = GPU_MULTIPLE if self._for_gpu else 1
+        dtype = manifest.dtype
         self.caches = Caches(config, sessions, dtype, self._multiple)
         self._positions = Positions(config, sessions, dtype)
 
@@ -46,7 +54,7 @@ class Encoder:
         rows = rounded_up(length, self._multiple)
         feeds = {name: widened(x, rows) for name, x in arrays.items()}
         read = rounded_up(max(segment.read_BN.shape[1], 1), self._multiple)
-        return self._run(feeds, segment.read_BN, rows, read, depth), nothing
+        return self._run(feeds, {}, segment.read_BN, rows, read, depth), nothing
 
     def _two_streams(self, segment: Segment, mems: Mems, depth: int) -> tuple[Array, Mems]:
         (batch, length), past = segment.token_BT.shape, mems.length
@@ -60,10 +68,10 @@ class Encoder:
         visible_BQK = np.hstack([content_BTK[:, :tokens], query_BPK])
         key_BQ = past + np.hstack([every_row(batch, 0, tokens), segment.target_BP])
         read_BN = segment.read_BN - (segment.read_BN >= length) * (length - tokens)
-        every = read = in_blocks(visible_BQK, key_BQ, keys, self._for_cuda)
+        every = read = in_blocks(visible_BQK, key_BQ, keys, self._for_gpu)
         if read_BN.shape != key_BQ.shape or (read_BN != np.arange(key_BQ.shape[1])).any():
             chosen = np.arange(batch)[:, None], widened(read_BN, max(read_BN.shape[1], 1))
-            read = in_blocks(visible_BQK[chosen], key_BQ[chosen], keys, self._for_cuda)
+            read = in_blocks(visible_BQK[chosen], key_BQ[chosen], keys, self._for_gpu)
         offset_R = np.concatenate([every.offset_GR, read.offset_GR], axis=None)
         table = self._positions.covering(int(offset_R.max()), int(offset_R.min()))
 
@@ -71,24 +79,33 @@ class Encoder:
         with self.caches.room(old, batch, tokens, keeps=bool(kept)) as (cache, slot_K):
             key_C = np.full(cache.slots, -1)
             key_C[slot_K] = np.arange(len(slot_K))
-            feeds = cache.feeds | table.feeds
+            feeds: dict[str, Any] = cache.feeds | table.feeds
             feeds |= every.feeds("all", key_C, table) | read.feeds("read", key_C, table)
             feeds["input_ids"] = segment.token_BT[:, :tokens].astype(np.int64)
             feeds["query_count"] = np.array([every.rows - tokens], np.int64)
             feeds["slots"] = _places(batch, self._config.n_head, slot_K[past:])
-            h_BND = self._run(feeds, read_BN, every.rows, read.rows, depth)
+            h_BND = self._run(feeds, cache.as_outputs, read_BN, every.rows, read.rows, depth)
             states = (cache.hold(slot_K[kept.start : kept.stop]),) if kept else ()
         memory = keys.as_memory((), segment.keep)
         places = memory.position_BM, memory.segment_id_BM
         return h_BND, Mems(states, memory.real_BM, self._identity, *places)
 
-    def _run(self, feeds: dict[str, Any], read_BN: Ints, rows: int, read: int, depth: int) -> Array:
+    def _run(
+        self,
+        feeds: dict[str, Any],
+        into: dict[str, DeviceArray],
+        read_BN: Ints,
+        rows: int,
+        read: int,
+        depth: int,
+    ) -> Array:
         """The graph has `rows` rows for each text, and reads `read` of them: padding included."""
         batch, layers = len(read_BN), self._config.n_layer
         feeds["read_rows"] = widened(read_BN.astype(np.int64), read)
-        feeds["early_rows"] = (np.arange(layers) == depth) * np.int64(batch * rows)
-        in_place = {n.replace("memory", "next"): x for n, x in feeds.items() if "memory." in n}
-        outputs = self._sessions.run("engine", feeds, in_place)
+        count_L = (np.arange(layers) == depth) * np.int64(batch * rows)
+        feeds |= {f"early_rows{n}": count_L[n : n + 1] for n in range(layers)}
+        feeds["early_rows"] = count_L  # as a version 2 bundle takes them
+        outputs = self._sessions.run(self.role, feeds, into)
         x_ND: Array = outputs["early_states" if depth < layers else "final_states"]
         if depth < layers:
             return x_ND.reshape(batch, rows, -1)[np.arange(batch)[:, None], read_BN]

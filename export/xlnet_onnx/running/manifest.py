@@ -7,16 +7,19 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_origin
 
+import numpy as np
+
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.config_file import parse_config
 from xlnet_ref.checkpoint.model_files import opened
 from xlnet_ref.errors import XLNetError
 
+from .devices import TARGETS
+
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PRECISIONS = ("fp32", "int8", "fp16")
-TARGETS = ("cpu", "cuda", "portable")
 MAX_BYTES = 2**26
 EXPORT_AGAIN = "Copy the bundle again, or make a new one with `xlnet-onnx export`."
 
@@ -44,6 +47,11 @@ class Manifest:
     def fingerprint(self) -> str:
         """Changes with anything that decides the answers."""
         return digest([self.files, self.config, self.manner])[:16]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of memory and position keys."""
+        return np.dtype(np.float16 if self.precision == "fp16" else np.float32)
 
     def model_config(self) -> ModelConfig:
         return parse_config(self.config, origin=f"The config in {MANIFEST}").for_tasks()
@@ -97,7 +105,10 @@ def read_manifest(folder: Path) -> Manifest:
     _require(manifest.target in TARGETS, path, "target")
     _require(all(type(x) is float for x in manifest.weight_sample), path, "weight_sample")
     listed = list(manifest.files)
-    _require(_roles(manifest) == set(manifest.graphs) - {"embeds"}, path, "graphs")
+    needed = roles(
+        manifest.model_config(), manifest.precision, manifest.target, manifest.format_version
+    )
+    _require(set(needed) == set(manifest.graphs) - {"embeds"}, path, "graphs")
     _require(all(name in listed for name in [*manifest.graphs.values(), WEIGHTS]), path, "graphs")
     for name, file in manifest.files.items():
         _require(isinstance(file, dict) and _is_plain_name(name), path, f"files ({name!r:.60})")
@@ -105,18 +116,28 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def _roles(manifest: Manifest) -> set[str]:
-    config, is_new = manifest.model_config(), manifest.format_version > 1
+def main_role(config: ModelConfig) -> str:
+    """That of model.onnx."""
+    return "hidden" if config.head in ("bare", "language") else "logits"
+
+
+def roles(
+    config: ModelConfig, precision: str, target: str, version: int = FORMAT_VERSION
+) -> list[str]:
+    """The graphs that such a bundle has."""
+    suits_gpus = version > 2 and precision != "int8"
     needed = {
+        main_role(config): True,
         "hidden": True,
-        "logits": config.head not in ("bare", "language"),
-        "head": config.head != "bare" or config.has_pooler,
         "recurrent": config.has_memory,
-        "engine": is_new,
-        "positions": is_new and config.has_memory,
-        "move": is_new and config.has_memory,
+        "head": config.head != "bare" or config.has_pooler,
+        "engine": version > 1,
+        "gpu": suits_gpus and not TARGETS[target].suits_every_gpu,
+        "positions": version > 1 and config.has_memory,
+        "move": version > 1 and config.has_memory,
+        "zeros": suits_gpus and config.has_memory,
     }
-    return {role for role, is_needed in needed.items() if is_needed}
+    return [role for role, is_needed in needed.items() if is_needed]
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -26,10 +26,10 @@ def xlnet(g: Forward, p: Backbone) -> tuple[Value, list[Value]]:
     rate, has_queries = g.config.dropout, "query_start" in g.feeds
     x_ND = look_up(g, g.weight(p.embedding_VD), "token")
     if has_queries:
-        query_ND = look_up(g, g.weight(p.query_start_11D, 1, -1), "query_start")
+        query_ND = look_up(g, g.weight(p.query_start_11D), "query_start")
         x_ND = as_rows(g, ops.join(g, as_texts(g, x_ND), as_texts(g, query_ND)))
     x_ND = g.dropout(x_ND, rate)
-    encoding_ND = g.dropout(as_rows(g, g.feed("encoding")), rate)
+    encoding_ND = g.dropout(look_up(g, g.feed("sinusoids"), "offset"), rate)
     kept = []
     for depth, layer_p in enumerate(p.layers):
         with g.within(f"layer{depth}"):
@@ -47,9 +47,8 @@ def xlnet(g: Forward, p: Backbone) -> tuple[Value, list[Value]]:
 def bert_like(g: Forward, p: bert.Backbone) -> Value:
     tables = {"token": p.embedding_VD, "position": p.position_AD, "segment_id": p.segment_SD}
     terms = [look_up(g, g.weight(t), feed) for feed, t in tables.items() if t is not None]
-    if g.config.frozen_token is not None:
-        is_frozen_N1 = g.Equal(g.Reshape(g.feed("token"), [-1, 1]), g.config.frozen_token)
-        terms[0] = ops.frozen(g, terms[0], is_frozen_N1)
+    if "learns" in g.feeds:
+        terms[0] = ops.scaled_gradient(g, terms[0], g.floats(g.feed("learns")))
     x_ND = g.dropout(g.norm(p.norm, ops.add(g, *terms)), g.config.dropout)
     for depth, layer_p in enumerate(p.layers):
         with g.within(f"layer{depth}"):

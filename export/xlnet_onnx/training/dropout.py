@@ -9,7 +9,8 @@ import numpy as np
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.arrays import Array, Ints
 
-from .device import Device, Resident
+from ..running.devices import Device
+from ..running.program import DeviceArray
 
 STARTS = 2**20
 
@@ -28,9 +29,9 @@ class Noise:
     def __init__(self, config: ModelConfig, device: Device) -> None:
         self._config, self._device = config, device
         self._size = 0
-        self._masks: dict[str, Resident] = {}
+        self._masks: dict[str, DeviceArray] = {}
 
-    def covering(self, batch: int, rows: int, keys: int) -> dict[str, Resident]:
+    def covering(self, batch: int, rows: int, keys: int) -> dict[str, DeviceArray]:
         """A graph's inputs: for each rate, 0 or 1 / (1 - rate), enough for the largest mask."""
         c = self._config
         by_row = batch * (rows + 1) * max(c.d_model, c.d_inner, c.n_head * keys)
@@ -38,7 +39,9 @@ class Noise:
         if size > self._size:
             self._size, noise = size, uniform_noise(size)
             self._masks = {
-                f"noise/{rate}": self._device.put((noise >= rate) * np.float32(1 / (1 - rate)))
+                f"noise/{rate}": DeviceArray.of(
+                    self._device, (noise >= rate) * np.float32(1 / (1 - rate))
+                )
                 for rate in {c.dropout, c.dropatt, c.summary_last_dropout} - {0}
             }
         return self._masks

@@ -1,4 +1,4 @@
-"""A batch, as a graph's inputs. The spec makes the masks and the sinusoids: they are small."""
+"""A batch, as a graph's inputs. The spec makes the masks."""
 
 from dataclasses import replace
 
@@ -11,9 +11,27 @@ from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.heads import last_real, summary_weights
 from xlnet_ref.spec.memory import Keys, Memory
 from xlnet_ref.spec.model import real_rows
+from xlnet_ref.spec.relative import offsets, sinusoids
 from xlnet_ref.training.trainer import Batch
 
+from ..running.devices import Device
+from ..running.program import DeviceArray
 from .forward import Feeds
+
+
+class Sinusoids:
+    """A table that stays on the device. Its rows are the offsets 0, -1, 1, -2, 2, ..."""
+
+    def __init__(self, config: ModelConfig, device: Device) -> None:
+        self._width, self._device = config.d_model, device
+        self._feeds: Feeds = {}
+
+    def covering(self, keys: int) -> Feeds:
+        if not self._feeds or self._feeds["sinusoids"].shape[0] < 2 * keys:
+            row = np.arange(4 * keys)
+            table = sinusoids((row + 1) // 2 * (-1) ** row, self._width, np.dtype(np.float32))
+            self._feeds = {"sinusoids": DeviceArray.of(self._device, table)}
+        return self._feeds
 
 
 def feeds_for(config: ModelConfig, batch: Batch, memory: Memory, keys: Keys) -> Feeds:
@@ -22,12 +40,14 @@ def feeds_for(config: ModelConfig, batch: Batch, memory: Memory, keys: Keys) -> 
         read_BN = np.column_stack([segment.read_BN, last_real(segment.real_BT)])
         segment = replace(segment, read_BN=read_BN)
     rows = segment.token_BT.shape[1] + segment.target_BP.shape[1]
-    feeds = {
-        "token": segment.token_BT.astype(np.int64),
+    feeds: Feeds = {
+        "token": segment.token_BT.astype(np.int32),
         "read": _flat(segment.read_BN, rows),
         **_labels(config, batch),
     }
     if not config.has_memory:
+        if config.frozen_token is not None:
+            feeds["learns"] = segment.token_BT.reshape(-1, 1) != config.frozen_token
         return feeds | _absolute(segment)
     config = replace(config, bi_data=batch.bi_data)
     return feeds | _relative(config, segment, keys) | _memory(memory, keys, segment.keep)
@@ -35,14 +55,14 @@ def feeds_for(config: ModelConfig, batch: Batch, memory: Memory, keys: Keys) -> 
 
 def _flat(row_BN: Ints, rows: int) -> Ints:
     """Where each text's chosen rows are, once [B, rows] is flattened."""
-    return row_BN.astype(np.int64) + rows * np.arange(len(row_BN), dtype=np.int64)[:, None]
+    return row_BN.astype(np.int32) + rows * np.arange(len(row_BN), dtype=np.int32)[:, None]
 
 
 def _absolute(segment: Segment) -> Feeds:
     hidden_B1K = ~segment.real_BT[:, None]
     return {
-        "position": np.indices(segment.token_BT.shape, np.int64)[1],
-        "segment_id": segment.segment_id_BT.astype(np.int64),
+        "position": np.indices(segment.token_BT.shape, np.int32)[1],
+        "segment_id": segment.segment_id_BT.astype(np.int32),
         "every/hidden": hidden_B1K,
         "read/hidden": hidden_B1K,
     }
@@ -50,12 +70,13 @@ def _absolute(segment: Segment) -> Feeds:
 
 def _relative(config: ModelConfig, segment: Segment, keys: Keys) -> Feeds:
     assert keys.position_BK is None, "in training, tokens stand in a row"
-    every = make_view(config, segment, keys, np.empty(config.d_model, np.float32), Run())
-    key_count = keys.real_BK.shape[1]
+    every = make_view(config, segment, keys, np.empty(2), Run())  # its sinusoids are not used
+    length, key_count = segment.token_BT.shape[1], keys.real_BK.shape[1]
+    offset_GR = offsets(config, length, key_count - length)
     feeds: Feeds = {
-        "encoding": every.encoding_GRD,
+        "offset": (2 * np.abs(offset_GR) - (offset_GR < 0)).astype(np.int32),  # in `Sinusoids`
         "key": np.arange(key_count, dtype=np.int32),
-        "column": np.arange(every.encoding_GRD.shape[1], dtype=np.int32),
+        "column": np.arange(offset_GR.shape[1], dtype=np.int32),
     }
     for rows, view in (("every", every), ("read", every.of_rows(segment.read_BN))):
         feeds[f"{rows}/hidden"] = ~view.visible_BQK
@@ -63,7 +84,7 @@ def _relative(config: ModelConfig, segment: Segment, keys: Keys) -> Feeds:
         feeds[f"{rows}/first_column"] = (key_count - 1 - view.position_BQ[..., None]).astype("i4")
         if segment.target_BP.size:  # a content row always sees itself
             feeds[f"{rows}/sees_anything"] = view.visible_BQK.any(axis=2).reshape(-1, 1)
-            feeds["query_start"] = np.zeros(segment.target_BP.shape, np.int64)
+            feeds["query_start"] = np.zeros(segment.target_BP.shape, np.int32)
     return feeds
 
 
@@ -72,7 +93,7 @@ def _memory(memory: Memory, keys: Keys, keep: slice) -> Feeds:
     start, stop, _ = keep.indices(keys.real_BK.shape[1])
     if start >= stop and not memory.real_BM.size:
         return {}
-    states = {f"memory{n}": np.asarray(x, np.float32) for n, x in enumerate(memory.states_LBMD)}
+    states: Feeds = {f"memory{n}": x for n, x in enumerate(memory.states_LBMD)}
     return states | {"keep_start": np.array([start], "i8"), "keep_stop": np.array([stop], "i8")}
 
 
@@ -83,16 +104,16 @@ def _labels(config: ModelConfig, batch: Batch) -> Feeds:
         weight_BN = summary_weights(config.summary_type, real_rows(batch.segment))
         feeds["summary"] = weight_BN.astype(np.float32)
     if batch.is_next_B is not None:
-        feeds["is_next"] = batch.is_next_B.astype(np.int64)
+        feeds["is_next"] = batch.is_next_B.astype(np.int32)
     if batch.impossible_B is not None:
         feeds["impossible"] = batch.impossible_B.astype(np.float32)[:, None]
     if batch.label_is_gradient:
         return feeds | {"dlogits": label.astype(np.float32)}
     if passage is None:
         are_numbers = config.head == "sequence" and label.ndim == 2
-        return feeds | {"label": label.astype(np.float32 if are_numbers else np.int64)}
+        return feeds | {"label": label.astype(np.float32 if are_numbers else np.int32)}
     length = passage.allowed_BT.shape[1]
-    start_B, end_B = label.astype(np.int64).T
+    start_B, end_B = label.astype(np.int32).T
     followed_B = start_B if passage.start_B is None else passage.start_B
     return feeds | {
         "barred": ~passage.allowed_BT,

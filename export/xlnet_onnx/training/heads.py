@@ -54,9 +54,7 @@ def loss_of(g: Forward, logits_NC: Value) -> Value:
     if g.config.head == "sequence" and g.config.problem == MULTI_LABEL:
         return losses.binary_cross_entropy(g, logits_NC, label)
     # One row for each label: the options of a question come side by side.
-    return losses.cross_entropy(
-        g, ops.reshape(g, logits_NC, g.Reshape(g.Size(label), [1]), -1), label
-    )
+    return losses.cross_entropy(g, ops.reshape(g, logits_NC, g.count(label), -1), label)
 
 
 def beam_loss(g: Forward, p: BeamHead, h_ND: Value) -> Value:

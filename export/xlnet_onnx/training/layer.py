@@ -10,7 +10,7 @@ from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.attention import Attention
 from xlnet_ref.spec.layer import Layer
 
-from ..graph.builder import Value, element_type
+from ..graph.builder import Value
 from . import ops
 from .forward import Forward
 
@@ -57,9 +57,9 @@ def look_up_offsets(g: Forward, by_offset_HBQR: Value, view: View) -> Value:
 
     def backward(dy_HBQK: Value) -> Value:
         # Columns outside the window read a zero, which is key K and so also key -1.
-        key_count = g.Cast(g.size(hidden_BQK, 2), to=element_type(np.int32))
+        key_count = g.indices(g.size(hidden_BQK, 2))
         key_BQR = g.Min(g.Max(g.Sub(column_R, first_BQ1), np.int32(-1)), key_count)
-        padded = g.Pad(dy_HBQK, [0, 0, 0, 0, 0, 0, 0, 1])
+        padded = g.Concat(dy_HBQK, g.zeros(g.Shape(dy_HBQK, end=3), 1), axis=3)
         return g.GatherElements(padded, for_each_head(key_BQR), axis=3)
 
     y_HBQK = g.GatherElements(by_offset_HBQR, for_each_head(g.Add(first_BQ1, key_K)), axis=3)
@@ -67,7 +67,7 @@ def look_up_offsets(g: Forward, by_offset_HBQR: Value, view: View) -> Value:
 
 
 def position_scores(g: Forward, q_HNE: Value, r_NO: Value, view: View) -> Value:
-    directions, hidden_BQK = g.size(g.feed("encoding"), 0), g.feed(f"{view.rows}/hidden")
+    directions, hidden_BQK = g.size(g.feed("offset"), 0), g.feed(f"{view.rows}/hidden")
     r_HGRE = in_groups(g, split_heads(g, r_NO), directions)
     by_offset_HGNR = ops.compare(g, in_groups(g, q_HNE, directions), r_HGRE)
     rows = g.Shape(hidden_BQK, end=2)
@@ -78,9 +78,7 @@ def segment_scores(g: Forward, q_HNE: Value, key_2HE: Array, view: View) -> Valu
     """Softmax ignores a constant in a row, so only the difference of the two keys matters."""
     different_BQK = g.floats(g.feed(f"{view.rows}/different"))
     heads, rows = g.config.n_head, g.Shape(different_BQK, end=2)
-    difference_1O = ops.project(
-        g, g.Identity(np.array([[-1, 1]], np.float32)), g.weight(key_2HE, 2, -1)
-    )
+    difference_1O = ops.project(g, g.Identity(np.array([[-1, 1]], np.float32)), g.weight(key_2HE))
     across_H1N1 = ops.compare(g, in_groups(g, q_HNE, 1), in_groups(g, difference_1O, 1))
     across_HBQ1 = ops.reshape(g, across_H1N1, heads, rows, 1)
     y_HBQK = g.Mul(across_HBQ1, different_BQK)
@@ -90,14 +88,15 @@ def segment_scores(g: Forward, q_HNE: Value, key_2HE: Array, view: View) -> Valu
 def relative_attention(
     g: Forward, p: Attention, x_ND: Value, context_ND: Value, view: View
 ) -> Value:
-    width, heads, head_width = p.query_DHE.shape
+    _, heads, head_width = p.query_DHE.shape
     scale = 1 / math.sqrt(head_width)
 
     def projected(x_ND: Value, weight_DHE: Array, scale: float = 1.0) -> Value:
-        return ops.project(g, x_ND, g.weight(weight_DHE, width, -1), scale)
+        return ops.project(g, x_ND, g.weight(weight_DHE), scale)
 
     def query(bias_HE: Array) -> Value:
-        return ops.add_bias(g, q_HNE, ops.times(g, g.weight(bias_HE, heads, 1, -1), scale))
+        bias_H1E = ops.reshape(g, ops.times(g, g.weight(bias_HE), scale), heads, 1, -1)
+        return ops.add_bias(g, q_HNE, bias_H1E)
 
     q_HNE = split_heads(g, projected(x_ND, p.query_DHE, scale))
     k_HBKE = by_text(g, split_heads(g, projected(context_ND, p.key_DHE)))
@@ -110,7 +109,7 @@ def relative_attention(
     mixed_NO = attend(g, view, scores, v_NO)
     if (sees := f"{view.rows}/sees_anything") in g.feeds:  # or else it would attend to everything
         mixed_NO = ops.times(g, mixed_NO, g.floats(g.feed(sees)))
-    return ops.dense(g, mixed_NO, g.weight(p.output_DHE, width, -1))
+    return ops.dense(g, mixed_NO, g.weight(p.output_DHE))
 
 
 def plain_attention(

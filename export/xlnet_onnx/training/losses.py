@@ -1,5 +1,7 @@
 """The spec's losses, as differentiable operations. Each gives one number."""
 
+import numpy as np
+
 from ..graph.builder import Value
 from .tape import Tape
 
@@ -9,21 +11,26 @@ def _total(g: Tape, x: Value) -> Value:
 
 
 def _over_size(g: Tape, x: Value, like: Value) -> Value:
-    return g.Div(x, g.floats(g.Size(like)))
+    return g.Div(x, g.floats(g.Squeeze(g.count(like))))
 
 
 def cross_entropy(g: Tape, logits_NC: Value, label: Value) -> Value:
     """The mean of -log softmax(logits)[label], over the labels that are not negative."""
     label_N1 = g.Reshape(label, [-1, 1])
-    counted_N1 = g.floats(g.GreaterOrEqual(label_N1, 0))
+    counted_N1 = g.floats(g.GreaterOrEqual(label_N1, np.int32(0)))
     share_N1 = g.Div(counted_N1, g.Max(_total(g, counted_N1), 1.0))
-    label_N1 = g.Max(label_N1, 0)
-    log_p_NC = g.LogSoftmax(logits_NC)
-    log_p_N1 = g.GatherElements(log_p_NC, label_N1, axis=1)
+    label_N1 = g.Max(label_N1, np.int32(0))
+    p_NC, top_N1 = g.Softmax(logits_NC), g.ArgMax(logits_NC, axis=1)
+
+    def at(x_NC: Value, class_N1: Value) -> Value:
+        return g.GatherElements(x_NC, class_N1, axis=1)
+
+    # By way of the likeliest class, whose probability is never rounded to 0.
+    below_top_N1 = g.Sub(at(logits_NC, label_N1), at(logits_NC, top_N1))
+    log_p_N1 = g.Add(g.Log(at(p_NC, top_N1)), below_top_N1)
 
     def dlogits(dloss: Value) -> Value:
-        at_label_N1 = g.Sub(g.Exp(log_p_N1), 1.0)
-        error_NC = g.ScatterElements(g.Exp(log_p_NC), label_N1, at_label_N1, axis=1)
+        error_NC = g.ScatterElements(p_NC, label_N1, g.Sub(at(p_NC, label_N1), 1.0), axis=1)
         return g.Mul(error_NC, g.Mul(share_N1, dloss))
 
     return g.record(g.Neg(_total(g, g.Mul(log_p_N1, share_N1))), (logits_NC, dlogits))

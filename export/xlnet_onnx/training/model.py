@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import onnx
+import onnxruntime
 
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.names import to_tree
@@ -15,8 +16,20 @@ from xlnet_ref.spec.ops import Linear
 from xlnet_ref.training.trainer import JUDGE
 
 from ..graph.builder import Value
+from ..running.devices import Device
+from ..running.program import Program
 from . import backbone, heads
 from .forward import Feeds, Forward
+
+
+def in_written_order(device: Device, model: onnx.ModelProto) -> Program:
+    """The nodes are written in the order that frees arrays soonest and finds them in the cache."""
+    options = onnxruntime.SessionOptions()
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_mem_pattern = False  # it would plan anew for each length
+    options.enable_mem_reuse = False
+    return Program(device, model.SerializeToString(), options)
 
 
 @dataclass(frozen=True)
@@ -51,13 +64,14 @@ def plan(config: ModelConfig, weights: Mapping[str, Array], feeds: Feeds) -> Pla
             loss = heads.loss_of(g, logits_NC)
             logits = logits_NC if "dlogits" in feeds else None
 
-    outputs: dict[Value, tuple[int | None, ...]] = {loss: ()}
-    outputs |= {kept: (None,) * 3 for kept in memory} | ({logits: (None, None)} if logits else {})
     gradients = {}
     if "share" in feeds:
         found = g.gradients(loss, g.feed("share"))
-        for name, weight in weights.items():
-            # Each needs an output of its own, so these zeros are made from their own weight.
-            gradients[name] = found.get(name) or g.ConstantOfShape(g.Shape(g.weight(weight)))
-            outputs[gradients[name]] = g.shapes[name]
-    return Plan(g.finish(outputs), loss, logits, memory, gradients)
+        # Each needs an output of its own, so these zeros are made from their own weight.
+        gradients = {
+            name: found.get(name) or g.Mul(g.weight(x), 0.0) for name, x in weights.items()
+        }
+    ranks = {loss: 0} | dict.fromkeys(memory, 3) | ({logits: 2} if logits else {})
+    for y, rank in (ranks | {dx: min(weights[x].ndim, 2) for x, dx in gradients.items()}).items():
+        g.output(y, y, "float32", [None] * rank)
+    return Plan(g.finish("training"), loss, logits, memory, gradients)

@@ -27,9 +27,9 @@ def times(g: Tape, x: Value, constant: Value | float) -> Value:
     return g.record(g.Mul(x, constant), (x, lambda dy: g.Mul(dy, constant)))
 
 
-def frozen(g: Tape, x: Value, is_frozen: Value) -> Value:
-    """y = x, but no gradient passes where `is_frozen` is true."""
-    return g.record(g.Identity(x), (x, lambda dy: g.Where(is_frozen, 0.0, dy)))
+def scaled_gradient(g: Tape, x: Value, factor: Value) -> Value:
+    """y = x, but its gradient is multiplied by `factor`."""
+    return g.record(g.Identity(x), (x, lambda dy: g.Mul(dy, factor)))
 
 
 def hiding(g: Tape, hidden: Value) -> Value:
@@ -59,21 +59,26 @@ def join(g: Tape, first: Value, second: Value) -> Value:
 
 def part(g: Tape, x_BND: Value, start: Value | int, stop: Value | int) -> Value:
     """y = x[:, start:stop]."""
-    pads = g.shape(0, start, 0, 0, g.Sub(g.size(x_BND, 1), stop), 0)
-    y = g.Slice(x_BND, g.shape(start), g.shape(stop), [1])
-    return g.record(y, (x_BND, lambda dy: g.Pad(dy, pads)))
+    batch, width = g.size(x_BND, 0), g.size(x_BND, 2)
+    rest = g.Sub(g.size(x_BND, 1), stop)
+
+    def dx(dy: Value) -> Value:
+        return g.Concat(g.zeros(batch, start, width), dy, g.zeros(batch, rest, width), axis=1)
+
+    return g.record(g.Slice(x_BND, g.shape(start), g.shape(stop), [1]), (x_BND, dx))
 
 
 def take(g: Tape, table_VD: Value, row_N: Value) -> Value:
     """y[n] = table[row[n]]. A row's gradient is the sum over its occurrences."""
-    rows, count = g.size(table_VD, 0), g.Size(row_N)
+    rows, count = g.size(table_VD, 0), g.size(row_N, 0)
 
     def dtable(dy_ND: Value) -> Value:
         # A table is large, so it is written only once. Each row's sum gathers at one of its
         # occurrences, and rows that do not occur read the zeros at N.
-        place_V = g.ScatterElements(g.Expand(count, rows), row_N, g.Range(0, count, 1))
+        last_V, place_N = (g.indices(x) for x in (g.Expand(count, rows), g.arange(0, count)))
+        place_V = g.ScatterElements(last_V, row_N, place_N)
         place_ND = g.Expand(g.Unsqueeze(g.Gather(place_V, row_N), [1]), g.Shape(dy_ND))
-        zeros = g.ConstantOfShape(g.Add(g.Shape(dy_ND), [1, 0]))
+        zeros = g.zeros(g.Add(g.Shape(dy_ND), [1, 0]))
         # ScatterND is shorter, but its threads would race on a row that occurs twice.
         return g.Gather(g.ScatterElements(zeros, place_ND, dy_ND, reduction="add"), place_V)
 
@@ -137,13 +142,13 @@ def softmax(g: Tape, score: Value, kept: Value | None = None) -> Value:
     return g.record(y, (score, dscore))
 
 
-def layer_norm(g: Tape, x_ND: Value, gain_D: Value, bias_D: Value, eps: float) -> Value:
-    ones_D = g.Expand(1.0, g.Shape(gain_D))
+def layer_norm(g: Tape, x_ND: Value, gain_D: Value, bias_D: Value, width: int, eps: float) -> Value:
+    ones_D = g.Expand(1.0, [width])
     unit_ND, _, inverse_std_N1 = g.node("LayerNormalization", 3, x_ND, ones_D, epsilon=float(eps))
 
     def dx(dy_ND: Value) -> Value:
         # y ignores a shift or a rescaling of x, so the gradient loses those two components.
-        mean_D1 = g.Unsqueeze(g.Div(gain_D, g.floats(g.Shape(gain_D))), [1])
+        mean_D1 = g.Unsqueeze(g.Mul(gain_D, 1 / width), [1])
         along_shift = g.MatMul(dy_ND, mean_D1)
         along_scale = g.MatMul(g.Mul(dy_ND, unit_ND), mean_D1)
         centred_ND = g.Sub(g.Mul(dy_ND, gain_D), along_shift)

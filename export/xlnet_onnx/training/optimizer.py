@@ -1,50 +1,47 @@
 """NumPy's `AdamW` as graphs. They write each result over the array that it replaces."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from xlnet_ref.spec.arrays import Array
 from xlnet_ref.training.optimizer import FLUSH_EVERY, is_decayed, layer_shares
 from xlnet_ref.training.trainer import State, UpdateRule
 
-from ..graph.builder import Value
-from .device import Device, Program, Resident, share_of_cores
-from .tape import Tape
+from ..graph.builder import Builder, Value
+from ..running.devices import Device, share_of_cores
+from ..running.program import DeviceArray
+from .forward import as_matrix
+from .model import in_written_order
 
 BLOCK = 2**18  # numbers at a time on a CPU, where they stay in the cache through all the passes
-Arrays = Mapping[str, Resident]
+Arrays = Mapping[str, DeviceArray]
 
 
-class InPlace(Tape):
-    """A graph whose inputs and outputs are bound once and for all."""
+class InPlace(Builder):
+    """A graph that reads and writes the same arrays in every run.
+
+    WebGPU lets no node write the array that it reads, so a step must come between the two.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._bound: dict[Value, Resident] = {}
-        self._written: list[Value] = []
+        self.sources: dict[Value, DeviceArray] = {}
+        self.targets: dict[Value, DeviceArray] = {}
 
-    def read(self, array: Resident) -> Value:
-        name = f"array{len(self._bound)}"
-        self._bound[name] = array
+    def read(self, array: DeviceArray) -> Value:
+        name = f"array{len(self.sources)}"
+        self.sources[name] = array
         return self.input(name, np.float32, array.shape)
 
-    def write(self, array: Resident, value: Value) -> Value:
-        self._bound[value] = array
-        self._written.append(value)
+    def write(self, array: DeviceArray, value: Value) -> Value:
+        self.targets[value] = array
+        self.output(value, value, np.float32, array.shape)
         return value
-
-    def program(self, device: Device, terms: Sequence[Value]) -> Program:
-        results = [self.Concat(*terms, axis=0)] if terms else []
-        outputs = {y: self._bound[y].shape for y in self._written}
-        program = Program(
-            device, self.finish(outputs | {y: (len(terms),) for y in results}), results
-        )
-        program.bind(self._bound)
-        return program
 
 
 class Sweep:
@@ -54,43 +51,64 @@ class Sweep:
     """
 
     def __init__(self, device: Device, formula: Callable[..., Value | None], *groups: Arrays):
-        on_cpu, blocks = device.name == "cpu", []
-        for name, array in groups[0].items():
-            size = math.prod(array.shape)
-            most = BLOCK if on_cpu else size
-            for start in range(0, size, most):
-                count = min(most, size - start)
-                blocks.append((name, [group[name].stretch(start, count) for group in groups]))
-        threads = min(device.threads or share_of_cores(), len(blocks)) if on_cpu else 1
-        self._programs = []
+        blocks = [
+            (name, arrays)
+            for name in groups[0]
+            for arrays in zip(*(_blocks(group[name]) for group in groups), strict=True)
+        ]
+        threads = 1 if device.is_gpu else min(device.threads or share_of_cores(), len(blocks))
+        self._runs = []
         for thread in range(threads):
             g = InPlace()
             terms = [formula(g, name, *arrays) for name, arrays in blocks[thread::threads]]
-            self._programs.append(g.program(replace(device, threads=1), [t for t in terms if t]))
+            if any(terms):
+                g.output("terms", g.Concat(*terms, axis=0), np.float32, [len(terms)])
+            program = in_written_order(replace(device, threads=1), g.finish("sweep"))
+            self._runs.append((program, g.sources, g.targets))
 
     def run(self, **numbers: float) -> float:
         feeds = {name: np.float32(number) for name, number in numbers.items()}
-        with ThreadPoolExecutor(len(self._programs)) as pool:
-            results = pool.map(lambda program: program.run(feeds).values(), self._programs)
-        return math.fsum(term for result in results for terms in result for term in terms.tolist())
+        with ThreadPoolExecutor(len(self._runs)) as pool:
+            results = pool.map(lambda run: run[0].run(feeds | run[1], run[2]), self._runs)
+        return math.fsum(
+            x for result in results for terms in result.values() for x in terms.tolist()
+        )
+
+
+def _blocks(array: DeviceArray) -> list[DeviceArray]:
+    if array.device.is_gpu:
+        return [array]
+    flat = np.asarray(array).reshape(-1)
+    return [DeviceArray.of(array.device, x) for x in np.split(flat, range(BLOCK, flat.size, BLOCK))]
 
 
 class AdamW:
     def __init__(self, device: Device, state: State, rule: UpdateRule) -> None:
         self._device, self._rule, self.steps = device, rule, state.steps
-        self._shapes = {name: weight.shape for name, weight in state.weights.items()}
         self._shares = layer_shares(state.weights, rule.layer_decay)
-        self.weights = {name: device.put(weight) for name, weight in state.weights.items()}
+        self.weights = self._placed(state.weights)
         self.first, self.second = (
-            {name: device.put(array) for name, array in saved.items()} or device.zeros(self._shapes)
-            for saved in (state.first, state.second)
+            self._placed(x) or self._zeros() for x in (state.first, state.second)
         )
-        self.summed = device.zeros(self._shapes)
+        self.summed = self._zeros()
+
+    def _placed(self, arrays: Mapping[str, Array]) -> Arrays:
+        return {
+            name: DeviceArray.of(
+                self._device, as_matrix(np.require(x, np.float32, ["C", "A", "W"]))
+            )
+            for name, x in arrays.items()
+        }
+
+    def _zeros(self) -> Arrays:
+        return self._placed(
+            {name: np.zeros(x.shape, np.float32) for name, x in self.weights.items()}
+        )
 
     @cached_property
     def addend(self) -> Arrays:
         """Where gradients wait for `accumulation`. A step of one batch never needs it."""
-        return self._device.zeros(self._shapes)
+        return self._zeros()
 
     @cached_property
     def accumulation(self) -> Sweep:
@@ -126,7 +144,7 @@ class AdamW:
                 self._flush.run()
         return norm
 
-    def _adam(self, g: InPlace, name: str, *arrays: Resident) -> None:
+    def _adam(self, g: InPlace, name: str, *arrays: DeviceArray) -> None:
         summed, first, second, weight = arrays
         scale, eps, step_size, decay = (
             g.input(number, np.float32, ()) for number in ("scale", "eps", "step_size", "decay")
@@ -136,22 +154,21 @@ class AdamW:
         m = g.write(first, g.Add(g.Mul(g.read(first), beta1), clipped))
         v = g.write(second, g.Add(g.Mul(g.read(second), beta2), g.Mul(clipped, clipped)))
         change = g.Mul(g.Div(m, g.Add(g.Sqrt(v), eps)), g.Mul(step_size, share))
-        kept = g.read(weight)
-        if is_decayed(name):
-            kept = g.Mul(kept, g.Sub(1.0, g.Mul(decay, share)))
-        g.write(weight, g.Sub(kept, change))
+        kept = g.Sub(1.0, g.Mul(decay, share)) if is_decayed(name) else 1.0
+        g.write(weight, g.Sub(g.Mul(g.read(weight), kept), change))
 
 
-def _sum_of_squares(g: InPlace, _: str, array: Resident) -> Value:
-    return g.ReduceSumSquare(g.read(array))
+def _sum_of_squares(g: InPlace, _: str, array: DeviceArray) -> Value:
+    """Row by row first, as a GPU gives each sum only one group of threads."""
+    return g.Reshape(g.ReduceSum(g.ReduceSumSquare(g.read(array), [-1])), [1])
 
 
-def _add(g: InPlace, _: str, total: Resident, addend: Resident) -> None:
-    g.write(total, g.Add(g.read(total), g.read(addend)))
+def _add(g: InPlace, _: str, total: DeviceArray, addend: DeviceArray) -> None:
+    g.write(total, g.Sub(g.read(addend), g.Neg(g.read(total))))
 
 
-def _flush(g: InPlace, _: str, *moments: Resident) -> None:
+def _flush(g: InPlace, _: str, *moments: DeviceArray) -> None:
     """A rare token's moments would decay into subnormal numbers, which are very slow."""
     for moment in moments:
-        x = g.read(moment)
+        x = g.Mul(g.read(moment), 1.0)
         g.write(moment, g.Mul(x, g.floats(g.GreaterOrEqual(g.Abs(x), 1e-30))))

@@ -13,7 +13,7 @@ from xlnet_ref.training.options import FinetuneOptions, PretrainOptions
 from xlnet_ref.training.pretraining import pretrain_with
 from xlnet_ref.training.trainer import NewTrainer
 
-from ..running.devices import PROVIDERS
+from ..running.devices import DEVICE_HELP, find_device, ranks_here, share_of_cores
 
 
 def finetune(
@@ -26,8 +26,8 @@ def finetune(
 ) -> Trained:
     """`xlnet_ref.finetune`, with all of its options, on onnxruntime.
 
-    `device` is "cpu" or "cuda". `threads` defaults to every core, or to this rank's share of them
-    under mpiexec. The trained model is a checkpoint like any other, ready for `export`.
+    `device` is as for `load`. Under mpiexec, each rank takes a GPU of its own, or its share of the
+    cores. The trained model is a checkpoint like any other, ready for `export`.
     """
     return finetune_with(_trainer_on(device, threads), task, examples, **options)
 
@@ -53,7 +53,7 @@ def register(commands: Commands, program: str) -> None:
 
 def _add_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("--device", choices=list(PROVIDERS), default="cpu", help="default: cpu")
+    add("--device", default="cpu", help=DEVICE_HELP)
     add("--threads", type=at_least(1), metavar="N", help="default: every core, shared among ranks")
 
 
@@ -63,7 +63,8 @@ def _trainer_for(args: argparse.Namespace) -> NewTrainer:
 
 def _trainer_on(device: str, threads: int | None) -> NewTrainer:
     # Imported here, so that the other commands never wait for `import onnx`.
-    from .device import Device
     from .trainer import OnnxTrainer
 
-    return partial(OnnxTrainer, device=Device.checked(device, threads))
+    if threads is None and ranks_here() > 1:
+        threads = share_of_cores(ranks_here())
+    return partial(OnnxTrainer, device=find_device(device, threads))

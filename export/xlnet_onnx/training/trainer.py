@@ -1,6 +1,7 @@
-"""The training backend. Weights, gradients and moments stay on the device between steps."""
+"""The training backend. Weights, gradients, moments and memory stay on the device between steps."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +10,15 @@ from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.memory import Memory, empty_memory, keys_after
 from xlnet_ref.training.trainer import Batch, Outcome, State, Trainer, UpdateRule
 
-from .device import Device, Program
+from ..running.devices import Device, explained
+from ..running.program import DeviceArray, Program
 from .dropout import Noise, draw_starts
-from .feeds import feeds_for
+from .feeds import Sinusoids, feeds_for
 from .forward import Feeds
-from .model import Plan, plan
+from .model import Plan, in_written_order, plan
 from .optimizer import AdamW
+
+SMALLER = "If memory ran out, lower --batch-size and raise --accumulate."
 
 
 class OnnxTrainer(Trainer):
@@ -22,7 +26,7 @@ class OnnxTrainer(Trainer):
         self._config, self._device = config, device
         self._like = state.weights  # graphs are built from their names and shapes
         self._optimizer = AdamW(self._device, state, rule)
-        self._noise = Noise(config, self._device)
+        self._noise, self._sinusoids = Noise(config, device), Sinusoids(config, device)
         self._programs: dict[frozenset[str], tuple[Plan, Program]] = {}
         self._has_sum = False
 
@@ -31,31 +35,37 @@ class OnnxTrainer(Trainer):
     ) -> Outcome:
         config, segment, optimizer = self._config, batch.segment, self._optimizer
         texts, length = segment.token_BT.shape
-        memory = memory or empty_memory(config.n_layer, np.empty((texts, 0, config.d_model)))
+        memory = memory or empty_memory(config.n_layer, np.empty((texts, 0, config.d_model), "f4"))
         keys = keys_after(memory, segment.real_BT, segment.segment_id_BT, segment.position_BT)
         feeds = feeds_for(config, batch, memory, keys)
+        if config.has_memory:
+            feeds |= self._sinusoids.covering(keys.real_BK.shape[1])
         if rng is not None:
-            feeds["noise_start"] = draw_starts(config, rng)
+            starts = enumerate(draw_starts(config, rng)[:, None])
+            rows = max(length + segment.target_BP.shape[1], segment.read_BN.shape[1])
+            feeds |= {f"noise_start{number}": start for number, start in starts}
+            feeds |= self._noise.covering(texts, rows, keys.real_BK.shape[1])
         if share:
             feeds["share"] = np.array(share, np.float32)
         graph, program = self._program(feeds)
-        if rng is not None:
-            rows = max(length + segment.target_BP.shape[1], segment.read_BN.shape[1])
-            program.bind(self._noise.covering(texts, rows, keys.real_BK.shape[1]))
-        if share:
-            into = optimizer.addend if self._has_sum else optimizer.summed
-            program.bind({value: into[name] for name, value in graph.gradients.items()})
-        results = program.run(feeds)
+        sums = optimizer.addend if share and self._has_sum else optimizer.summed
+        shape = *keys.real_BK[:, segment.keep].shape, config.d_model
+        kept: dict[str, Any] = {
+            x: DeviceArray.empty(self._device, shape, "f4") for x in graph.memory
+        }
+        into = kept | {value: sums[name] for name, value in graph.gradients.items()}
+        with explained("take a step", SMALLER):
+            results = program.run({**feeds, **optimizer.weights}, into)
         if share and self._has_sum:
             optimizer.accumulation.run()
         self._has_sum |= bool(share)
-        states = tuple(results[kept] for kept in graph.memory) or memory.states_LBMD
+        states = tuple(kept.values()) or memory.states_LBMD
         logits_BC = results[graph.logits] if graph.logits else None
         return Outcome(float(results[graph.loss]), keys.as_memory(states, segment.keep), logits_BC)
 
     def reduce(self, add_up: Callable[[Array], None]) -> None:
         for summed in self._optimizer.summed.values():
-            array = summed.read()
+            array = np.asarray(summed)
             if not self._has_sum:
                 array[...] = 0
             add_up(array)
@@ -66,12 +76,16 @@ class OnnxTrainer(Trainer):
         if not self._has_sum:
             self.reduce(lambda _: None)
         self._has_sum = False  # the next batch writes over the sum
-        return self._optimizer.step(rate)
+        with explained("update the weights", "If memory ran out, use a smaller model."):
+            return self._optimizer.step(rate)
 
     def state(self) -> State:
         optimizer = self._optimizer
         weights, first, second = (
-            {name: array.read() for name, array in group.items()}
+            {
+                name: np.asarray(array).reshape(self._like[name].shape)
+                for name, array in group.items()
+            }
             for group in (optimizer.weights, optimizer.first, optimizer.second)
         )
         return State(weights, first, second, optimizer.steps)
@@ -79,8 +93,6 @@ class OnnxTrainer(Trainer):
     def _program(self, feeds: Feeds) -> tuple[Plan, Program]:
         if (kind := frozenset(feeds)) not in self._programs:
             graph = plan(self._config, self._like, feeds)
-            results = [graph.loss, *graph.memory, *filter(None, [graph.logits])]
-            program = Program(self._device, graph.model, results)
-            program.bind(self._optimizer.weights)
-            self._programs[kind] = graph, program
+            with explained("start training", SMALLER):
+                self._programs[kind] = graph, in_written_order(self._device, graph.model)
         return self._programs[kind]

@@ -1,0 +1,159 @@
+"""Choosing a device, with the drivers' answers made up."""
+
+import os
+import subprocess
+import sys
+
+import onnxruntime
+import pytest
+
+import xlnet_onnx
+from tests.training.runs import write_reviews
+from xlnet_onnx.cli import main
+from xlnet_onnx.ray_data import pool
+from xlnet_onnx.running import devices
+from xlnet_onnx.running.devices import ALLOW_SOFTWARE, Cuda, WebGpu, find_device
+from xlnet_onnx.running.drivers import DISCRETE, INTEGRATED, SOFTWARE, Adapter
+from xlnet_ref import XLNetError
+
+LEFT, RIGHT = (Adapter("twin", DISCRETE, 0x10DE, 7, f"pci-0000_0{n}_00_0") for n in (1, 2))
+SMALL, LAVAPIPE = Adapter("small", INTEGRATED, 0x8086, 1, ""), Adapter("pipe", SOFTWARE, 5, 0, "")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="adapters are chosen through Vulkan")
+
+
+@pytest.fixture
+def vulkan(monkeypatch):
+    """`vulkan(adapters)` gives a list, to which each start adds the slot that it was shown."""
+    monkeypatch.delenv(ALLOW_SOFTWARE, raising=False)
+    monkeypatch.delenv("DRI_PRIME", raising=False)
+    monkeypatch.setattr(WebGpu, "_started", {})
+    monkeypatch.setattr(WebGpu, "_register", lambda _: None)
+
+    def offer(adapters, has_layer=True):
+        def shown():
+            slot = has_layer and os.environ.get("DRI_PRIME")
+            return [each for each in adapters if each.slot == slot] or adapters
+
+        started = []
+        monkeypatch.setattr(devices, "vulkan_adapters", shown)
+        monkeypatch.setattr(WebGpu, "_tried", lambda _: started.append(shown()[0]))
+        return started
+
+    return offer
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "CUDA", "webgpu:one", "", None])
+def test_an_unknown_name_is_refused(name):
+    with pytest.raises(XLNetError, match="one of cpu, webgpu, cuda"):
+        find_device(name)
+
+
+@on_linux
+def test_a_number_chooses_the_adapter_and_a_process_keeps_it(vulkan):
+    started = vulkan([LEFT, RIGHT, SMALL, LAVAPIPE])
+    assert WebGpu.installed() == ["twin", "twin", "small"]
+    with pytest.raises(XLNetError, match="no webgpu:3: this machine has 3"):
+        find_device("webgpu:3")
+    assert find_device("webgpu:1") == find_device("webgpu:1")
+    assert started == [RIGHT]
+    assert "DRI_PRIME" not in os.environ
+    with pytest.raises(XLNetError, match="already uses webgpu:1"):
+        find_device("webgpu:0")
+
+
+@on_linux
+def test_a_choice_that_vulkan_ignores_is_an_error(vulkan):
+    started = vulkan([LEFT, RIGHT], has_layer=False)
+    with pytest.raises(XLNetError, match=r"cannot single out webgpu:1.*mesa-vulkan-drivers"):
+        find_device("webgpu:1")
+    assert not started
+
+
+@on_linux
+@pytest.mark.parametrize("variable", devices.LOCAL_RANK)
+def test_each_rank_takes_its_own_gpu(vulkan, monkeypatch, variable):
+    started = vulkan([LEFT, RIGHT])
+    monkeypatch.setenv(variable, "3")
+    assert str(find_device("webgpu")) == "webgpu:1"
+    assert started == [RIGHT]
+    assert str(find_device("cpu")) == "cpu"
+
+
+@on_linux
+def test_a_software_adapter_is_taken_only_when_it_is_allowed(vulkan, monkeypatch):
+    started = vulkan([LAVAPIPE])
+    with pytest.raises(XLNetError, match=rf"only pipe, which {ALLOW_SOFTWARE}=1.*libvulkan1"):
+        find_device("webgpu")
+    monkeypatch.setenv(ALLOW_SOFTWARE, "1")
+    find_device("webgpu")
+    assert started == [LAVAPIPE]
+
+
+def test_without_the_extra_webgpu_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime_ep_webgpu", None)
+    with pytest.raises(XLNetError, match=r"pip install onnxruntime.ep.webgpu.*\[webgpu\]"):
+        find_device("webgpu")
+
+
+@pytest.fixture
+def no_cuda(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+
+
+def test_a_missing_gpu_is_told_before_anything_is_written(no_cuda, exported, tmp_path, capsys):
+    reviews, out = str(write_reviews(tmp_path)), tmp_path / "out"
+    assert main(["finetune", "classify", reviews, "--out", str(out), "--device", "cuda"]) == 2
+    assert "onnxruntime-gpu" in capsys.readouterr().err
+    with pytest.raises(XLNetError, match="threads is 0"):
+        xlnet_onnx.finetune("classify", reviews, out=out, threads=0)
+    assert not out.exists()
+    with pytest.raises(XLNetError, match="onnxruntime-gpu"):
+        xlnet_onnx.load(exported().bundle, device="cuda")
+
+
+@on_linux
+def test_the_list_says_what_each_device_needs():
+    hidden = {"VK_DRIVER_FILES": os.devnull, "VK_ICD_FILENAMES": os.devnull}
+    environment = os.environ | hidden | {"CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-m", "xlnet_onnx", "devices"]
+    cpu, webgpu, cuda = subprocess.check_output(command, env=environment, text=True).splitlines()
+    assert cpu.split() == ["cpu", str(len(os.sched_getaffinity(0))), "cores"]
+    assert webgpu.startswith("webgpu    cannot be used. Vulkan offers no GPU.")
+    assert "onnxruntime-gpu" in cuda
+
+
+def test_cuda_gets_its_settings_runs_at_once_and_prints_nothing(monkeypatch, capsys):
+    """The CUDA path up to onnxruntime's door. Behind it, the CPU does the work."""
+    asked = []
+
+    class Session(onnxruntime.InferenceSession):
+        def __init__(self, model, options, providers, **keywords):
+            asked.extend(providers)
+            super().__init__(model, options, ["CPUExecutionProvider"], **keywords)
+
+        def get_providers(self):
+            return [Cuda.provider]
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [Cuda.provider])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Skip loading CUDA"))
+    monkeypatch.setattr(devices, "cuda_gpus", lambda: ["one", "another"])
+    assert find_device("cuda:1").place == ("cuda", 1)
+    assert asked == [(Cuda.provider, {"use_tf32": "0", "sdpa_kernel": "18", "device_id": "1"})]
+    assert not capsys.readouterr().out
+
+    def fail(*_):
+        raise RuntimeError("libcudnn.so.9: cannot open shared object file")
+
+    monkeypatch.setattr(Session, "run", fail)
+    with pytest.raises(XLNetError, match=r"libcudnn.*CUDA 13"):
+        find_device("cuda")
+
+
+def test_ray_starts_a_worker_for_each_gpu():
+    nodes = [{"CPU": 8, "GPU": 2}, {"CPU": 8, "GPU": 1}]
+    assert pool(nodes, "webgpu", 1, None) == (3, {"num_gpus": 1, "num_cpus": 0})
+    with pytest.raises(XLNetError, match="with no number"):
+        pool(nodes, "cuda:1", 1, None)
+    with pytest.raises(XLNetError, match="has no GPU"):
+        pool([{"CPU": 8}], "cuda", 1, None)
