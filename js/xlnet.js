@@ -1,74 +1,88 @@
 // Runs a bundle from `xlnet-onnx export`, from text to labels and vectors, in Node or a browser.
 // docs/javascript.md says how, and where it differs from Python.
-import { Tokenizer } from "@huggingface/tokenizers";
 
 const FORMAT_VERSION = 2;
 const WINDOW = 512;
 const LONGEST_WINDOW = 4096;
 const POOLINGS = ["mean", "cls", "max"];
+const DEVICES = ["auto", "cpu", "webgpu"];
+const IN_NODE = typeof process === "object" && !!process.versions?.node;
 
 /**
- * @param ort the module onnxruntime-node or onnxruntime-web
+ * @param ort the module onnxruntime-node or onnxruntime-web, or a function that imports one,
+ *   given "cpu" or "webgpu"
  * @param {string | URL} folder the bundle: a path in Node, an address in a browser
- * @param options onnxruntime's session options
+ * @param options `device`, `onProgress`, `Tokenizer`, and onnxruntime's session options
  */
 export async function load(ort, folder, options = {}) {
-  const inNode = typeof process === "object" && !!process.versions?.node;
-  const place =
-    inNode && folder instanceof URL ? (await import("node:url")).fileURLToPath(folder) : folder;
-  const path = (name) => `${String(place).replace(/\/$/, "")}/${name}`;
-  const readJson = async (name) => {
-    try {
-      if (inNode)
-        return JSON.parse(await (await import("node:fs/promises")).readFile(path(name), "utf8"));
-      const response = await fetch(path(name));
-      if (!response.ok) throw new Error(`HTTP status ${response.status}`);
-      return await response.json();
-    } catch (cause) {
-      throw new Error(
-        `Cannot read ${path(name)} (${cause.message}). Name a folder that xlnet-onnx export wrote.`,
-        { cause },
-      );
-    }
-  };
-  const manifest = await readJson("manifest.json");
+  const { device = "auto", onProgress, Tokenizer: given, ...sessionOptions } = options;
+  if (!DEVICES.includes(device))
+    throw new RangeError(`device is ${device}. Give one of ${DEVICES.join(", ")}.`);
+  if (device !== "auto" && options.executionProviders)
+    throw new TypeError("Give device or executionProviders, not both.");
+  const files = await bundleFiles(folder, onProgress);
+  const manifest = await files.json("manifest.json");
   if (!(manifest.format_version <= FORMAT_VERSION)) {
     throw new Error(
       `${folder} is not a bundle of version ${FORMAT_VERSION} or below. Update xlnet.js.`,
     );
   }
   const [description, settings] = await Promise.all(
-    ["tokenizer.json", "tokenizer_config.json"].map(readJson),
+    ["tokenizer.json", "tokenizer_config.json"].map(files.json),
   );
-  const weights = inNode
-    ? {}
-    : { externalData: [{ path: "weights.bin", data: path("weights.bin") }] };
-  const open = (role) =>
-    ort.InferenceSession.create(path(manifest.graphs[role]), { ...weights, ...options });
-  const steps = await readSteps(manifest, settings, readJson);
-  return new Bundle(ort, manifest, description, steps, open);
+  const steps = await readSteps(manifest, settings, files.json);
+  // Import maps do not reach a worker, so one has to import the class and pass it.
+  const Tokenizer = given ?? (await import("@huggingface/tokenizers")).Tokenizer;
+  const importOrt = typeof ort === "function" ? ort : () => ort;
+  const runtime = options.executionProviders
+    ? { ort: await importOrt("cpu"), device: null }
+    : await chooseDevice(importOrt, device, manifest);
+  const graphs = new Graphs(runtime, files, manifest, sessionOptions);
+  return new Bundle(manifest, Tokenizer, description, steps, graphs);
 }
 
 class Bundle {
-  #ort;
   #manner;
   #tokenizer;
   #layout;
   #steps;
-  #open;
-  #sessions = {};
+  #graphs;
+  #window;
 
-  constructor(ort, manifest, description, steps, open) {
+  constructor(manifest, Tokenizer, description, steps, graphs) {
     this.manifest = manifest;
     this.classifies = manifest.config.architectures[0].endsWith("SequenceClassification");
     this.#manner = { like: null, segment_ids: true, special_tokens: false, ...manifest.manner };
     this.#tokenizer = new Tokenizer(inManner(description, this.#manner), {});
-    [this.#ort, this.#layout, this.#steps, this.#open] = [
-      ort,
-      description.post_processor,
-      steps,
-      open,
-    ];
+    [this.#layout, this.#steps, this.#graphs] = [description.post_processor, steps, graphs];
+    const positions = manifest.config.max_position_embeddings;
+    this.#window = Math.min(
+      this.#manner.like ? LONGEST_WINDOW : WINDOW,
+      positions > 0 ? positions : Infinity,
+    );
+    /** The most tokens that it reads of a text. */
+    this.maxLength = Math.min(this.#window, (!this.classifies && steps?.maxLength) || Infinity);
+  }
+
+  /** "cpu" or "webgpu", or null if the caller's `executionProviders` decide. */
+  get device() {
+    return this.#graphs.device;
+  }
+
+  /** Frees the open graphs once earlier calls have ended. A later call opens them again. */
+  release() {
+    return this.#graphs.release();
+  }
+
+  /** The share of a text's tokens that the vocabulary lacks, from 0 to 1. */
+  unknownShare(text, options) {
+    const { vocab, unk_token_id } = this.#tokenizer.model;
+    const added = Object.values(this.#layout.special_tokens).flatMap(({ ids }) => ids);
+    // XLNet puts a lone space before each unknown word, which would hold the share to a half.
+    const ids = this.encode(text, options).ids.filter(
+      (id) => !added.includes(id) && vocab[id] !== "▁",
+    );
+    return ids.filter((id) => id === unk_token_id).length / (ids.length || 1);
   }
 
   /** The ids and segment ids of a text, or of it and `pair`. `maxLength` cuts their ends. */
@@ -106,7 +120,9 @@ class Bundle {
         `classify needs a sequence classifier, but this is ${config.architectures[0]}.`,
       );
     }
-    const logits = Array.from((await this.#run("logits", text, options)).logits.data);
+    // With `like`, model.onnx has an optional input, which the WebGPU build cannot open.
+    const roles = this.#manner.like ? ["hidden", "head"] : ["logits"];
+    const logits = Array.from((await this.#run(roles, text, options)).logits.data);
     const lone = this.#manner.like ? "multi_label_classification" : "regression";
     const problem =
       config.problem_type ?? (names.length === 1 ? lone : "single_label_classification");
@@ -139,7 +155,7 @@ class Bundle {
       );
     }
     const maxLength = options.maxLength ?? steps.maxLength;
-    const { data, dims } = (await this.#run("hidden", text, { ...options, maxLength }))
+    const { data, dims } = (await this.#run(["hidden"], text, { ...options, maxLength }))
       .last_hidden_state;
     const [, length, width] = dims;
     const vector = Float32Array.from({ length: width }, (_, d) =>
@@ -149,28 +165,219 @@ class Bundle {
     return vector.map((value) => value / norm);
   }
 
-  async #run(role, text, options) {
+  #run(roles, text, options) {
     const { ids, segmentIds } = this.encode(text, options);
-    const positions = this.manifest.config.max_position_embeddings ?? Infinity;
-    const limit = Math.min(
-      this.#manner.like ? LONGEST_WINDOW : WINDOW,
-      positions > 0 ? positions : Infinity,
-    );
-    if (ids.length > limit) {
+    if (ids.length > this.#window) {
       throw new RangeError(
-        `The text has ${ids.length} tokens, and one window holds ${limit}. ` +
-          `Give maxLength: ${limit} to cut it, or use Python, which reads all of it.`,
+        `The text has ${ids.length} tokens, and one window holds ${this.#window}. ` +
+          `Give maxLength: ${this.#window} to cut it, or use Python, which reads all of it.`,
       );
     }
-    const row = (values) =>
-      new this.#ort.Tensor("int64", BigInt64Array.from(values, BigInt), [1, ids.length]);
-    const session = await (this.#sessions[role] ??= this.#open(role));
-    return session.run({
+    return this.#graphs.run(roles, ids, segmentIds);
+  }
+}
+
+/** A bundle's onnxruntime sessions, each opened at its first use. */
+class Graphs {
+  #runtime;
+  #files;
+  #manifest;
+  #options;
+  #sessions = {};
+  #inOrder = queue();
+
+  constructor(runtime, files, manifest, options) {
+    [this.#runtime, this.#files] = [runtime, files];
+    [this.#manifest, this.#options] = [manifest, options];
+  }
+
+  get device() {
+    return this.#runtime.device;
+  }
+
+  /** Runs the graphs in turn, each on the text and on the outputs of the one before. */
+  run(roles, ids, segmentIds) {
+    const { Tensor } = this.#runtime.ort;
+    const shape = [1, ids.length];
+    const row = (values) => new Tensor("int64", BigInt64Array.from(values, BigInt), shape);
+    const ones = ids.map(() => 1);
+    const inputs = {
       input_ids: row(ids),
-      attention_mask: row(ids.map(() => 1)),
+      attention_mask: row(ones),
       token_type_ids: row(segmentIds),
+      real: new Tensor("bool", Uint8Array.from(ones), shape),
+    };
+    return this.#inOrder(() => this.#attempt(roles, inputs));
+  }
+
+  release() {
+    return this.#inOrder(() => this.#close());
+  }
+
+  async #attempt(roles, inputs) {
+    const closed = roles.filter((role) => !this.#sessions[role]);
+    const sources = await this.#fetch(closed);
+    try {
+      return await aloneInOrt(async () => {
+        for (const role of closed) this.#sessions[role] = await this.#open(role, sources);
+        const values = { ...inputs };
+        for (const session of roles.map((role) => this.#sessions[role])) {
+          const feeds = session.inputNames.map((name) => [name, values[name]]);
+          Object.assign(values, await session.run(Object.fromEntries(feeds)));
+        }
+        return values;
+      });
+    } catch (cause) {
+      await this.#close(); // a failed session may be on a GPU that is lost
+      if (!this.#runtime.mayFallBack) throw explained(cause, this.device);
+      console.warn("WebGPU failed, so this model now runs on the CPU.", cause);
+      this.#runtime = { ort: this.#runtime.ort, device: "cpu" };
+      return this.#attempt(roles, inputs);
+    }
+  }
+
+  /** The graphs by role, and the weights. In Node, onnxruntime reads these from the folder. */
+  async #fetch(roles) {
+    const { graphs, files } = this.#manifest;
+    const sources = {};
+    for (const role of roles)
+      sources[role] = await this.#files[IN_NODE ? "path" : "bytes"](graphs[role]);
+    if (roles.length && !IN_NODE && !this.#options.externalData)
+      sources.weights = await this.#files.download("weights.bin", files["weights.bin"].bytes);
+    return sources;
+  }
+
+  #open(role, { [role]: graph, weights }) {
+    return this.#runtime.ort.InferenceSession.create(graph, {
+      // One provider only: given several, onnxruntime drops those that fail to start.
+      ...(this.device && { executionProviders: [this.device] }),
+      // It would warn at every open that shapes are computed on the CPU, which is as it should be.
+      ...(this.device === "webgpu" && { logSeverityLevel: 3 }),
+      ...(weights && { externalData: [{ path: "weights.bin", data: weights }] }),
+      ...this.#options,
     });
   }
+
+  async #close() {
+    const sessions = Object.values(this.#sessions);
+    this.#sessions = {};
+    for (const session of sessions) await aloneInOrt(() => session.release());
+  }
+}
+
+/** A function that runs the jobs given to it one after another, whether or not they fail. */
+function queue() {
+  let last = Promise.resolve();
+  return (job) => {
+    const result = last.then(job);
+    last = result.catch(() => {});
+    return result;
+  };
+}
+
+// onnxruntime-web has one place for "weights.bin", and cannot be entered while it awaits the GPU.
+const aloneInOrt = queue();
+
+/** Adds the next step to an error from onnxruntime. */
+function explained(cause, device) {
+  const reason = cause.message ?? String(cause);
+  let advice = "Check the bundle with xlnet-onnx verify. If memory ran out, export it as int8.";
+  if (reason.includes("no available backend"))
+    advice = "Check that its .wasm and .mjs files are served, and reload the page.";
+  else if (reason.includes("optional(tensor"))
+    advice = "Import onnxruntime-web/wasm for this bundle, or export it without --like.";
+  else if (device === "webgpu") advice = 'Use device "cpu".';
+  return new Error(`onnxruntime could not run the model. ${advice} (${reason})`, { cause });
+}
+
+/** `{ ort, device, mayFallBack }`. Only "auto" ever settles for the CPU in place of WebGPU. */
+async function chooseDevice(importOrt, wanted, manifest) {
+  if (wanted !== "cpu") {
+    let obstacle = await webgpuObstacle(manifest, wanted === "auto");
+    if (!obstacle) {
+      const ort = await importOrt("webgpu");
+      obstacle = await buildObstacle(ort);
+      if (!obstacle) return { ort, device: "webgpu", mayFallBack: wanted === "auto" };
+    }
+    if (wanted === "webgpu")
+      throw new Error(`Cannot use WebGPU: ${obstacle}, or use device "cpu".`);
+  }
+  return { ort: await importOrt("cpu"), device: "cpu" };
+}
+
+/** Why this bundle cannot use this browser's GPU, and what to do. Nothing if it can. */
+async function webgpuObstacle({ precision, manner, graphs }, needsHardware) {
+  if (precision === "int8") return "it has no integer products for int8. Export the model as fp32";
+  if (manner?.like && graphs.hidden === "model.onnx")
+    return "its build of onnxruntime cannot open an optional input. Export without --like";
+  const adapter = await globalThis.navigator?.gpu
+    ?.requestAdapter({ powerPreference: "high-performance" })
+    .catch(() => null);
+  if (!adapter) return "there is no adapter. Use a browser that has one, over HTTPS or localhost";
+  if (needsHardware && (adapter.info?.isFallbackAdapter ?? adapter.isFallbackAdapter))
+    return "a software adapter is slower than WebAssembly. Ask for it by name";
+  if (precision === "fp16" && !adapter.features.has("shader-f16"))
+    return "this adapter lacks shader-f16. Export the model as fp32";
+}
+
+/**
+ * Plain "onnxruntime-web" has an older WebGPU provider, which gives wrong answers on these graphs.
+ * No property names the build, but only the right one checks this option, before it reads a graph.
+ */
+async function buildObstacle(ort) {
+  const executionProviders = [{ name: "webgpu", defaultBufferCacheMode: "invalid" }];
+  const reply = await aloneInOrt(() =>
+    ort.InferenceSession.create(new Uint8Array(1), { executionProviders, logSeverityLevel: 4 }),
+  ).catch(String);
+  if (/defaultBufferCacheMode/.test(reply)) return;
+  return /no available backend(?!.*backend not found)/s.test(reply)
+    ? `onnxruntime did not start (${reply}). Check that its .wasm and .mjs files are served`
+    : "this is another build of onnxruntime. Import onnxruntime-web/webgpu";
+}
+
+/** Ways to read the files in `folder`, with errors that name the file. */
+async function bundleFiles(folder, onProgress) {
+  const place =
+    IN_NODE && folder instanceof URL ? (await import("node:url")).fileURLToPath(folder) : folder;
+  const path = (name) => `${String(place).replace(/\/$/, "")}/${name}`;
+  const read = async (name, take) => {
+    try {
+      const response = IN_NODE
+        ? new Response(await (await import("node:fs/promises")).readFile(path(name)))
+        : await fetch(path(name));
+      if (!response.ok) throw new Error(`HTTP status ${response.status}`);
+      return await take(response);
+    } catch (cause) {
+      const advice =
+        name === "manifest.json"
+          ? "Name a folder that xlnet-onnx export wrote."
+          : "Try again. If it still fails, copy or export the whole bundle again.";
+      const error = new Error(`Cannot read ${path(name)} (${cause.message}). ${advice}`, { cause });
+      throw Object.assign(error, { file: name });
+    }
+  };
+  // The total is the manifest's, because Content-Length counts compressed bytes or is absent.
+  const receive = async ({ body }, total) => {
+    const [reader, bytes] = [body.getReader(), new Uint8Array(total)];
+    let loaded = 0;
+    for (let part; !(part = await reader.read()).done; ) {
+      if (loaded + part.value.length > total) throw new Error(`it has over ${total} bytes`);
+      bytes.set(part.value, loaded);
+      loaded += part.value.length;
+      onProgress?.({ loaded, total });
+    }
+    if (loaded < total) throw new Error(`it has ${loaded} of ${total} bytes`);
+    return bytes;
+  };
+  return {
+    path,
+    json: (name) => read(name, (response) => response.json()),
+    bytes: (name) => read(name, async (response) => new Uint8Array(await response.arrayBuffer())),
+    download: (name, total) => {
+      onProgress?.({ loaded: 0, total });
+      return read(name, (response) => receive(response, total));
+    },
+  };
 }
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
