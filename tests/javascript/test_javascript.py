@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,7 +41,13 @@ ROWS = [
     ("word " * 600, {"maxLength": 20}),
 ]
 POOLINGS = [{}, {"pooling": "cls"}, {"pooling": "max", "normalize": True}]
-LABELS = ("<b>bad</b>", "fair", "good")
+LABELS = ("<b>bad</b>", "fair", "overwhelmingly_positive")
+TYPED = {
+    "short": TEXTS[0],
+    "other": TEXTS[3],
+    "long": "The class is called when a name is bound. " * 200,
+    "foreign": "Это очень хороший фильм.",
+}
 # name -> the model's settings, and the export's
 BUNDLES = {
     "bundle": ({}, {}),
@@ -50,6 +57,11 @@ BUNDLES = {
     "int8": ({"problem_type": "multi_label_classification"}, {"precision": "int8"}),
     "bert": ({"model_type": "bert", "sentence": True}, {}),
 }
+MORE_BUNDLES = {
+    "fp16": ({}, {"precision": "fp16", "target": "portable"}),
+    "vectors": ({"head": "bare", "model_type": "bert", "sentence": True}, {"like": "transformers"}),
+}
+TOLERANCES = {"int8": 2e-2, "fp16": 2e-2}
 
 
 def write_sentence_steps(folder):
@@ -61,13 +73,14 @@ def write_sentence_steps(folder):
     (folder / "1_Pooling/config.json").write_text('{"pooling_mode_max_tokens": true}')
 
 
-def save_model(folder, vocabulary=None, sentence=False, **settings):
+def save_model(folder, vocabulary=None, sentence=False, head="sequence", **settings):
+    settings |= {"labels": LABELS} if head == "sequence" else {}
     if vocabulary:
         tokenizer = load_tokenizer(FIXTURES / vocabulary)
-        made = random_checkpoint("sequence", vocab_size=len(tokenizer), labels=LABELS, **settings)
+        made = random_checkpoint(head, vocab_size=len(tokenizer), **settings)
         made = replace(made, tokenizer=tokenizer)
     else:
-        made = random_checkpoint("sequence", text=True, labels=LABELS, **settings)
+        made = random_checkpoint(head, text=True, **settings)
     xlnet_ref.Model(made).save(folder)
     if sentence:
         write_sentence_steps(folder)
@@ -76,7 +89,7 @@ def save_model(folder, vocabulary=None, sentence=False, **settings):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("javascript")
-    for name, (settings, options) in BUNDLES.items():
+    for name, (settings, options) in (BUNDLES | MORE_BUNDLES).items():
         save_model(folder / f"{name}.source", **settings)
         xlnet_onnx.export(folder / f"{name}.source", folder / name, **options)
     calls = [
@@ -86,8 +99,8 @@ def folder(tmp_path_factory):
         ["classify", 5, {}],
         ["embed", "a", {"pooling": "least"}],
     ]
-    (folder / "cases.json").write_text(json.dumps(dict.fromkeys(BUNDLES, calls)))
-    (folder / "typed.txt").write_text(TEXTS[0])
+    cases = {"calls": dict.fromkeys(BUNDLES, calls), "texts": TYPED}
+    (folder / "cases.json").write_text(json.dumps(cases))
     return folder
 
 
@@ -99,24 +112,39 @@ def run(where, folder):
         ["node", RUNNER, where, folder], env=environment, stdout=subprocess.PIPE, timeout=500
     )
     assert done.returncode == 0
-    return json.loads(done.stdout)
+    seen = json.loads(done.stdout)
+    assert where == "node" or seen["elsewhere"] == []
+    return seen
 
 
 @pytest.fixture(scope="module")
-def chromium(folder):
-    return run("chromium", folder)
+def runs(folder):
+    """Two at a time, because the software adapter is slow to compile shaders."""
+    with ThreadPoolExecutor(2) as pool:
+        yield {
+            job: pool.submit(run, job, folder) for job in ("devices", "node", "page", "chromium")
+        }
 
 
 @pytest.fixture(scope="module", params=["node", "chromium"])
-def answers(request, folder):
-    found = run("node", folder) if request.param == "node" else request.getfixturevalue("chromium")
-    return found["answers"]
+def seen(request, runs):
+    return runs[request.param].result()
+
+
+@pytest.fixture(scope="module")
+def devices(runs):
+    return runs["devices"].result()
+
+
+@pytest.fixture(scope="module")
+def page(runs):
+    return runs["page"].result()
 
 
 @pytest.mark.parametrize("name", BUNDLES)
-def test_ids_logits_and_vectors_are_pythons(folder, answers, name):
-    engine, found = xlnet_onnx.load(folder / name, threads=1), iter(answers[name])
-    tokenizer, tolerance = engine.tokenizer, 2e-2 if name == "int8" else 1e-4
+def test_ids_logits_and_vectors_are_pythons(folder, seen, name):
+    engine, found = xlnet_onnx.load(folder / name, threads=1), iter(seen["answers"][name])
+    tokenizer, tolerance = engine.tokenizer, TOLERANCES.get(name, 1e-4)
     rows = []
     for text, options in ROWS:
         pair = token_pair(tokenizer, text, options.get("pair"), options.get("maxLength"))
@@ -141,9 +169,132 @@ def test_ids_logits_and_vectors_are_pythons(folder, answers, name):
         assert message in next(found)["error"]
 
 
-def test_the_example_page(folder, chromium):
-    (expected,) = xlnet_onnx.load(folder / "bundle", threads=1).classify([TEXTS[0]])
+def test_a_failed_open_is_tried_again_and_release_waits_for_calls(seen):
+    assert "out of memory" in seen["failure"]
+    assert seen["events"] == ["open", "open", "release", "open"]
+    assert seen["logits"] == [seen["answers"]["bundle"][len(ROWS)]["logits"]] * 3
+
+
+def test_a_device_that_cannot_be_had_is_refused(seen):
+    assert seen["device"] == "cpu"
+    messages = ("Cannot use WebGPU", "device is cuda", "not both")
+    for message, refusal in zip(messages, seen["refusals"], strict=True):
+        assert message in refusal
+
+
+def assert_answers_are_pythons(found, bundle):
+    engine, tolerance = xlnet_onnx.load(bundle, threads=1), TOLERANCES.get(bundle.name, 1e-4)
+    assert found["scores"] == pytest.approx(engine.classify([TEXTS[0]])[0].scores, abs=tolerance)
+    np.testing.assert_allclose(found["vector"], engine.embed([TEXTS[0]])[0], 0, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("case", "name", "device"),
+    [
+        ("webgpu bundle", "bundle", "webgpu"),
+        ("webgpu like", "like", "webgpu"),
+        ("webgpu bert", "bert", "webgpu"),
+        ("hardware", "bundle", "webgpu"),
+        ("software", "bundle", "cpu"),
+        ("no adapter", "bundle", "cpu"),
+        ("hardware cpu", "bundle", "cpu"),
+        ("hardware int8", "int8", "cpu"),
+        ("hardware fp16", "fp16", "cpu"),
+        ("hardware plain build", "bundle", "cpu"),
+        ("providers", "bundle", None),
+    ],
+)
+def test_the_device_that_is_named_is_the_one_that_ran(folder, devices, case, name, device):
+    found = devices[case]
+    assert found.get("error") is None
+    assert found["chosen"] == found["device"] == device
+    assert (found["shaders"] > 0) == (device == "webgpu")
+    assert_answers_are_pythons(found, folder / name)
+
+
+def test_two_models_share_webgpu(folder, devices):
+    for name, found in zip(("bundle", "bert"), devices["together"], strict=True):
+        assert_answers_are_pythons(found, folder / name)
+
+
+def test_the_automatic_choice_leaves_a_gpu_that_fails(folder, devices):
+    found = devices["hardware failing"]
+    assert (found["chosen"], found["device"]) == ("webgpu", "cpu")
+    assert_answers_are_pythons(found, folder / "fp16")
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        ("webgpu int8", "no integer products"),
+        ("webgpu fp16", "lacks shader-f16"),
+        ("webgpu vectors", "Export without --like"),
+        ("webgpu plain build", "Import onnxruntime-web/webgpu"),
+        ("webgpu no adapter", "no adapter"),
+        ("webgpu failing", 'Use device "cpu"'),
+        ("optional input", "Import onnxruntime-web/wasm"),
+    ],
+)
+def test_webgpu_says_why_it_cannot_run(devices, case, message):
+    assert message in devices[case]["error"]
+
+
+@pytest.mark.parametrize(
+    ("view", "name", "text", "device"),
+    [
+        ("short", "bundle", "short", "the CPU"),
+        ("long", "bundle", "long", "the CPU"),
+        ("other", "bundle", "other", "the CPU"),  # typed while the model read another text
+        ("webgpu", "bert", "short", "WebGPU"),
+    ],
+)
+def test_the_page_shows_and_announces_pythons_label(folder, page, view, name, text, device):
+    engine = xlnet_onnx.load(folder / name, threads=1)
+    (expected,) = engine.classify([TYPED[text]], max_length=512)
     for label, score in expected.scores.items():  # a label that looks like HTML stays text
-        assert label in chromium["typed"] and f"{score:.3f}" in chromium["typed"]
-    assert "one window holds 512" in chromium["tooLong"] and "fair" not in chromium["tooLong"]
-    assert chromium["elsewhere"] == []
+        assert f"{label}\n{score:.3f}" in page[view]["text"]
+    assert page[view]["announced"].startswith(f"Result: {expected.label} ({expected.score:.3f})")
+    assert f"on {device}" in page[view]["text"] and page[view]["bar"] is None
+
+
+def test_the_page_says_what_it_cut_and_what_it_does_not_know(folder, page):
+    tokenizer = xlnet_onnx.load(folder / "bundle", threads=1).tokenizer
+    length = len(layout.row(tokenizer, *token_pair(tokenizer, TYPED["long"], None, None)))
+    assert f"about the first {100 * 512 // length}%" in page["long"]["announced"]
+    assert "a vector of 16 numbers" in page["vectors-long"]["announced"]
+    assert "16 tokens in" in page["vectors-long"]["text"]
+    views = ("short", "long", "foreign", "vectors-long", "vectors-foreign")
+    for note, kind in (("only the beginning", "long"), ("does not know most", "foreign")):
+        noted = [view for view in views if note in page[view]["announced"]]
+        assert noted == [kind, f"vectors-{kind}"]
+
+
+def test_the_page_shows_its_download_and_that_it_is_busy(page):
+    assert page["downloading"]["bar"] == pytest.approx(0.5, abs=0.01)
+    assert " MB" in page["downloading"]["text"] and " MB" not in page["downloading"]["announced"]
+    assert page["busy"]["announced"] == "Reading your text…"
+    assert page["busy"]["bar"] == -1 and "fair" not in page["busy"]["text"]
+
+
+def test_the_page_fits_a_narrow_screen(page):
+    assert page["short"]["labelLines"] == [1, 1, 1]
+    assert {view["width"] for name, view in page.items() if name != "elsewhere"} == {320}
+
+
+@pytest.mark.parametrize(
+    ("fault", "advice"),
+    [
+        ("node_modules", "npm ci"),
+        ("onnxruntime", "npm ci"),
+        ("wasm", ".wasm and .mjs files are served"),
+        ("script", "xlnet.js are served"),
+        ("bundle", "xlnet-onnx export MODEL bundle"),
+        ("weights", "weights.bin (HTTP status 404). Try again"),
+        ("truncated", "it has 100 of"),
+        ("device", "Export the model as fp32"),
+        ("file", "python -m http.server"),
+    ],
+)
+def test_the_page_says_what_to_do_when_it_cannot_load(page, fault, advice):
+    view = page[f"fault-{fault}"]
+    assert advice in view["announced"] and view["bar"] is None
