@@ -247,12 +247,14 @@ class Graphs {
     return sources;
   }
 
-  #open(role, { [role]: graph, weights }) {
+  async #open(role, { [role]: graph, weights }) {
+    const onGpu = this.device === "webgpu";
+    const provider = onGpu ? { name: "webgpu", device: await gpuDevice() } : this.device;
     return this.#runtime.ort.InferenceSession.create(graph, {
       // One provider only: given several, onnxruntime drops those that fail to start.
-      ...(this.device && { executionProviders: [this.device] }),
+      ...(provider && { executionProviders: [provider] }),
       // It would warn at every open that shapes are computed on the CPU, which is as it should be.
-      ...(this.device === "webgpu" && { logSeverityLevel: 3 }),
+      ...(onGpu && { logSeverityLevel: 3 }),
       ...(weights && { externalData: [{ path: "weights.bin", data: weights }] }),
       ...this.#options,
     });
@@ -305,14 +307,35 @@ async function chooseDevice(importOrt, wanted, manifest) {
   return { ort: await importOrt("cpu"), device: "cpu" };
 }
 
+const gpuAdapter = () =>
+  globalThis.navigator?.gpu
+    ?.requestAdapter({ powerPreference: "high-performance" })
+    .catch(() => null);
+
+let sharedDevice;
+
+/**
+ * One GPUDevice for all models. onnxruntime's own would have "subgroups", and its attention then
+ * takes them to hold 8 or more. Where they hold 4, a text of 32 tokens gets wrong answers.
+ */
+async function gpuDevice() {
+  if (sharedDevice) return sharedDevice;
+  const adapter = await gpuAdapter();
+  if (!adapter) throw new Error("the WebGPU adapter is gone");
+  const requiredLimits = {}; // the defaults are too small for a large vocabulary's embeddings
+  for (const name in adapter.limits) requiredLimits[name] = adapter.limits[name];
+  const requiredFeatures = ["shader-f16"].filter((name) => adapter.features.has(name));
+  sharedDevice = await adapter.requestDevice({ requiredLimits, requiredFeatures });
+  sharedDevice.lost.then(() => (sharedDevice = undefined));
+  return sharedDevice;
+}
+
 /** Why this bundle cannot use this browser's GPU, and what to do. Nothing if it can. */
 async function webgpuObstacle({ precision, manner, graphs }, needsHardware) {
   if (precision === "int8") return "it has no integer products for int8. Export the model as fp32";
   if (manner?.like && graphs.hidden === "model.onnx")
     return "its build of onnxruntime cannot open an optional input. Export without --like";
-  const adapter = await globalThis.navigator?.gpu
-    ?.requestAdapter({ powerPreference: "high-performance" })
-    .catch(() => null);
+  const adapter = await gpuAdapter();
   if (!adapter) return "there is no adapter. Use a browser that has one, over HTTPS or localhost";
   if (needsHardware && (adapter.info?.isFallbackAdapter ?? adapter.isFallbackAdapter))
     return "a software adapter is slower than WebAssembly. Ask for it by name";

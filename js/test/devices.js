@@ -12,14 +12,15 @@ GPUComputePassEncoder.prototype.dispatchWorkgroups = function (...sizes) {
 const pretend = (type, key, value) =>
   Object.defineProperty(type.prototype, key, { get: () => value, configurable: true });
 
-export async function devices({ short }) {
+export async function devices({ short, long }) {
   const models = [];
   async function use(name, options, build = ort) {
     try {
       const model = await load(build, `/cases/${name}`, options);
       const [chosen, before] = [model.device, shaders];
+      // onnxruntime has one attention shader for short texts and another for long ones.
       const [classified, vector] = await Promise.all([
-        model.classifies && model.classify(short),
+        model.classifies && model.classify(long, { maxLength: 512 }),
         model.embed(short),
       ]);
       models.push(model); // releasing the last session would drop the slowly compiled shaders
