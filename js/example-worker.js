@@ -3,6 +3,7 @@
 import { load } from "./xlnet.js";
 
 const LONGEST = 512; // a model may take more, but time and memory grow with the length squared
+const LONGEST_CHARACTERS = 20_000; // ample for those tokens; a book would overflow the tokenizer
 const BUILDS = { cpu: "ort.wasm.min.mjs", webgpu: "ort.webgpu.min.mjs" };
 let model;
 
@@ -22,7 +23,8 @@ async function start(device) {
   await read("The first text opens the graph.");
 }
 
-async function read(text) {
+async function read(whole) {
+  const text = whole.slice(0, LONGEST_CHARACTERS);
   const began = performance.now();
   const cut = { maxLength: Math.min(model.maxLength, LONGEST) };
   const result = model.classifies
@@ -35,7 +37,7 @@ async function read(text) {
     ids,
     milliseconds,
     device: model.device,
-    readShare: ids.length / model.encode(text).ids.length,
+    readShare: (ids.length / model.encode(text).ids.length) * (text.length / whole.length),
     unknownShare: model.unknownShare(text, cut),
   };
 }

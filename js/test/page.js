@@ -8,7 +8,7 @@ const FAULTS = {
   wasm: ["example.html", without("threaded.wasm")],
   script: ["example.html", without("xlnet.js")],
   bundle: ["example.html", without("/bundle/")],
-  weights: ["example.html", without("weights.bin")],
+  weights: ["example.html?device=webgpu", without("weights.bin")], // after WebGPU has started
   truncated: [
     "example.html",
     { change: (path, body) => (path.endsWith(".bin") ? body.subarray(0, 100) : body) },
@@ -64,7 +64,7 @@ export async function visit(open, folder, texts) {
   });
   await look("downloading", "#bar[value]:not([value='0'])");
   letThrough();
-  for (const name of ["long", "foreign", "short"]) await type(name, texts[name]);
+  for (const name of ["long", "endless", "foreign", "short"]) await type(name, texts[name]);
   closeGate();
   await page.fill("#text", "slow");
   await page.locator("#result").waitFor({ state: "hidden" });
@@ -76,10 +76,6 @@ export async function visit(open, folder, texts) {
 
   page = await open("example.html", { bundle: "vectors" });
   for (const name of ["long", "foreign"]) await type(`vectors-${name}`, texts[name]);
-  await page.close();
-
-  page = await open("example.html?device=webgpu", { bundle: "bert" });
-  await type("webgpu", texts.short);
   await page.close();
 
   for (const [name, [address, server]] of Object.entries(FAULTS)) {

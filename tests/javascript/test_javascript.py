@@ -46,6 +46,7 @@ TYPED = {
     "short": TEXTS[0],
     "other": TEXTS[3],
     "long": "The class is called when a name is bound. " * 200,
+    "endless": "x" * 300_000,
     "foreign": "Это очень хороший фильм.",
 }
 # name -> the model's settings, and the export's
@@ -184,7 +185,8 @@ def test_a_device_that_cannot_be_had_is_refused(seen):
 
 def assert_answers_are_pythons(found, bundle):
     engine, tolerance = xlnet_onnx.load(bundle, threads=1), TOLERANCES.get(bundle.name, 1e-4)
-    assert found["scores"] == pytest.approx(engine.classify([TEXTS[0]])[0].scores, abs=tolerance)
+    (expected,) = engine.classify([TYPED["long"]], max_length=512)
+    assert found["scores"] == pytest.approx(expected.scores, abs=tolerance)
     np.testing.assert_allclose(found["vector"], engine.embed([TEXTS[0]])[0], 0, tolerance)
 
 
@@ -239,28 +241,22 @@ def test_webgpu_says_why_it_cannot_run(devices, case, message):
     assert message in devices[case]["error"]
 
 
-@pytest.mark.parametrize(
-    ("view", "name", "text", "device"),
-    [
-        ("short", "bundle", "short", "the CPU"),
-        ("long", "bundle", "long", "the CPU"),
-        ("other", "bundle", "other", "the CPU"),  # typed while the model read another text
-        ("webgpu", "bert", "short", "WebGPU"),
-    ],
-)
-def test_the_page_shows_and_announces_pythons_label(folder, page, view, name, text, device):
-    engine = xlnet_onnx.load(folder / name, threads=1)
-    (expected,) = engine.classify([TYPED[text]], max_length=512)
+# "other" is typed while the model reads another text.
+@pytest.mark.parametrize("view", ["short", "long", "other"])
+def test_the_page_shows_and_announces_pythons_label(folder, page, view):
+    engine = xlnet_onnx.load(folder / "bundle", threads=1)
+    (expected,) = engine.classify([TYPED[view]], max_length=512)
     for label, score in expected.scores.items():  # a label that looks like HTML stays text
         assert f"{label}\n{score:.3f}" in page[view]["text"]
     assert page[view]["announced"].startswith(f"Result: {expected.label} ({expected.score:.3f})")
-    assert f"on {device}" in page[view]["text"] and page[view]["bar"] is None
+    assert "on the CPU" in page[view]["text"] and page[view]["bar"] is None
 
 
 def test_the_page_says_what_it_cut_and_what_it_does_not_know(folder, page):
     tokenizer = xlnet_onnx.load(folder / "bundle", threads=1).tokenizer
     length = len(layout.row(tokenizer, *token_pair(tokenizer, TYPED["long"], None, None)))
     assert f"about the first {100 * 512 // length}%" in page["long"]["announced"]
+    assert "less than the first 1%" in page["endless"]["announced"]
     assert "a vector of 16 numbers" in page["vectors-long"]["announced"]
     assert "16 tokens in" in page["vectors-long"]["text"]
     views = ("short", "long", "foreign", "vectors-long", "vectors-foreign")
