@@ -1,7 +1,7 @@
 // Runs a bundle from `xlnet-onnx export`, from text to labels and vectors, in Node or a browser.
 // docs/javascript.md says how, and where it differs from Python.
 
-const FORMAT_VERSION = 2;
+const FORMAT_VERSION = 3;
 const WINDOW = 512;
 const LONGEST_WINDOW = 4096;
 const POOLINGS = ["mean", "cls", "max"];

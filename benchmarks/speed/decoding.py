@@ -40,12 +40,15 @@ def theirs(model: transformers.XLNetLMHeadModel, token_BT: np.ndarray) -> Decode
     stamps = []
 
     def stamp(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        scores[0, 0].item()  # a GPU must have finished
         stamps.append(time.perf_counter())
         return scores
 
     options = {"max_new_tokens": THEIR_TOKENS, "do_sample": False, "use_mems": True}
-    ids = model.generate(torch.from_numpy(token_BT), **options, logits_processor=[stamp])
-    return np.diff(stamps).mean(), ids[:, token_BT.shape[1] :].numpy()
+    ids = model.generate(
+        torch.from_numpy(token_BT).to(model.device), **options, logits_processor=[stamp]
+    )
+    return np.diff(stamps).mean(), ids[:, token_BT.shape[1] :].cpu().numpy()
 
 
 def in_turn(

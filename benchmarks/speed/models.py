@@ -1,18 +1,24 @@
 """Seeded random checkpoints at the released shapes, and their bundles. Speed ignores the values."""
 
 from dataclasses import dataclass, replace
+from itertools import islice, product
 from pathlib import Path
+from string import ascii_lowercase
 
 import numpy as np
 
 import xlnet_onnx
+from xlnet_onnx.running.devices import Device
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.initial import initial_tensors
 from xlnet_ref.checkpoint.save import save_checkpoint
 from xlnet_ref.checkpoint.tokenizer_files import load_tokenizer
+from xlnet_ref.text.tokenizer import Tokenizer
+from xlnet_ref.text.vocabulary import train_tokenizer
 
 THREADS = 2
+TWO_THREADS = Device(threads=THREADS)
 BASE = {"d_model": 768, "n_layer": 12, "n_head": 12, "d_head": 64, "d_inner": 3072}
 SMALL = {"d_model": 128, "n_layer": 4, "n_head": 4, "d_head": 32, "d_inner": 512}
 CONFIGS = {
@@ -26,9 +32,10 @@ CONFIGS = {
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
-    tokenizer: Path
-    sentences: Path
+    tokenizer: Path | None = None  # without one, a small made-up vocabulary
+    sentences: Path | None = None
     small: bool = False  # every model takes the small shape, to try the benchmark itself
+    device: Device = TWO_THREADS
 
     def config(self, name: str) -> ModelConfig:
         return replace(CONFIGS[name], **SMALL) if self.small else CONFIGS[name]
@@ -37,18 +44,23 @@ class Workspace:
         path = self.folder / name
         if not path.exists():
             tensors = initial_tensors(self.config(name), np.random.default_rng(0))
-            tokenizer = load_tokenizer(self.tokenizer)
+            tokenizer = load_tokenizer(self.tokenizer) if self.tokenizer else made_up_vocabulary()
             save_checkpoint(Checkpoint(self.config(name), tensors, tokenizer), path)
         return path
 
     def bundle(self, name: str, precision: str = "fp32") -> Path:
         path = self.folder / f"{name}-{precision}"
         if not path.exists():
-            xlnet_onnx.export(self.checkpoint(name), path, precision)
+            xlnet_onnx.export(self.checkpoint(name), path, precision, self.device.kind)
         return path
 
     def engine(self, name: str, precision: str = "fp32") -> xlnet_onnx.Engine:
-        return xlnet_onnx.load(self.bundle(name, precision), threads=THREADS)
+        return xlnet_onnx.load(self.bundle(name, precision), str(self.device), self.device.threads)
+
+
+def made_up_vocabulary() -> Tokenizer:
+    words = ("".join(letters) for letters in product(ascii_lowercase, repeat=4))
+    return train_tokenizer([" ".join(islice(words, 100)) for _ in range(100)], 500)
 
 
 def random_text(batch: int, length: int) -> dict[str, np.ndarray]:

@@ -54,13 +54,13 @@ def ours(new_trainer: NewTrainer, folder: Path) -> Contender:
     return trainer.run(batch, None, 0, None).loss, step
 
 
-def theirs(folder: Path) -> Contender:
+def theirs(folder: Path, place: str = "cpu", *, mixed: bool = False) -> Contender:
     import torch  # here, so that it does not count in our memory
     import transformers
 
     torch.set_num_threads(THREADS)
     peer_class = transformers.AutoConfig.from_pretrained(folder).architectures[0]
-    peer = getattr(transformers, peer_class).from_pretrained(folder)
+    peer = getattr(transformers, peer_class).from_pretrained(folder).to(place)
     batch = batch_for(ModelConfig(head="language" if "LMHead" in peer_class else "sequence"))
     segment = batch.segment
     arrays = {
@@ -72,16 +72,23 @@ def theirs(folder: Path) -> Contender:
     if segment.target_BP.size:
         arrays["perm_mask"] = (~segment.order_BTT).astype(np.float32)
         arrays["target_mapping"] = np.eye(128, dtype=np.float32)[segment.target_BP]
-    inputs = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    inputs = {name: torch.from_numpy(array).to(place) for name, array in arrays.items()}
     with torch.no_grad():
         loss = peer.eval()(**inputs, use_mems=False).loss.item()
     optimizer = torch.optim.AdamW(peer.train().parameters(), RATE, fused=True)
+    kind = torch.device(place).type
+    scaler = torch.amp.GradScaler(kind, enabled=mixed)
 
     def step() -> None:
         optimizer.zero_grad()
-        peer(**inputs, use_mems=False).loss.backward()
+        with torch.autocast(kind, torch.float16, enabled=mixed):
+            loss = peer(**inputs, use_mems=False).loss
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0)
-        optimizer.step()
+        scaler.step(optimizer)
+        scaler.update()
+        next(peer.parameters()).flatten()[0].item()  # a GPU must have finished
 
     return loss, step
 

@@ -40,7 +40,9 @@ class Watch:
 
 def is_shape_arithmetic(node):
     inputs = [pair for described in node["input_type_shape"] for pair in described.items()]
-    return all(kind.startswith("int") and len(shape) <= 2 for kind, shape in inputs)
+    return node["op_name"] == "Shape" or all(
+        kind.startswith("int") and len(shape) <= 2 for kind, shape in inputs
+    )
 
 
 @pytest.fixture

@@ -14,22 +14,17 @@ KERNELS = json.loads((Path(__file__).parent / "cuda_kernels.json").read_text())[
 BOOL = onnx.TensorProto.BOOL
 
 
-def without_a_kernel(graph, outer_types=None):
-    types = (outer_types or {}) | {x.name: x.data_type for x in graph.initializer}
+def without_a_kernel(graph):
+    types = {x.name: x.data_type for x in graph.initializer}
     types |= {x.name: x.type.tensor_type.elem_type for x in graph.input}
     for node in graph.node:
         kind = types[node.input[node.op_type == "Where"]]
         if onnx.TensorProto.DataType.Name(kind).lower() not in KERNELS.get(node.op_type, ()):
             yield node.op_type, kind
-        arms = [attribute.g for attribute in node.attribute if attribute.g.node]
-        for arm in arms:
-            yield from without_a_kernel(arm, types)
         given = {"Cast": node.attribute and node.attribute[0].i}
         given |= dict.fromkeys(["Shape", "ArgMax"], onnx.TensorProto.INT64)
         given |= dict.fromkeys(["Greater", "GreaterOrEqual", "Less", "LessOrEqual"], BOOL)
-        given["If"] = arms and types[arms[0].output[0].name]
         types |= dict.fromkeys(node.output, given.get(node.op_type, kind))
-    (outer_types if outer_types is not None else {}).update(types)
 
 
 @pytest.mark.parametrize(

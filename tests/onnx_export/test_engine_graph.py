@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import xlnet_onnx
+from tests.devices import DEVICE
 from tests.models import generators, random_inputs
 from xlnet_onnx.running import blocks
 from xlnet_ref import XLNetError
@@ -152,6 +153,6 @@ def test_like_transformers_makes_token_type_ids_optional(exported, tmp_path):
 
 def test_an_engine_opens_its_graphs_after_its_folder_is_gone(exported, tmp_path):
     pair, texts = exported(), ["short", "a long text " * 40]
-    engine = xlnet_onnx.load(shutil.copytree(pair.bundle, tmp_path / "bundle"), threads=1)
+    engine = xlnet_onnx.load(shutil.copytree(pair.bundle, tmp_path / "bundle"), DEVICE, 1)
     shutil.rmtree(tmp_path / "bundle")
     assert engine.classify(texts, window=32) == pair.engine.classify(texts, window=32)

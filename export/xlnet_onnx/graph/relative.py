@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec import relative
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.attention import ScoreTerms
@@ -14,37 +15,44 @@ from .builder import Value
 from .inference import Graph
 
 REACH = 512  # position keys are computed at export up to this offset, and at run time beyond it
-BASE, DIGITS = 32, 5  # of offsets up to 2^24 either way, as far as float32 can count
+BASE, DIGITS = 32, 5  # of an offset: enough for any that float32 can count
 
 
 @dataclass(frozen=True)
 class Offsets:
     """The offsets of this run, from K - 1 down to 1 - T."""
 
-    offset_R: Value
-    table_row_R: Value
-    in_table: Value
+    table_row_R: Value  # of those in the table
+    far_DR: Value | None = None  # the sinusoids of those above it and below it, which may be none
+    above: Value = ""  # how many of them are above
 
 
 def reach(config: Config) -> int:
     return config.clamp_len if 0 < config.clamp_len < REACH else REACH
 
 
-def offsets(g: Graph, config: Config, length: Value, key_count: Value) -> Offsets:
-    offset_R = g.arange(g.Sub(key_count, 1), g.Sub(0, length), -1)
-    if config.clamp_len > 0:
-        offset_R = g.Max(g.Min(offset_R, config.clamp_len), -config.clamp_len)
-    in_table = g.LessOrEqual(g.Squeeze(key_count), REACH)
-    return Offsets(offset_R, g.Add(offset_R, reach(config)), in_table)
+def offsets(g: Graph, config: ModelConfig, length: Value, key_count: Value) -> Offsets:
+    def between(start: Value, stop: Value) -> Value:
+        offset_R, most = g.arange(start, stop, -1), config.clamp_len
+        return g.Max(g.Min(offset_R, most), -most) if most > 0 else offset_R
+
+    start, stop = g.Sub(key_count, 1), g.Sub(0, length)
+    if 0 < config.clamp_len <= REACH:
+        return Offsets(g.Add(between(start, stop), reach(config)))
+    # An `If` could choose between the table and the sinusoids, but it makes OpenVINO go wrong.
+    top, bottom = g.Min(start, REACH), g.Max(stop, -REACH - 1)
+    far_R = g.Concat(between(start, top), between(bottom, stop), axis=0)
+    far_DR = sinusoids(g, far_R, config.d_model)
+    return Offsets(g.Add(between(top, bottom), REACH), far_DR, g.Sub(start, top))
 
 
 def sinusoids(g: Graph, offset_R: Value, width: int) -> Value:
     """As [D, R], with no Sin or Cos: a GPU's may be right to only 11 bits, and a large angle has
     few left for its fraction. Each digit of the offset turns the angle by a step from a table.
     """
-    digits_R, sin, cos = g.Add(offset_R, BASE**DIGITS // 2), "", ""
+    digits_R, sin, cos = g.Max(offset_R, g.Sub(0, offset_R)), "", ""
     for place in range(DIGITS):
-        step = (np.arange(BASE) - BASE // 2 * (place == DIGITS - 1)) * BASE**place
+        step = np.arange(BASE) * BASE**place
         higher_R = g.Div(digits_R, BASE)
         digit_R, digits_R = g.Sub(digits_R, g.Mul(higher_R, BASE)), higher_R
         sines, cosines = np.split(relative.sinusoids(step, width, np.dtype(np.float32)).T, 2)
@@ -53,7 +61,8 @@ def sinusoids(g: Graph, offset_R: Value, width: int) -> Value:
         if place:
             s, c = g.Add(g.Mul(sin, c), g.Mul(cos, s)), g.Sub(g.Mul(cos, c), g.Mul(sin, s))
         sin, cos = s, c
-    return g.Concat(sin, cos, axis=0)
+    sign_R = g.floats(g.Max(g.Min(offset_R, 1), -1))
+    return g.Concat(g.Mul(sin, sign_R), cos, axis=0)
 
 
 def projected(g: Graph, weight_DHE: Array, encoding_DR: Value) -> Value:
@@ -75,15 +84,13 @@ def position_keys(g: Graph, config: Config, weight_DHE: Array, wanted: Offsets) 
         keys_HRE = relative.sinusoids(offset_R, width, weight_DHE.dtype) @ weight_HDE
         return keys_HRE if g.options.precision == "fp32" else keys_HRE.astype(np.float16)
 
-    def looked_up() -> Value:
-        keys_HRE = g.Gather(g.weight("position.table", table), wanted.table_row_R, axis=1)
-        return g.cast(keys_HRE, g.options.dtype) if g.options.precision == "int8" else keys_HRE
-
-    def computed() -> Value:
-        return projected(g, weight_DHE, sinusoids(g, wanted.offset_R, width))
-
-    always_fits = 0 < config.clamp_len <= REACH
-    keys_HRE = looked_up() if always_fits else g.either(wanted.in_table, looked_up, computed)
+    keys_HRE = g.Gather(g.weight("position.table", table), wanted.table_row_R, axis=1)
+    if g.options.precision == "int8":
+        keys_HRE = g.floats(keys_HRE)
+    if wanted.far_DR:
+        far_HRE, end = projected(g, weight_DHE, wanted.far_DR), [np.iinfo(np.int32).max]
+        above_HRE = g.Slice(far_HRE, [0], wanted.above, [1])
+        keys_HRE = g.Concat(above_HRE, keys_HRE, g.Slice(far_HRE, wanted.above, end, [1]), axis=1)
     return g.Transpose(keys_HRE, perm=[0, 2, 1])
 
 

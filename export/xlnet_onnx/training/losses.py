@@ -40,14 +40,14 @@ def binary_cross_entropy(g: Tape, logits: Value, label: Value) -> Value:
     """The mean of log(1 + e^x) - y x."""
     loss = _over_size(g, _total(g, g.Sub(g.Softplus(logits), g.Mul(label, logits))), label)
     error = g.Sub(g.Sigmoid(logits), label)
-    return g.record(loss, (logits, lambda dloss: g.Mul(error, _over_size(g, dloss, label))))
+    return g.record(loss, (logits, lambda dloss: _over_size(g, g.Mul(error, dloss), label)))
 
 
 def squared_error(g: Tape, prediction: Value, label: Value) -> Value:
     error = g.Sub(prediction, label)
     loss = _over_size(g, _total(g, g.Mul(error, error)), label)
     twice = g.Mul(error, 2.0)
-    return g.record(loss, (prediction, lambda dloss: g.Mul(twice, _over_size(g, dloss, label))))
+    return g.record(loss, (prediction, lambda dloss: _over_size(g, g.Mul(twice, dloss), label)))
 
 
 def given_gradient(g: Tape, logits: Value, dlogits: Value) -> Value:

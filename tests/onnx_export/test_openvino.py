@@ -1,0 +1,44 @@
+"""model.onnx on OpenVINO, with free axes. `make test-openvino` runs these."""
+
+import os
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.models import random_inputs
+
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("XLNET_TEST_OPENVINO"), reason="run `make test-openvino`"
+)
+# It went wrong whenever a shape was larger than all before it.
+SHAPES = [(1, 1), (1, 7), (3, 7), (2, 40), (1, 5), (5, 64), (2, 520)]
+
+
+@pytest.mark.parametrize(
+    ("head", "target", "settings"),
+    [
+        ("sequence", "cpu", {}),
+        ("sequence", "portable", {"summary_type": "first", "n_layer": 3, "n_head": 4}),
+        ("token", "cpu", {"attn_type": "uni", "clamp_len": 3}),
+        ("beam", "cpu", {}),
+        ("bare", "webgpu", {}),
+        ("sequence", "cpu", {"model_type": "bert", "max_positions": 520}),
+    ],
+)
+def test_openvino_equals_numpy(exported, head, target, settings):
+    import openvino
+
+    pair = exported(head, target=target, **settings)
+    hints = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    compiled = openvino.Core().compile_model(pair.bundle / "model.onnx", "CPU", hints)
+    for shape in SHAPES:
+        inputs = random_inputs(np.random.default_rng(0), *shape)
+        inputs["token_type_ids"] %= 2
+        found, output = compiled(inputs), pair.model(**inputs)
+        for name in "logits", "start_logits", "end_logits", "cls_logits", "last_hidden_state":
+            if any(name in port.names for port in compiled.outputs):
+                expected = getattr(output, name)
+                counted = expected > -1e29
+                assert_allclose(found[name][counted], expected[counted], atol=2e-5, err_msg=name)
+    assert len(found) == (3 if head == "beam" else 1)
