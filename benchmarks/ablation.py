@@ -16,9 +16,9 @@ from itertools import chain
 from pathlib import Path
 
 import xlnet_ref
-from xlnet_ref.text.readers import read_labelled
+from xlnet_ref.files.readers import read_labelled
 from xlnet_ref.text.vocabulary import train_tokenizer
-from xlnet_ref.training.sources import corpus_lines
+from xlnet_ref.training.corpus import corpus_lines
 
 VOCABULARY = 4000
 VARIANTS = {

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from xlnet_onnx.running.manifest import bundle_files
+from xlnet_onnx.running.bundle import bundle_files
 from xlnet_ref import XLNetError
 from xlnet_ref.atomic import check_file, check_folder, guarded_file, new_folder
-from xlnet_ref.checkpoint.own_files import checkpoint_files
+from xlnet_ref.checkpoint.save import checkpoint_files
 
 RELEASED = Path(__file__).parent / "released/version1"
 CONFIG = json.dumps({"xlnet_ref_format": 1})

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xlnet_ref
-from xlnet_ref.inspection.kit.cases import GOLDEN, counted, listed_cases, read_case, result
+from xlnet_ref.conformance.cases import GOLDEN, counted, listed_cases, read_case, result
 
 CASES = list(listed_cases())
 SHARED_CASES = [
@@ -31,7 +31,7 @@ def read(folder):
 def output(out, name, inputs):
     """One of our results, in the layout that the cases store."""
     if name == "mems":
-        return np.stack(out.mems.states)
+        return np.stack(out.mems.states_LBMD)
     if name == "hidden_states":
         return np.concatenate(out.hidden_states, axis=1)
     if name == "attentions" and "target_mapping" in inputs:

@@ -8,7 +8,7 @@ from .version import __version__
 
 if TYPE_CHECKING:
     from .call.permutation import permutation_masks
-    from .inspection.kit.verdict import check_port
+    from .conformance.verdict import check_port
     from .model import Model, load
     from .training.finetuning import finetune
     from .training.pretraining import pretrain
@@ -18,7 +18,7 @@ else:
         __name__,
         {
             "Model": ".model",
-            "check_port": ".inspection.kit.verdict",
+            "check_port": ".conformance.verdict",
             "create": ".training.start",
             "finetune": ".training.finetuning",
             "load": ".model",

@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .errors import XLNetError
+from .errors import XLNetError, spelled
 
 PARTIAL = ".partial"
 LOCK = ".xlnet-ref.lock"
-OVERWRITE = "--overwrite (overwrite=True in Python)"
 
 Inputs = Iterable[str | os.PathLike[str] | None]  # files and folders that the work reads
 # The files in a folder that we can tell we wrote. The one that marks it as whole comes first.
@@ -55,7 +54,11 @@ def check_file(
             if any(map(path.samefile, _with_contents(read))):
                 raise XLNetError(f"{path} is part of an input. Name another file to write to.")
             if not overwrite:
-                advice = "delete it first" if overwrite is None else f"replace it with {OVERWRITE}"
+                advice = (
+                    "delete it first"
+                    if overwrite is None
+                    else f"replace it with {spelled('overwrite', True)}"
+                )
                 raise XLNetError(f"{path} already exists. Name another file, or {advice}.")
     if not path.parent.is_dir():
         raise XLNetError(f"Cannot write {path}: there is no folder {path.parent}. Make it first.")
@@ -96,7 +99,7 @@ def check_folder(folder: Path, *, overwrite: bool, own: OwnFiles, inputs: Inputs
         if not overwrite:
             raise XLNetError(
                 f"{folder} already exists and is not empty. Choose another folder, "
-                f"or replace it with {OVERWRITE}."
+                f"or replace it with {spelled('overwrite', True)}."
             )
     _check_writable(next(p for p in (folder, *folder.resolve().parents) if p.exists()), folder)
 

@@ -1,16 +1,44 @@
-"""The one error and the one warning that users see."""
+"""The one error and the one warning that users see, and how their messages name an option."""
 
 import importlib
 import warnings
+from collections.abc import Mapping
+from contextvars import ContextVar
 from types import ModuleType
+from typing import Any
+
+# While a command runs: its flag for each keyword.
+FLAGS: ContextVar[Mapping[str, str] | None] = ContextVar("flags", default=None)
 
 
 class XLNetError(ValueError):
     """A mistake that the user can mend. The message names the cause and the next step."""
 
 
+class OptionError(XLNetError):
+    """An option's value is not what it must be."""
+
+    def __init__(self, option: str, value: Any, expected: str) -> None:
+        super().__init__(f"{spelled(option).strip('`')} is {value!r:.60}. Give {expected}.")
+        self.option = option
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return XLNetError, self.args, vars(self)
+
+
 class XLNetWarning(UserWarning):
     """The work goes on, but not quite as the user may have expected."""
+
+
+def spelled(option: str, value: str | bool | None = None) -> str:
+    """For a message: a flag if the running command has one, and otherwise Python's keyword."""
+    flags = FLAGS.get()
+    if flags is None or option not in flags:
+        given = "" if value is None else f'="{value}"' if isinstance(value, str) else f"={value}"
+        return f"`{option}{given}`" + " in Python" * (flags is not None)
+    if isinstance(value, str):
+        return f"{flags[option]} {value}"
+    return flags[option].replace("--", "--no-") if value is False else flags[option]
 
 
 def warn(message: str) -> None:

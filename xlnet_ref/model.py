@@ -11,20 +11,20 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .call.backend import every_row, reading_summary
 from .call.labels import has_labels, loss_for, own_loss
-from .call.numpy_backend import NumpyBackend, as_memory
+from .call.numpy_backend import NumpyBackend
 from .call.numpy_call import NumpyCall
 from .call.request import Keywords
 from .call.results import Output, TrainingStep, named_logits
 from .checkpoint.config import ModelConfig
 from .checkpoint.contents import Checkpoint
+from .checkpoint.initial import add_tokens
 from .checkpoint.load import load_checkpoint
 from .checkpoint.names import to_tensors
-from .checkpoint.resize import add_tokens
 from .checkpoint.save import save_checkpoint
 from .spec import model as spec
 from .spec.arrays import Array
 from .spec.config import Run
-from .tasks.methods import Tasks
+from .tasks import Tasks
 
 
 def load(
@@ -75,7 +75,7 @@ class Model(Tasks):
             checkpoint.config.for_tasks(),
             checkpoint.tensors,
             checkpoint.tokenizer,
-            checkpoint.steps,
+            checkpoint.modules,
         )
         self._dtype = self._backend.parameters.backbone.embedding_VD.dtype
 
@@ -174,7 +174,7 @@ class Model(Tasks):
             call.backend.parameters,
             self.config,
             segment,
-            as_memory(request.mems),
+            request.mems,
             request.passage,
             loss,
             Run(rng=dropout_rng),
@@ -197,7 +197,7 @@ class Model(Tasks):
         return TrainingStep(
             loss=step.loss,
             gradients=gradients,
-            mems=call.backend.as_mems(step.memory) if request.wants_mems else None,
+            mems=call.backend.owned(step.memory) if request.wants_mems else None,
             attentions=shown.attentions,
             hidden_states=shown.hidden_states,
             **named_logits(self.config, request, step.logits),

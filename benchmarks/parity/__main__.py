@@ -78,7 +78,7 @@ def compare(title, source, data, peers, args, *, thorough):
         for precision in PRECISIONS:
             xlnet_onnx.export(source, Path(folder, precision), precision, like="transformers")
             engines[precision] = xlnet_onnx.load(Path(folder, precision), threads=args.threads)
-            if "tag" in engines[precision].config.kind.tasks:
+            if engines[precision].config.kind.tags_tokens:
                 sharing_work(engines[precision])
         differing, previous = 0, None
         for case in cases(engines["fp32"], data, thorough=thorough):

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xlnet_ref.tasks import metrics
-from xlnet_ref.tasks.aggregation import AGGREGATIONS
+from xlnet_ref.tasks.schemes import AGGREGATIONS
+from xlnet_ref.tasks.task import tasks_of
 
 from .data import CLASSES
 
@@ -31,7 +32,7 @@ class Case:
 
 def cases(model, data, *, thorough):
     """All that this model can do. Unless `thorough`, only its main task, on short texts."""
-    config, tasks = model.config, model.config.kind.tasks
+    config, tasks = model.config, [task.name for task in tasks_of(model.config)]
     reviews, long = data.reviews(), data.long_texts()
     # Past its positions a BERT fails in most pipelines, so there is nothing to compare with.
     reads_long = thorough and config.has_memory

@@ -7,29 +7,32 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xlnet_ref.cli import tasks
+from xlnet_ref.cli import tasks, training
 from xlnet_ref.cli.common import (
     MISMATCH,
     MISTAKE,
     Commands,
     Parser,
     add_command,
+    add_flags,
     add_label_options,
     add_manner_options,
     at_least,
+    from_flags,
     label_options,
     manner_options,
     new_program,
     run_program,
 )
-from xlnet_ref.cli.reading import add_read_options, read_options
-from xlnet_ref.tasks.records import to_json
-from xlnet_ref.text.readers import read_questions, read_texts
+from xlnet_ref.files import readers
+from xlnet_ref.files.readers import ReadOptions
+from xlnet_ref.files.results import to_json
+from xlnet_ref.tasks.task import tasks_of
 
-from .engine import Engine, find_bundle, load
+from .engine import Engine, load
 from .ray_data import add_ray_options
-from .running.devices import DEVICE_HELP, TARGETS, list_devices
-from .running.manifest import PRECISIONS
+from .running.bundle import PRECISIONS, find_bundle
+from .running.devices import TARGETS, DeviceOptions, list_devices
 from .serving import command as serving
 from .training import runs
 
@@ -49,10 +52,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     _register_export(commands)
     _register_verify(commands)
     serving.register(commands, _load, _add_engine_options)
-    runs.register(commands, PROGRAM)
+    training.register(commands, PROGRAM, DeviceOptions, runs.trainer_for)
     _register_devices(commands)
     _register_demo(commands)
-    tasks.register(commands, PROGRAM, _load, _add_task_options)
+    for command in tasks.register(commands, PROGRAM, _load, _add_engine_options):
+        add_ray_options(command)
     try:
         return run_program(parser, argv)
     except ModuleNotFoundError as error:  # an install that has only what running a bundle needs
@@ -61,9 +65,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return MISTAKE
 
 
+def _add_device_options(parser: Parser) -> None:
+    add_flags(parser, DeviceOptions)
+    parser.set_defaults(device="cpu")  # a bulk job's journal records it
+
+
 def _add_engine_options(parser: Parser) -> None:
-    parser.add_argument("--device", default="cpu", help=DEVICE_HELP)
-    parser.add_argument("--threads", type=at_least(1), help="default: every core")
+    _add_device_options(parser)
     parser.add_argument("--revision", help="a branch, tag or commit, when the bundle is a hub id")
     parser.add_argument(
         "--pack-weights",
@@ -71,11 +79,6 @@ def _add_engine_options(parser: Parser) -> None:
         help="start later and run faster (default: unless a few texts are given as arguments)",
     )
     add_label_options(parser)
-
-
-def _add_task_options(parser: Parser) -> None:
-    _add_engine_options(parser)
-    add_ray_options(parser)
 
 
 def _load(args: argparse.Namespace) -> Engine:
@@ -129,7 +132,7 @@ def _register_verify(commands: Commands) -> None:
     add("--expect", metavar="FILE", help="its results, as one line of JSON for each input")
     add("--aggregation", metavar="NAME", help="how it grouped entities (default simple)")
     add("--max-length", type=int, metavar="N", help="where it cut texts")
-    parser.add_argument("--device", default="cpu", help=DEVICE_HELP)
+    _add_device_options(parser)
     _add_check_options(parser)
 
 
@@ -152,11 +155,13 @@ def _register_demo(commands: Commands) -> None:
 
 
 def _add_check_options(parser: Parser) -> None:
-    parser.add_argument("--input", metavar="FILE", help="your own texts to check on; - is stdin")
+    parser.add_argument(
+        "--input", dest="texts", metavar="FILE", help="your own texts to check on; - is stdin"
+    )
     parser.add_argument("--tolerance", type=at_least(0, float), help="default: by precision")
     parser.add_argument("--revision", help="a branch, tag or commit, when MODEL is a hub id")
     parser.add_argument("--json", action="store_true", help="print the measurements as JSON")
-    add_read_options(parser)
+    add_flags(parser, ReadOptions)
 
 
 def _export(args: argparse.Namespace) -> None:
@@ -167,11 +172,11 @@ def _export(args: argparse.Namespace) -> None:
         args.folder,
         args.precision,
         args.target,
-        texts=read_texts(args.input, read_options(args)) if args.input else None,
+        texts=readers.read_texts(args.texts, from_flags(ReadOptions, args)) if args.texts else None,
         tolerance=args.tolerance,
         revision=args.revision,
         overwrite=args.overwrite,
-        inputs_embeds=args.inputs_embeds,
+        inputs_embeds=args.textss_embeds,
         **manner_options(args),
         **label_options(args),
     )
@@ -182,12 +187,14 @@ def _verify(args: argparse.Namespace) -> int:
     from .checking.verification import verify
 
     texts = None
-    if args.input:
+    if args.texts:
         bundle = find_bundle(args.folder, None if args.against else args.revision)
-        task = bundle.manifest.model_config().kind.tasks[0]
-        texts = read_texts(args.input, read_options(args), conll=task == "tag")
-        if args.expect and task == "answer":
-            questions = read_questions(args.input, read_options(args))
+        task = tasks_of(bundle.manifest.model_config())[0]
+        texts = readers.read_texts(
+            args.texts, from_flags(ReadOptions, args), conll=task.input.reads_words
+        )
+        if args.expect and task.name == "answer":
+            questions = readers.read_questions(args.texts, from_flags(ReadOptions, args))
             texts = ((each.question, each.context) for each in questions)
     report = verify(
         args.folder,
@@ -195,6 +202,7 @@ def _verify(args: argparse.Namespace) -> int:
         texts=texts,
         tolerance=args.tolerance,
         device=args.device,
+        threads=args.threads,
         revision=args.revision,
         expect=args.expect,
         aggregation=args.aggregation,

@@ -2,22 +2,25 @@
 
 import argparse
 import os
-import pickle
 import re
 import traceback
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from xlnet_ref.atomic import new_folder
 from xlnet_ref.cli.common import at_least
 from xlnet_ref.errors import XLNetError, import_extra
-from xlnet_ref.tasks.jobs import Job
-from xlnet_ref.tasks.outputs import arrow_tables
-from xlnet_ref.text.readers import LOG, ReadOptions
+from xlnet_ref.files.job import Job
+from xlnet_ref.files.readers import LOG, ReadOptions
+from xlnet_ref.files.results import arrow_tables
+from xlnet_ref.tasks import backend_of
+from xlnet_ref.tasks.task import TASKS
 
 from .engine import Engine, load
+from .running.backend import OnnxBackend, reopened
 from .running.devices import LOCAL_RANK, parse_device
 
 __all__ = ["apply", "read"]
@@ -91,16 +94,19 @@ def apply(
     """
     if on_error not in ("stop", "mark") or isinstance(keep, str):
         raise XLNetError('Give "stop" or "mark" as on_error, and a list of columns as keep.')
-    engine = bundle if isinstance(bundle, Engine) else load(bundle)
-    return _mapped(dataset, Job(engine, task, keywords, options, keep, on_error == "mark"), workers)
+    if not isinstance(task, str) or task not in TASKS:
+        raise XLNetError(f"There is no task {task!r:.40}. Use one of {', '.join(TASKS)}.")
+    record, engine = TASKS[task], bundle if isinstance(bundle, Engine) else load(bundle)
+    shared = record.input.of(**{x.name: keywords.pop(x.name, None) for x in fields(record.input)})
+    asked = record.option_class.of(**keywords), shared, options, keep, on_error == "mark"
+    return _mapped(dataset, Job(backend_of(engine), record, *asked), workers)
 
 
 def add_ray_options(parser: argparse.ArgumentParser) -> None:
-    if not parser.prog.endswith("evaluate"):
-        add = parser.add_argument_group("on a Ray cluster").add_argument
-        text = "run on Ray Data, from Parquet or CSV to the folder OUT of Parquet files"
-        add("--ray", action="store_const", dest="runner", const=_run, help=text)
-        add("--workers", type=at_least(1), metavar="N", help="default: as many as fit")
+    add = parser.add_argument_group("on a Ray cluster").add_argument
+    text = "run on Ray Data, from Parquet or CSV to the folder OUT of Parquet files"
+    add("--ray", action="store_const", dest="runner", const=_run, help=text)
+    add("--workers", type=at_least(1), metavar="N", help="default: as many as fit")
 
 
 def _run(job: Job, args: argparse.Namespace) -> None:
@@ -132,20 +138,22 @@ def _run(job: Job, args: argparse.Namespace) -> None:
 
 
 def _mapped(dataset: Any, job: Job, workers: int | None) -> Any:
-    import ray.cloudpickle
     import ray.data
 
     if not ray.is_initialized():
         ray.init()
-    assert isinstance(job.model, Engine)
-    settings = replace(job.model._settings, threads=job.model._settings.threads or 1)
-    job = replace(job, model=Engine(job.model._bundle, settings))
+    assert isinstance(job.backend, OnnxBackend)
+    settings = job.backend.settings
+    asked = {x.name: getattr(job, x.name) for x in fields(job) if x.name != "backend"}
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     count, needs = pool(nodes, settings.device, settings.threads or 1, workers)
     # Ray cuts a file by its bytes, which would leave hours of a model's work to one worker.
     mapped = dataset.repartition(target_num_rows_per_block=BATCH_ROWS).map_batches(
         _Worker,
-        fn_constructor_args=[ray.cloudpickle.dumps(job)],
+        fn_constructor_args=[
+            job.backend.origin(threads=settings.threads or 1),
+            partial(Job, **asked),
+        ],
         batch_size=BATCH_ROWS,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=count, initial_size=count),
@@ -178,19 +186,19 @@ def pool(
 
 
 class _Worker:
-    def __init__(self, pickled_job: bytes) -> None:
+    def __init__(self, origin: tuple[Any, ...], job_on: Callable[[OnnxBackend], Job]) -> None:
         import ray
 
-        # Ray hides the other GPUs from CUDA, but not from Vulkan. Unpickling opens the engine.
+        # Ray hides the other GPUs from CUDA, but not from Vulkan.
         for gpu in ray.get_gpu_ids():
             os.environ[LOCAL_RANK[0]] = str(gpu)
-        self.job: Job = pickle.loads(pickled_job)
+        self.job = job_on(reopened(*origin))
 
     def __call__(self, batch: Any) -> Any:
         job, rows = self.job, []
         try:
             for each, result in job.results(list(job.read(batch))):
-                rows.append(job.row(each, job.record(each.item, _unplaced(result))))
+                rows.append(job.row(each, job.record(_unplaced(result))))
         except XLNetError as error:
             raise _unplaced(error) from None
         return next(arrow_tables(job, [rows]))

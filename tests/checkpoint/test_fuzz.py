@@ -93,7 +93,7 @@ def test_edited_bytes(tmp_path, file, changes):
 def test_an_edited_index_whose_checksums_pass(tmp_path, changes):
     path = copied("tf_race", tmp_path) / "model.ckpt.index"
     path.write_bytes(edited(path.read_bytes(), changes))
-    with mock.patch("xlnet_ref.checkpoint.tf_bundle.masked_crc32c", lambda _: mock.ANY):
+    with mock.patch("xlnet_ref.checkpoint.tf_checkpoint.masked_crc32c", lambda _: mock.ANY):
         survives(path.parent)
 
 

@@ -12,8 +12,8 @@ import xlnet_ref
 from tests.checkpoint.files import FIXTURES, copied, edit_json, edit_tensors
 from tests.models import HEADS, random_checkpoint, small_tokenizer
 from xlnet_ref.checkpoint.families import XLNET
+from xlnet_ref.checkpoint.initial import add_tokens
 from xlnet_ref.checkpoint.load import load_checkpoint
-from xlnet_ref.checkpoint.resize import add_tokens
 from xlnet_ref.checkpoint.save import save_checkpoint
 from xlnet_ref.checkpoint.tokenizer_files import save_tokenizer
 from xlnet_ref.errors import XLNetError, XLNetWarning

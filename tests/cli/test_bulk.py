@@ -15,10 +15,11 @@ import pytest
 
 from tests.cli.test_tasks import load
 from tests.tasks.helpers import model
-from xlnet_ref.cli import bulk, printing, tasks
+from xlnet_ref.cli import printing, tasks
 from xlnet_ref.cli.common import new_program, run_program
-from xlnet_ref.cli.journal import open_journal
-from xlnet_ref.tasks.records import to_json
+from xlnet_ref.files import bulk
+from xlnet_ref.files.journal import open_journal
+from xlnet_ref.files.results import to_json
 
 pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
 

@@ -3,7 +3,7 @@ import pytest
 
 from tests.models import random_model, small_tokenizer
 from xlnet_ref.cli.main import main
-from xlnet_ref.inspection.kit.cases import case_folder, read_case
+from xlnet_ref.conformance.cases import case_folder, read_case
 
 
 @pytest.fixture(autouse=True)

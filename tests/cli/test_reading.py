@@ -2,7 +2,8 @@ import argparse
 import shlex
 
 from xlnet_ref.cli.reading import add_read_options, read_options
-from xlnet_ref.text.readers import ReadOptions, read_labelled
+
+from xlnet_ref.files.readers import ReadOptions, read_labelled
 
 
 def parse(line):

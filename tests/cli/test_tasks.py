@@ -3,8 +3,9 @@ import json
 import pytest
 
 from tests.tasks.helpers import TAGS, TEXTS, model
-from xlnet_ref.cli import bulk, tasks
+from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import new_program, run_program
+from xlnet_ref.files import bulk
 
 NLI = ("contradiction", "entailment")
 MODELS = {

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from xlnet_ref import XLNetError
-from xlnet_ref.inspection.compare import first_departure
+from xlnet_ref.conformance.compare import first_departure
 
 ONES = np.ones((2, 3))
 

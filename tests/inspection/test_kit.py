@@ -11,8 +11,8 @@ import pytest
 
 import xlnet_ref
 from xlnet_ref import XLNetError
-from xlnet_ref.inspection.kit.port import Port
-from xlnet_ref.inspection.kit.remedies import diagnose
+from xlnet_ref.conformance.port import Port
+from xlnet_ref.conformance.remedies import diagnose
 from xlnet_ref.spec import activations, attention, backbone, ops, relative
 
 
@@ -52,7 +52,9 @@ WRONG_PORTS = {
         overrides=lambda config: {"clamp_len": 16} if config["clamp_len"] < 0 else {}
     ),
     "memory of another layer": with_memory(
-        lambda m: replace(m, states=tuple(m.states[min(d, 2)] for d in range(len(m.states))))
+        lambda m: replace(
+            m, states_LBMD=tuple(m.states_LBMD[min(d, 2)] for d in range(len(m.states_LBMD)))
+        )
     ),
     "mem_len or 512": port_that(overrides=lambda config: {"mem_len": config["mem_len"] or 512}),
     "It crashes on this check: memory with no limit": with_memory(short_memory_only),
@@ -181,5 +183,5 @@ def test_bad_arguments_are_refused():
 def test_the_kit_needs_no_test_library():
     code = "from xlnet_ref import check_port; import sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "xlnet_ref.inspection.kit.probes" in loaded
+    assert "xlnet_ref.conformance.probes" in loaded
     assert not {"pytest", "hypothesis"} & set(loaded)

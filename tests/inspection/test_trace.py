@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.models import HEADS, random_checkpoint
 from xlnet_ref import Model, permutation_masks
-from xlnet_ref.inspection import files
-from xlnet_ref.inspection.compare import first_departure
-from xlnet_ref.inspection.trace import trace
+from xlnet_ref.conformance import files
+from xlnet_ref.conformance.compare import first_departure
+from xlnet_ref.conformance.trace import trace
 
 IDS = np.array([[5, 11, 12, 13, 14], [15, 16, 17, 18, 19]])
 PADDED = {"input_ids": IDS, "attention_mask": IDS != 5, "token_type_ids": IDS % 2}

@@ -23,7 +23,7 @@ from tests.onnx_export.bundles import RELEASED, edit_manifest
 from xlnet_onnx.building import exporter
 from xlnet_onnx.cli import main
 from xlnet_onnx.graph import backbone, layer, relative
-from xlnet_onnx.running.manifest import bundle_files
+from xlnet_onnx.running.bundle import bundle_files
 from xlnet_ref import XLNetError
 from xlnet_ref.errors import XLNetWarning
 

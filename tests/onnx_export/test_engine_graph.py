@@ -72,7 +72,7 @@ def test_a_bounded_memory_stays_in_one_cache(exported):
     engine, caches, mems = exported("language", mem_len=6).engine, set(), None
     for token in range(100):
         mems = engine([[token % 40]], mems=mems, use_mems=True).mems
-        caches.add(mems.states[0].cache)
+        caches.add(mems.states_LBMD[0].cache)
     assert len(caches) == 1
 
 

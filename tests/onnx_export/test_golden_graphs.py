@@ -5,7 +5,7 @@ import pytest
 
 import xlnet_onnx
 from tests.devices import DEVICE
-from xlnet_ref.inspection.kit.cases import GOLDEN, counted, listed_cases, read_case, result
+from xlnet_ref.conformance.cases import GOLDEN, counted, listed_cases, read_case, result
 
 # The engine takes token ids, masks no heads, and has no reversed text as pretraining does.
 LEFT_OUT = {"inputs_embeds", "head_mask"}

@@ -6,8 +6,8 @@ import pytest
 from tests.local_ray import on_ray  # noqa: F401
 from tests.tasks.helpers import TAGS, model
 from xlnet_onnx.ray_data import _Worker, pool
-from xlnet_ref.tasks.jobs import Job
-from xlnet_ref.tasks.records import to_json
+from xlnet_ref.files.job import Job
+from xlnet_ref.files.results import to_json
 
 # One cluster for everything, because starting it takes longer than the work.
 JOBS = """

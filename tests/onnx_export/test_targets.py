@@ -16,7 +16,7 @@ from tests.devices import DEVICE
 from tests.models import HEADS, generators, random_checkpoint, random_inputs, random_model
 from xlnet_onnx.building import calibrate
 from xlnet_onnx.checking.probes import random_batches
-from xlnet_onnx.graph import int8, rounding
+from xlnet_onnx.graph import int8
 from xlnet_onnx.running.sessions import Sessions
 from xlnet_ref import Model, XLNetError, XLNetWarning
 
@@ -48,7 +48,7 @@ def test_the_integer_product_is_exact_on_the_worst_inputs():
     rng = np.random.default_rng(0)
     weight = rng.choice([-1.0, 1.0], (301, 40))
     weight[1::2] = -weight[:-1:2]
-    rounded = rounding.balanced(weight, rounding.weight_scale(weight), rng.normal(size=301))
+    rounded = int8.balanced(weight, int8.weight_scale(weight), rng.normal(size=301))
     assert np.abs(rounded).min() > 120
     kinds = onnx.TensorProto
     graph = onnx.helper.make_graph(
@@ -112,12 +112,12 @@ def test_outlier_channels_cost_int8_no_accuracy(tmp_path, monkeypatch, source):
 @given(rng=generators)
 def test_rounding_errors_cancel_for_the_mean_input(rng):
     weight, mean = rng.normal(size=(200, 50)), rng.normal(size=200)
-    scale = rounding.weight_scale(weight)
-    balanced = rounding.balanced(weight, scale, mean) - weight / scale
-    nearest = rounding.nearest(weight, scale) - weight / scale
+    scale = int8.weight_scale(weight)
+    balanced = int8.balanced(weight, scale, mean) - weight / scale
+    nearest = int8.nearest(weight, scale) - weight / scale
     assert np.linalg.norm(mean @ balanced) < np.linalg.norm(mean @ nearest) / 5
     assert np.linalg.norm(balanced) < 1.1 * np.linalg.norm(nearest)
-    assert_allclose(rounding.balanced(weight, scale, 0 * mean), rounding.nearest(weight, scale))
+    assert_allclose(int8.balanced(weight, scale, 0 * mean), int8.nearest(weight, scale))
 
 
 def test_int8_gains_from_the_mean_of_its_inputs(tmp_path, monkeypatch):
@@ -134,7 +134,7 @@ def test_int8_gains_from_the_mean_of_its_inputs(tmp_path, monkeypatch):
         return relative_error(found.last_hidden_state, model(**inputs).last_hidden_state)
 
     balanced = error()
-    monkeypatch.setattr(int8, "balanced", lambda weight, scale, _: rounding.nearest(weight, scale))
+    monkeypatch.setattr(int8, "balanced", lambda weight, scale, _: int8.nearest(weight, scale))
     assert balanced < 0.75 * error()
 
 

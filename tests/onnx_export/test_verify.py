@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from xlnet_ref.tasks.records import RECORDS
 
 import xlnet_onnx
 import xlnet_ref
@@ -12,9 +13,8 @@ from tests.models import random_checkpoint
 from tests.onnx_export.bundles import RELEASED, edit_manifest
 from xlnet_onnx.cli import main
 from xlnet_onnx.running.backend import OnnxBackend
-from xlnet_onnx.running.manifest import describe_file, read_manifest
+from xlnet_onnx.running.bundle import describe_file, read_manifest
 from xlnet_ref import XLNetError
-from xlnet_ref.tasks.records import RECORDS
 
 TEXTS = ["a fine film", "the value of a name", "an object"]
 

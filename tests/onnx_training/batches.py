@@ -18,7 +18,7 @@ from xlnet_ref.spec.losses import IGNORED
 from xlnet_ref.spec.masks import ranks
 from xlnet_ref.spec.memory import Memory, kept_keys
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
-from xlnet_ref.training.trainer import JUDGE, Batch, State, UpdateRule
+from xlnet_ref.training.trainer import NEXT_SENTENCE_HEAD, Batch, State, UpdateRule
 
 THREE = {"labels": ("a", "b", "c")}
 # A model's head and settings, and what its batches ask for.
@@ -42,7 +42,10 @@ def trainers(checkpoint, rule=None, judge=False, device=None):
     weights, width = dict(checkpoint.tensors), checkpoint.config.d_model
     if judge:
         shapes, rng = [(width, width), width, (2, width), 2], np.random.default_rng(0)
-        weights |= {name: rng.normal(0, 0.3, at) for name, at in zip(JUDGE, shapes, strict=True)}
+        weights |= {
+            name: rng.normal(0, 0.3, at)
+            for name, at in zip(NEXT_SENTENCE_HEAD, shapes, strict=True)
+        }
     single = {name: x.astype(np.float32) for name, x in weights.items()}
     double = {name: x.astype(np.float64) for name, x in single.items()}
     config, rule = checkpoint.config, rule or UpdateRule()

@@ -15,9 +15,9 @@ from tests.onnx_training.batches import (
     random_memory,
     trainers,
 )
-from xlnet_onnx.training import dropout
+from xlnet_onnx.training import feeds
 
-NOISE = dropout.uniform_noise(dropout.STARTS + 10_000)
+NOISE = feeds.uniform_noise(feeds.STARTS + 10_000)
 rates = st.sampled_from([0.0, 0.1, 0.4])
 shared_options = {
     "n_layer": st.integers(1, 3),
@@ -40,7 +40,7 @@ class GraphNoise:
     """In place of the spec's generator, it gives the noise that the graph's masks come from."""
 
     def __init__(self, config, rng):
-        self._starts = iter(dropout.draw_starts(config, rng))
+        self._starts = iter(feeds.draw_starts(config, rng))
 
     def random(self, shape, dtype):
         noise = NOISE[next(self._starts) :][: np.prod(shape)]

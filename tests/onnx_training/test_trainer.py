@@ -11,7 +11,7 @@ from tests.models import generators, random_checkpoint
 from tests.onnx_training.batches import gradients_of, random_batch, trainers
 from xlnet_onnx.running.devices import Device, find_device
 from xlnet_onnx.training import optimizer
-from xlnet_onnx.training.dropout import STARTS, Noise
+from xlnet_onnx.training.feeds import STARTS, Noise
 from xlnet_ref.training.optimizer import FLUSH_EVERY
 from xlnet_ref.training.trainer import State, UpdateRule
 

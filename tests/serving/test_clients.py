@@ -6,7 +6,6 @@ import pytest
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError, ValidationError
 from numpy.testing import assert_allclose
-
 from xlnet_ref.tasks.records import RECORDS
 
 KEY, TEXTS = "secret", ["a fine film", "the value of a name"]

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import xlnet_onnx
 from xlnet_onnx.cli import main
-from xlnet_onnx.serving.lanes import Call, Job, _companions
+from xlnet_onnx.serving.scheduler import Call, Job, _companions
 
 LONG = "the value of a name " * 600
 OPTIONS = {"max_new_tokens": 6, "temperature": 1.0, "seed": 1}
@@ -84,7 +84,7 @@ def test_waiting_requests_share_a_batch_and_keep_their_own_answers(exported, ser
 
 @given(st.lists(st.integers(2, 300), min_size=1, max_size=40), st.integers(1, 600))
 def test_a_batch_has_the_first_input_and_keeps_to_the_budget(lengths, budget):
-    jobs = [Job(Call("classify", {}), "", length) for length in lengths]
+    jobs = [Job(Call.of("classify", {}), "", length) for length in lengths]
     batch = _companions(jobs, budget, 32)
     padded = len(batch) * max(job.tokens for job in batch)
     assert batch[0] is jobs[0]

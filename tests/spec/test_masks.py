@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from xlnet_ref.inspection.kit.cases import GOLDEN
+from xlnet_ref.conformance.cases import GOLDEN
 from xlnet_ref.spec.config import Config
 from xlnet_ref.spec.masks import ranks, stream_masks, visible_in_order, within_reach
 

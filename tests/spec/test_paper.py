@@ -18,7 +18,7 @@ from tests.spec.examples import assert_close
 from tests.spec.on_paper import by_paper, keywords_of, log_p_of, theta_of
 from xlnet_ref import paper
 from xlnet_ref.checkpoint.names import to_tree
-from xlnet_ref.inspection.kit.cases import case_folder, read_case
+from xlnet_ref.conformance.cases import case_folder, read_case
 from xlnet_ref.spec.arrays import leaves
 
 NARROW = {"d_model": 6, "n_head": 2, "d_head": 3, "d_inner": 5, "vocab_size": VOCABULARY}

@@ -11,7 +11,7 @@ from tests.text.test_tokenizer import texts
 from tests.text.vocabularies import LINES, sentencepiece_model, small_wordpiece
 from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer, save_tokenizer
 from xlnet_ref.errors import XLNetError, XLNetWarning
-from xlnet_ref.text.manner import Manner
+from xlnet_ref.text.settings import TextSettings
 from xlnet_ref.text.tokenizer import Tokenizer
 
 TEXTS = [*LINES[400:430], "中文 é x.y"]
@@ -52,7 +52,7 @@ def test_wordpiece():
 
 @given(texts)
 def test_every_way_of_splitting_locates_its_ids(text):
-    like = Manner("transformers", special_tokens=True)
+    like = TextSettings("transformers", special_tokens=True)
     lower = small_wordpiece(lower_case=True).with_tokens(["[E1]"])
     for tokenizer in small_wordpiece(), lower, Tokenizer(sentencepiece_model("bpe"), manner=like):
         ids, spans = tokenizer.spans(text)

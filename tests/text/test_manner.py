@@ -13,7 +13,7 @@ from tests.text.vocabularies import small_wordpiece
 from xlnet_ref.checkpoint.tokenizer_checks import default_differences, json_fault
 from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer, save_tokenizer
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.text.manner import Manner
+from xlnet_ref.text.settings import TextSettings
 
 SAVED = Path(__file__).with_name("saved")
 FOLDERS = ["xlnet4", "xlnet5", "bert4", "bert5"]
@@ -26,7 +26,7 @@ def assert_as_transformers(tokenizer, name, case="saved"):
         assert [list(token) for token in tokenizer.located(text)] == tokens, text
         assert tokenizer.ids(text) == [token[0] for token in tokens]
     assert tokenizer.encode("a", "b c") == expected["pair"]["input_ids"]
-    segments = tokenizer.form.segments(len(tokenizer.ids("a")), len(tokenizer.ids("b c")))
+    segments = tokenizer.layout.segments(len(tokenizer.ids("a")), len(tokenizer.ids("b c")))
     sent = segments if tokenizer.manner.segment_ids else None
     assert sent == expected["pair"].get("token_type_ids")
 
@@ -79,7 +79,7 @@ def test_other_faults_in_a_json_are_found(tmp_path, part):
 @pytest.mark.parametrize("name", ["xlnet4", "bert4"])
 def test_segment_ids_and_special_tokens_can_be_set_alone(name, like, literal):
     tokenizer = find_tokenizer(SAVED / name, like=like, segment_ids=False, special_tokens=literal)
-    assert tokenizer.manner == Manner(like, False, literal)
+    assert tokenizer.manner == TextSettings(like, False, literal)
     text = f"a{tokenizer.piece(tokenizer.sep_id)}b"
     ids, spans = tokenizer.spans(text)
     assert ids == tokenizer.ids(text)

@@ -16,14 +16,13 @@ from tests.training.runs import (
     write_corpus,
     write_reviews,
 )
-from xlnet_ref.training import plot, supervision
-from xlnet_ref.training.corpus import Corpus, write_tokens
+from xlnet_ref.training import supervision
+from xlnet_ref.training.corpus import Corpus, corpus_lines, write_tokens
 from xlnet_ref.training.corpus_batches import CorpusBatches
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
-from xlnet_ref.training.pretraining import _judge
+from xlnet_ref.training.pretraining import _next_sentence_head
 from xlnet_ref.training.recipe import Recipe
 from xlnet_ref.training.rows import TwoSegments
-from xlnet_ref.training.sources import corpus_lines
 from xlnet_ref.training.trainer import State, UpdateRule
 
 RECIPE = Recipe("plm", 2, 1, 16, 8, 12, 8, 1 / 3, True, True, False)
@@ -54,7 +53,7 @@ def pretrain(tmp_path):
 def test_accumulated_gradients_match_finite_differences(corpus, objective, next_sentence):
     recipe = replace(RECIPE, objective=objective, next_sentence=next_sentence, accumulate=2)
     model, rng = random_checkpoint(text=True), np.random.default_rng(0)
-    judge = _judge(model.config, 0) if next_sentence else {}
+    judge = _next_sentence_head(model.config, 0) if next_sentence else {}
     start = model.tensors | {name: tensor.astype(float) for name, tensor in judge.items()}
     job = job_for(model, corpus, recipe)
     gradients(job, model.config, start, 0)
@@ -92,7 +91,7 @@ def test_a_model_that_knows_only_frequencies_has_the_unigram_loss(corpus):
 
 def test_it_beats_the_unigram_model_and_leaves_a_model(pretrain, tmp_path, capsys, monkeypatch):
     pytest.importorskip("matplotlib")
-    monkeypatch.setattr(supervision, "plot_loss", plot.plot_loss)
+    monkeypatch.setattr(supervision, "plot_loss", supervision.plot_loss)
     (tmp_path / "corpus.txt").write_text("the name of the class is a list of code\n" * 400)
     budget = ["--length", 16, "--steps", 80, "--learning-rate", 0.02, "--dropout", 0]
     result, _ = result_of(capsys, *pretrain, *budget)
@@ -123,7 +122,7 @@ def test_each_ablation_changes_the_result(pretrain, capsys):
 
 
 def test_without_matplotlib_there_is_a_warning(pretrain, capsys, monkeypatch):
-    monkeypatch.setattr(supervision, "plot_loss", plot.plot_loss)
+    monkeypatch.setattr(supervision, "plot_loss", supervision.plot_loss)
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert "needs matplotlib" in result_of(capsys, *pretrain, *SHORT)[1]
 

@@ -10,11 +10,10 @@ from tests.models import generators, small_tokenizer
 from xlnet_ref.call.backend import plain_segment
 from xlnet_ref.spec import objectives
 from xlnet_ref.spec.losses import IGNORED
-from xlnet_ref.training import targets
-from xlnet_ref.training.corpus import Corpus, write_tokens
+from xlnet_ref.training import rows
+from xlnet_ref.training.corpus import Corpus, corpus_files, corpus_lines, write_tokens
 from xlnet_ref.training.recipe import Recipe
 from xlnet_ref.training.rows import TwoSegments
-from xlnet_ref.training.sources import corpus_files, corpus_lines
 
 RECIPE = Recipe("plm", 4, 2, 32, 16, 24, 16, 1 / 6, True, True, True)
 CLS, SEP, EOD = 3, 4, 7
@@ -38,9 +37,7 @@ def test_masks_equal_the_authors(shared):
     for case in range(20):
         given = {name: cases[f"c{case}/in/{name}"] for name in ("inputs", "is_masked", "index")}
         is_marker_T = np.isin(given["inputs"], [SEP, CLS])
-        rank_T, target_T = targets.ranks_and_targets(
-            given["index"], given["is_masked"], is_marker_T
-        )
+        rank_T, target_T = rows.ranks_and_targets(given["index"], given["is_masked"], is_marker_T)
         shown, label_BP = objectives.plm(
             plain_segment(given["inputs"][None]), rank_T[None], target_T[None]
         )
@@ -53,7 +50,7 @@ def test_masks_equal_the_authors(shared):
 
 @given(generators, st.integers(1, 8), st.integers(1, 4))
 def test_blocks_share_one_shuffle(rng, size, blocks):
-    rank_NS = targets.block_shuffle(size * blocks, size, rng).reshape(blocks, size)
+    rank_NS = rows.block_shuffle(size * blocks, size, rng).reshape(blocks, size)
     assert sorted(rank_NS[0]) == list(range(size))
     np.testing.assert_array_equal(rank_NS, rank_NS[0] + size * np.arange(blocks)[:, None])
 
@@ -62,7 +59,7 @@ def test_blocks_share_one_shuffle(rng, size, blocks):
 def test_spans_are_whole_words_within_the_share(rng, share):
     word_T = np.repeat(np.arange(40), rng.integers(1, 4, 40))
     eligible_T = word_T != 20
-    chosen_T = targets.span_targets(eligible_T, np.diff(word_T, prepend=-1) > 0, share, rng)
+    chosen_T = rows.span_targets(eligible_T, np.diff(word_T, prepend=-1) > 0, share, rng)
     assert set(word_T[chosen_T]).isdisjoint(word_T[~chosen_T])
     assert not chosen_T[~eligible_T].any()
     goal = min(round(share * len(word_T)), eligible_T.sum())
@@ -71,7 +68,7 @@ def test_spans_are_whole_words_within_the_share(rng, share):
 
 def test_a_span_of_n_words_has_odds_of_one_in_n():
     everywhere_T = np.ones(120_000, bool)
-    chosen_T = targets.span_targets(everywhere_T, everywhere_T, 1 / 6, np.random.default_rng(0))
+    chosen_T = rows.span_targets(everywhere_T, everywhere_T, 1 / 6, np.random.default_rng(0))
     count_N = np.bincount([len(list(run)) for chosen, run in groupby(chosen_T) if chosen])[1:6]
     np.testing.assert_allclose(count_N / count_N[0], 1 / np.arange(1, 6), atol=0.04)
 

@@ -7,25 +7,27 @@ from typing import Any
 import numpy as np
 
 from ..checkpoint.config import ModelConfig
-from ..checkpoint.sentence import Steps
+from ..checkpoint.sentence import SentenceModules
 from ..errors import XLNetError
 from ..spec.answers import Passage
 from ..spec.arrays import Array, Ints, Mask
 from ..spec.backbone import Segment
 from ..spec.heads import last_real
+from ..spec.memory import Memory
 from ..spec.model import Logits, real_rows
 from ..text.tokenizer import Tokenizer
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Mems:
-    """What a model remembers of earlier segments. It is opaque: pass it to the next call."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Mems(Memory):
+    """The spec's memory as users hold it, with its states as the backend keeps them.
 
-    states: tuple[Any, ...]  # as the backend keeps them
-    real_BM: Mask
+    It is opaque: pass it to the next call.
+    """
+
     owner: "Identity"
-    position_BM: Ints | None = None  # as in the spec's `Memory`
-    segment_id_BM: Ints | None = None
+
+    __eq__, __hash__, __repr__ = object.__eq__, object.__hash__, object.__repr__
 
     @property
     def length(self) -> int:
@@ -52,7 +54,7 @@ class Backend(ABC):
     identity: Identity
     has_query_stream: bool
     text: Tokenizer | None
-    steps: Steps | None = None
+    modules: SentenceModules | None = None
     batch_tokens = 1536  # in one call, padding included
     batch_padding = 32  # tokens; another call costs about as much as computing these
     keeps_positions = False  # whether its memory can follow `Segment.position_BT`
@@ -68,12 +70,20 @@ class Backend(ABC):
     def take(self, mems: Mems, row_N: Ints) -> Mems:
         """The memory of these rows, in this order. A row may be taken twice."""
         return Mems(
-            self.take_states(mems.states, row_N),
+            self.take_states(mems.states_LBMD, row_N),
             mems.real_BM[row_N],
-            mems.owner,
             None if mems.position_BM is None else mems.position_BM[row_N],
             None if mems.segment_id_BM is None else mems.segment_id_BM[row_N],
+            owner=mems.owner,
         )
+
+    def owned(self, memory: Memory) -> Mems:
+        return Mems(**vars(memory), owner=self.identity)
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> Any:
+        """JSON that changes with the weights."""
 
     def take_states(self, states: tuple[Any, ...], row_N: Ints) -> tuple[Any, ...]:
         return tuple(state[row_N] for state in states)

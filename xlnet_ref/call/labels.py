@@ -32,11 +32,11 @@ def loss_for(config: ModelConfig, request: Request, dtype: np.dtype[Any]) -> Los
     if "labels" not in request.given:
         raise XLNetError("A loss needs labels. Pass labels=...")
     labels = request.given["labels"]
-    if config.head == "sequence":
+    if config.kind.classifies:
         return _sequence_loss(config, labels, request.lead[0], dtype)
-    if config.head == "choice":
+    if config.kind.ranks_options:
         return _choice_loss(labels, request.lead)
-    classes = config.vocab_size if config.head == "language" else len(config.labels)
+    classes = config.vocab_size if config.kind.predicts_tokens else len(config.labels)
     label_BN = _classes(labels, classes, request.segment.read_BN.shape)
     if request.segment.used_BP.size and (label_BN[~request.segment.used_BP] >= 0).any():
         raise XLNetError("labels names a token for an all-zero target_mapping row. Put -100 there.")

@@ -11,7 +11,7 @@ from ..spec.losses import IGNORED
 from ..spec.masks import ranks, visible_in_order
 from ..spec.objectives import slots
 from . import checks
-from .limits import check_window
+from .checks import check_window
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..checkpoint.heads import HEADS
+from ..checkpoint.families import HEADS
 from ..errors import XLNetError
 from ..spec.answers import Passage
 from ..spec.arrays import Array, Ints
@@ -15,7 +15,7 @@ from ..spec.heads import last_real
 from ..spec.memory import kept_keys
 from . import checks
 from .backend import Backend, Mems, every_row, plain_segment
-from .limits import check_size
+from .checks import check_size
 
 
 class Keywords(TypedDict, total=False):
@@ -103,7 +103,7 @@ def parse_request(
 
 
 def id_shapes(backend: Backend) -> list[checks.Axes]:
-    choices = [("batch", "choices", "length")] if backend.config.head == "choice" else []
+    choices = [("batch", "choices", "length")] if backend.config.kind.ranks_options else []
     return [("batch", "length"), *choices]
 
 
@@ -180,7 +180,7 @@ def _check_whole(backend: Backend, segment: Segment, memory_length: int) -> None
 
 def _passage(backend: Backend, segment: Segment, given: dict[str, Any]) -> Passage:
     batch, length = segment.token_BT.shape
-    is_beam = backend.config.head == "beam"
+    is_beam = backend.config.kind.follows_start
     # transformers' simple head spreads its softmax over padding too, unless told otherwise.
     allowed_BT = segment.real_BT if is_beam else np.ones((batch, length), bool)
     if "p_mask" in given:

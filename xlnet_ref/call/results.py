@@ -43,7 +43,7 @@ def named_logits(config: ModelConfig, request: Request, logits: Logits) -> dict[
     if request.passage is None:
         by_choice = len(request.lead) == 2
         return {"logits": logits[0].reshape(request.lead) if by_choice else logits[0]}
-    start, end, *none = logits if config.head == "beam" else np.moveaxis(logits[0], -1, 0)
+    start, end, *none = logits if config.kind.follows_start else np.moveaxis(logits[0], -1, 0)
     return {
         "start_logits": np.where(request.passage.allowed_BT, start, RULED_OUT),
         "end_logits": np.where(request.passage.allowed_BT, end, RULED_OUT),

@@ -8,8 +8,7 @@ from ..errors import XLNetError
 from ..spec import losses
 from ..spec.config import Config
 from ..spec.model import Loss
-from .families import FAMILIES, Family
-from .heads import HEADS, HeadKind
+from .families import FAMILIES, HEADS, Family, HeadKind
 
 SINGLE_LABEL = "single_label_classification"
 MULTI_LABEL = "multi_label_classification"
@@ -74,7 +73,7 @@ class ModelConfig(Config):
             REGRESSION: losses.squared_error,
             MULTI_LABEL: losses.binary_cross_entropy,
         }
-        is_classifier = self.head == "sequence"
+        is_classifier = self.kind.classifies
         return by_problem.get(self.problem, self.kind.loss) if is_classifier else self.kind.loss
 
     @property
@@ -93,7 +92,7 @@ def with_labels(
     """What the user knows about a head, and its config does not say."""
     if problem_type is not None:
         problem = PROBLEMS.get(problem_type, problem_type) if type(problem_type) is str else None
-        if problem not in PROBLEMS.values() or config.head != "sequence":
+        if problem not in PROBLEMS.values() or not config.kind.classifies:
             raise XLNetError(
                 f"The problem type is {problem_type!r:.60}, and the model has "
                 f"{config.kind.description}. A classifier takes {', '.join(PROBLEMS)}."

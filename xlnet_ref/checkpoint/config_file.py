@@ -245,7 +245,7 @@ def config_json(config: ModelConfig) -> dict[str, Any]:
             del values["dropatt"]  # so that it goes on following `dropout`
         if config.summary_activation == "linear":
             values["summary_activation"] = ""  # transformers' way to say none
-    if config.head != "bare":
+    if config.kind.outputs:
         values.pop("has_pooler", None)
     if config.kind.has_classes:
         values["id2label"] = {str(index): name for index, name in enumerate(config.labels)}

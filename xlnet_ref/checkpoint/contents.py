@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ..spec.arrays import Array
 from ..text.tokenizer import Tokenizer
 from .config import ModelConfig
-from .sentence import Steps
+from .sentence import SentenceModules
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,6 +13,6 @@ class Checkpoint:
     config: ModelConfig
     tensors: dict[str, Array]  # as in `names.shapes(config)`; only mask_emb may be absent
     tokenizer: Tokenizer | None
-    steps: Steps | None = None  # of a sentence-transformers folder
+    modules: SentenceModules | None = None  # of a sentence-transformers folder
     # Trained tensors that only another head uses, such as a masked-LM BERT's pooler.
     spare: dict[str, Array] = field(default_factory=dict)

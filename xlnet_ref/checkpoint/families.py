@@ -1,8 +1,94 @@
-"""What the files of XLNet, BERT and DistilBERT call things. `names.py` lists their tensors."""
+"""A record for each kind of head, and one for what XLNet's, BERT's and DistilBERT's files call
+things. `names.py` lists their tensors.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+from ..spec import losses
+from ..spec.model import Loss
+
+
+@dataclass(frozen=True)
+class HeadKind:
+    description: str
+    reads: Literal["summary", "rows"]  # one state for a text, or each row that it is given
+    outputs: tuple[str, ...]  # under transformers' names
+    keywords: tuple[str, ...]  # of the array call, beyond those that describe the text
+    loss: Loss | None  # (*logits, label); `ModelConfig.loss` also knows a classifier's problem
+    is_trained: bool = True  # for a task: not a bare or a pretrained model
+    has_classes: bool = False  # its logits stand for the config's labels
+    classifies: bool = False  # it gives a text labels or numbers, as the config's `problem` says
+    ranks_options: bool = False  # each option is a row of the batch, with one logit
+    predicts_tokens: bool = False  # its logits stand for the vocabulary
+
+    @property
+    def finds_answers(self) -> bool:
+        return "start_logits" in self.outputs
+
+    @property
+    def follows_start(self) -> bool:
+        """Whether it finds an answer's end given its start, and so takes a `Passage`."""
+        return "cls_logits" in self.outputs
+
+    @property
+    def tags_tokens(self) -> bool:
+        return self.has_classes and self.reads == "rows"
+
+
+_ANSWERS = ("start_positions", "end_positions", "cls_index", "is_impossible", "p_mask")
+HEADS = {
+    "bare": HeadKind("no head", "rows", (), ("target_mapping",), None, is_trained=False),
+    "language": HeadKind(
+        "a language-model head",
+        "rows",
+        ("logits",),
+        ("target_mapping", "labels"),
+        losses.cross_entropy,
+        is_trained=False,
+        predicts_tokens=True,
+    ),
+    "sequence": HeadKind(
+        "a classification head",
+        "summary",
+        ("logits",),
+        ("labels",),
+        losses.cross_entropy,
+        has_classes=True,
+        classifies=True,
+    ),
+    "token": HeadKind(
+        "a tagging head",
+        "rows",
+        ("logits",),
+        ("labels",),
+        losses.cross_entropy,
+        has_classes=True,
+    ),
+    "choice": HeadKind(
+        "a multiple-choice head",
+        "summary",
+        ("logits",),
+        ("labels",),
+        losses.choice_loss,
+        ranks_options=True,
+    ),
+    "span": HeadKind(
+        "an answer head",
+        "rows",
+        ("start_logits", "end_logits"),
+        _ANSWERS,
+        losses.simple_answer_loss,
+    ),
+    "beam": HeadKind(
+        "an answer head",
+        "rows",
+        ("start_logits", "end_logits", "cls_logits"),
+        _ANSWERS,
+        losses.beam_answer_loss,
+    ),
+}
 
 
 @dataclass(frozen=True)

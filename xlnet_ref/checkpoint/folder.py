@@ -5,9 +5,8 @@ import re
 from pathlib import Path
 
 from ..errors import XLNetError
-from .model_files import damaged, read_bytes, read_json
+from .model_files import Stored, damaged, read_bytes, read_json
 from .safetensors_file import open_safetensors
-from .stored import Stored
 
 CONFIG, AUTHORS_CONFIG = "config.json", "xlnet_config.json"
 SAFETENSORS = "model.safetensors"

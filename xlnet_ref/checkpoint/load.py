@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import XLNetError, warn
+from ..errors import XLNetError, spelled, warn
 from ..spec.arrays import Array
-from . import hub, matching, tf_names
+from . import hub, matching, tf_checkpoint
 from .config import ModelConfig, numbered_labels, with_labels
 from .config_file import parse_config
 from .contents import Checkpoint
 from .folder import AUTHORS_CONFIG, WEIGHT_SUFFIXES, find_config, find_weights, open_weights
-from .model_files import read_json
+from .model_files import Stored, read_json
 from .names import shapes
-from .sentence import model_folder, read_steps
-from .stored import Stored
+from .sentence import model_folder, read_modules
 from .tokenizer_files import find_tokenizer
 
 
@@ -47,7 +46,7 @@ def load_checkpoint(
         tokenizer = find_tokenizer(
             weights.parent, like=like, segment_ids=segment_ids, special_tokens=special_tokens
         )
-        steps = read_steps(path) if path.is_dir() else None
+        modules = read_modules(path) if path.is_dir() else None
     except OSError as error:
         raise XLNetError(
             f"Cannot read {source}: {error.strerror or error}. Check the path and its permissions."
@@ -63,7 +62,7 @@ def load_checkpoint(
     for name in shapes(config):
         if (short := name.removeprefix(config.family.prefix)) in found:
             tensors[name] = _read(found[short], dtype, f"{short} in {weights}")
-        if short == config.family.embedding and config.head == "language":
+        if short == config.family.embedding and config.kind.predicts_tokens:
             _check_tied(config, found, tensors[name], weights)  # first, while memory is still free
     spare = {
         config.family.prefix + name: _read(tensor, dtype, f"{name} in {weights}")
@@ -71,7 +70,7 @@ def load_checkpoint(
         if headless and name.startswith("pooler.")
     }
     extra = {key: value for key, value in config.extra.items() if key != "tie_word_embeddings"}
-    return Checkpoint(replace(config, extra=extra), tensors, tokenizer, steps, spare)
+    return Checkpoint(replace(config, extra=extra), tensors, tokenizer, modules, spare)
 
 
 def _float_type(dtype: Any) -> np.dtype[Any]:
@@ -115,11 +114,11 @@ def _described(
 
     config = parsed()
     if tensorflow:
-        from .tf_bundle import open_bundle
+        from .tf_checkpoint import open_bundle
 
         variables = open_bundle(weights)
-        values = tf_names.implied_settings(variables) | values
-        config, stored = parsed(), tf_names.translate(variables, config.n_layer)
+        values = tf_checkpoint.implied_settings(variables) | values
+        config, stored = parsed(), tf_checkpoint.translate(variables, config.n_layer)
     else:
         stored = open_weights(weights)
     found = matching.short_names(stored, config.family, str(weights))
@@ -137,11 +136,11 @@ def _settled(
     config, named = stated, values.get("architectures")
     count = values.get("num_labels", values.get("_num_labels"))
     # The pretrained model's config is often copied beside fine-tuned weights.
-    copied = stated.head == "language" and not matching.has_head(stated, found)
+    copied = stated.kind.predicts_tokens and not matching.has_head(stated, found)
     if "architectures" not in overrides and (copied or not named):
         known = count if type(count) is int else len(values.get("id2label") or ()) or None
         implied = matching.with_implied_head(stated, found, known)
-        config = stated if copied and implied.head == "bare" else implied
+        config = stated if copied and not implied.kind.outputs else implied
         if config.head != stated.head and (named or config.max_positions):
             warn(
                 f"{path} says {stated.architecture if named else 'no architecture'}, but the "
@@ -156,8 +155,8 @@ def _settled(
     if count == len(counted.labels) or config.labels == numbered_labels(2):
         warn(
             f"id2label in {path} has {len(config.labels)} entries, but the head has "
-            f"{len(counted.labels)} outputs, so the labels are numbered. "
-            "Name them with label_names (--label-names)."
+            f"{len(counted.labels)} outputs, so the labels are numbered. Name them with "
+            f"{spelled('label_names')}."
         )
         return counted
     return config

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from ..errors import XLNetError, warn
 from .config import ModelConfig, numbered_labels
-from .families import Family
+from .families import HEADS, Family
+from .model_files import Stored
 from .names import Shape, head_shapes, shapes
-from .stored import Stored
 
 Found = dict[str, Stored]  # by name, without the backbone's prefix
 POOLER = "pooler.dense.weight"
@@ -42,16 +42,18 @@ def short_names(stored: dict[str, Stored], family: Family, origin: str) -> Found
 
 def with_implied_head(config: ModelConfig, found: Found, count: int | None) -> ModelConfig:
     """The head that the tensors are. `count` is the number of labels, if the config states one."""
-    marked = [replace(config, head=head) for head in config.family.heads if head != "choice"]
+    marked = [
+        replace(config, head=head) for head in config.family.heads if not HEADS[head].ranks_options
+    ]
     marked = [each for each in marked if _output(each, found)]
     whole = [each for each in marked if _short(each, head_shapes(each)).keys() <= found.keys()]
     config = next(iter(whole + marked), replace(config, head="bare"))
-    is_choice = config.head == "sequence" and class_count(config, found) == 1 and (count or 1) > 1
+    is_choice = config.kind.classifies and class_count(config, found) == 1 and (count or 1) > 1
     return replace(config, head="choice") if is_choice else config  # a regressor has one label
 
 
 def has_head(config: ModelConfig, found: Found) -> bool:
-    return config.head == "bare" or _output(config, found) is not None
+    return not config.kind.outputs or _output(config, found) is not None
 
 
 def class_count(config: ModelConfig, found: Found) -> int | None:
@@ -73,7 +75,7 @@ def matched(config: ModelConfig, found: Found, origin: str, *, headless: bool) -
     head = _short(config, head_shapes(config))
     if headless and any(name not in found or found[name].shape != head[name] for name in head):
         config, head = replace(config, head="bare"), {}
-    config = replace(config, has_pooler=config.head == "bare" and POOLER in found)
+    config = replace(config, has_pooler=not config.kind.outputs and POOLER in found)
     expected = _short(config, shapes(config))
     missing = [name for name in expected if name not in found and name != "mask_emb"]
     misshapen = [
@@ -81,7 +83,7 @@ def matched(config: ModelConfig, found: Found, origin: str, *, headless: bool) -
         for name, shape in expected.items()
         if name in found and found[name].shape != shape
     ]
-    tied = {config.family.tied} if config.head == "language" else set()
+    tied = {config.family.tied} if config.kind.predicts_tokens else set()
     unused = found.keys() - expected.keys() - tied - set(config.family.needless)
     other_heads = unused & _other_head_names(config)
     faults = {"Missing": missing, "Misshapen": misshapen, "Surplus": sorted(unused - other_heads)}

@@ -1,10 +1,14 @@
 """Opening the files of a model folder, with one wording for what can be wrong with any of them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import XLNetError
 
@@ -61,3 +65,28 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise damaged(path, "not a JSON object")
     return value
+
+
+@dataclass(frozen=True)
+class Stored:
+    shape: tuple[int, ...]
+    read: Callable[[], NDArray[Any]]  # each call gives an array of its own
+
+
+def number_type(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401 (importing it teaches NumPy the name)
+    return np.dtype(name)
+
+
+def read_numbers(path: Path, offset: int, count: int, type_name: str) -> NDArray[Any]:
+    """Read straight into the array: a mapped file would count against memory a second time."""
+    dtype = number_type(type_name)
+    with opened(path) as file:
+        if offset + count * dtype.itemsize > path.stat().st_size:
+            raise damaged(path, "it ends in the middle of a tensor")
+        numbers = np.empty(count, dtype)
+        file.seek(offset)
+        if file.readinto(numbers.view(np.uint8)) != numbers.nbytes:  # type: ignore[attr-defined]
+            raise damaged(path, "it shrank while it was being read")
+    return numbers

@@ -22,7 +22,7 @@ Leaf = Callable[[str, Shape], Any]  # what stands in the tree for the tensor of 
 
 
 def backbone_prefix(config: ModelConfig) -> str:
-    return "" if config.head == "bare" else config.family.prefix
+    return "" if not config.kind.outputs else config.family.prefix
 
 
 def shapes(config: ModelConfig) -> dict[str, Shape]:
@@ -100,7 +100,7 @@ def _head(config: ModelConfig, leaf: Leaf) -> Head | None:
         case "sequence" | "choice":
             name, classes = "sequence_summary.summary", len(config.labels)
             summary = _linear(leaf, name, D, D) if config.summary_use_proj else None
-            outputs = 1 if config.head == "choice" else classes
+            outputs = 1 if config.kind.ranks_options else classes
             return Classifier(summary, _linear(leaf, "logits_proj", outputs, D))
         case "token":
             return _linear(leaf, "classifier", len(config.labels), D)
@@ -161,7 +161,7 @@ def _bert_head(config: ModelConfig, leaf: Leaf) -> Head | None:
                 leaf(f"{output}.bias", (config.vocab_size,)),
             )
         case "sequence" | "choice":
-            outputs = 1 if config.head == "choice" else len(config.labels)
+            outputs = 1 if config.kind.ranks_options else len(config.labels)
             return Classifier(_linear(leaf, pooler, D, D), _linear(leaf, "classifier", outputs, D))
     return _head(config, leaf)  # a single layer, which has the same name as XLNet's
 

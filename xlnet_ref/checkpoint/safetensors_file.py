@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from ..atomic import new_file
 from ..errors import XLNetError
-from .model_files import damaged, opened
-from .stored import Stored, number_type
+from .model_files import Stored, damaged, number_type, opened
 
 _TYPES = {
     "BOOL": "bool",

@@ -1,4 +1,4 @@
-"""Writing a folder that transformers can load."""
+"""Writing a folder that transformers can load, and telling which of its files we wrote."""
 
 import json
 import os
@@ -12,10 +12,10 @@ from ..errors import XLNetError
 from .config_file import config_json
 from .contents import Checkpoint
 from .folder import CONFIG, SAFETENSORS
+from .model_files import read_json
 from .names import backbone_prefix, shapes
-from .own_files import checkpoint_files
 from .safetensors_file import write_tensors
-from .sentence import write_steps
+from .sentence import read_modules, write_modules
 from .tokenizer_files import save_tokenizer
 
 
@@ -39,8 +39,8 @@ def write_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str]) -> 
     write_tensors(Path(folder, SAFETENSORS), checkpoint.tensors, {"format": "pt"})
     if checkpoint.tokenizer is not None:
         save_tokenizer(checkpoint.tokenizer, Path(folder))
-    if checkpoint.steps is not None:
-        write_steps(checkpoint.steps, Path(folder))
+    if checkpoint.modules is not None:
+        write_modules(checkpoint.modules, Path(folder))
     with new_file(Path(folder, CONFIG)) as temporary:
         temporary.write_bytes(json.dumps(config_json(checkpoint.config), indent=2).encode() + b"\n")
 
@@ -63,3 +63,24 @@ def _check(checkpoint: Checkpoint) -> None:
                 f"Cannot save: {name} has NaN or infinite values. "
                 "If training diverged, lower the learning rate."
             )
+
+
+# We write each group together, so its first file shows that the others are ours.
+GROUPS = (
+    ("config.json", "model.safetensors"),
+    ("tokenizer_config.json", "tokenizer.json", "spiece.model", "vocab.txt"),
+    ("training_state.safetensors", "log.jsonl", "loss.png", "corpus.tokens", "held_out.tokens"),
+)
+
+
+def checkpoint_files(folder: Path) -> list[Path]:
+    """Empty unless we wrote the config. transformers passes our key on, but adds its own."""
+    try:
+        config, modules = read_json(folder / "config.json"), read_modules(folder)
+    except XLNetError:
+        return []
+    if "xlnet_ref_format" not in config or "transformers_version" in config:
+        return []
+    names = [name for group in GROUPS if (folder / group[0]).exists() for name in group]
+    paths = (folder / name for name in [*names, *(modules.files if modules else ())])
+    return [path for path in paths if path.is_file()]

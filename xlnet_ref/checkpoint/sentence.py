@@ -45,7 +45,7 @@ class Normalize:
 
 
 @dataclass(frozen=True, eq=False)
-class Steps:
+class SentenceModules:
     poolings: tuple[str, ...]  # "first", "last", "max" or "mean"; their vectors are joined
     after: tuple[Dense | Normalize, ...] = ()
     max_length: int | None = None  # if None, the tokenizer's
@@ -65,7 +65,7 @@ def model_folder(folder: Path) -> Path:
     return folder / modules[0]["path"] if modules else folder
 
 
-def read_steps(folder: Path) -> Steps | None:
+def read_modules(folder: Path) -> SentenceModules | None:
     """None, unless this is a sentence-transformers folder with a step after the model."""
     modules = _modules(folder)
     if len(modules) < 2:
@@ -89,12 +89,12 @@ def read_steps(folder: Path) -> Steps | None:
         poolings = _poolings(folder, modules[1], has_prompt=bool(prompt))
         after = tuple(_step(folder, module) for module in modules[2:])
     except _UnknownStepError as step:
-        return Steps((), lacking=f"{step!s:.80}", files=files)
+        return SentenceModules((), lacking=f"{step!s:.80}", files=files)
     lower_case = bool(settings.get("do_lower_case"))
-    return Steps(poolings, after, length, lower_case, str(prompt or ""), files=files)
+    return SentenceModules(poolings, after, length, lower_case, str(prompt or ""), files=files)
 
 
-def write_steps(steps: Steps, folder: Path) -> None:
+def write_modules(steps: SentenceModules, folder: Path) -> None:
     """Write the files named in `steps.files`, so that sentence-transformers reads them too."""
     for name, content in steps.files.items():
         (folder / name).parent.mkdir(exist_ok=True)

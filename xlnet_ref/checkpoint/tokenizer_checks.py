@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from ..errors import spelled
 from ..text.description import Json, Origin, model_type, to_sentencepiece
-from ..text.manner import TRANSFORMERS, Manner
+from ..text.settings import TRANSFORMERS, TextSettings
 from ..text.tokenizer import Tokenizer
+from .families import HeadKind
 from .model_files import read_json
 from .tokenizer_files import JSON, MALFORMED
 
@@ -42,25 +44,18 @@ def json_fault(folder: Path, source: Tokenizer, texts: Iterable[str] = ()) -> st
     return None
 
 
-def default_differences(tokenizer: Tokenizer) -> str | None:
-    """Where the default manner answers differently, if transformers saved this tokenizer."""
+def default_differences(tokenizer: Tokenizer, head: HeadKind) -> str | None:
+    """A notice, if transformers saved this tokenizer and would answer a usual text otherwise."""
     origin, manner = tokenizer.origin, tokenizer.manner
     if manner.like or origin.generation is None:
         return None
-    points = [
-        "long texts and pairs are cut into other windows",
-        "entities and answers may end elsewhere",
-    ]
-    if not manner.special_tokens:
-        points.append(f"a literal {tokenizer.piece(tokenizer.sep_id)} stays text")
     if manner.segment_ids != origin.segment_ids and not tokenizer.marks_continuations:
-        sent = "are sent, which its tokenizer did not do" if manner.segment_ids else "are not sent"
-        points.insert(0, f"segment ids {sent}, and that moves every score")
-    return (
-        "transformers saved this model, and its pipelines can answer differently: "
-        f"here {'; '.join(points)}. "
-        f'For their answers, give --like {TRANSFORMERS} (in Python, like="{TRANSFORMERS}").'
-    )
+        differ = "Scores will"
+    elif head.tags_tokens or (head.finds_answers and not head.follows_start):
+        differ = "Spans may"
+    else:
+        return None
+    return f"{differ} differ from transformers'. For its own, give {spelled('like', TRANSFORMERS)}."
 
 
 def _reader(description: Json, source: Tokenizer) -> Tokenizer:
@@ -70,6 +65,6 @@ def _reader(description: Json, source: Tokenizer) -> Tokenizer:
     return Tokenizer(
         description if is_wordpiece else to_sentencepiece(description),
         added={token["content"]: token["id"] for token in listed},
-        manner=Manner(TRANSFORMERS, special_tokens=True),
+        manner=TextSettings(TRANSFORMERS, special_tokens=True),
         origin=Origin(description, names=source.origin.names),
     )

@@ -18,7 +18,7 @@ from ..text.description import (
     step,
     to_sentencepiece,
 )
-from ..text.manner import Manner
+from ..text.settings import TextSettings
 from ..text.tokenizer import ROLES, Tokenizer
 from .model_files import damaged, read_bytes, read_json
 
@@ -44,7 +44,7 @@ def find_tokenizer(
     """
     given = {"like": like, "segment_ids": segment_ids, "special_tokens": special_tokens}
     given = {name: value for name, value in given.items() if value is not None}
-    Manner(**given)  # type: ignore[arg-type]  # a bad value is no fault of the files
+    TextSettings(**given)  # type: ignore[arg-type]  # a bad value is no fault of the files
     for name in (MODEL, JSON, VOCABULARY):
         if os.path.lexists(Path(folder, name)):
             return _load(Path(folder, name), given)
@@ -104,7 +104,7 @@ def _settings(tokenizer: Tokenizer) -> Json:
     sends = tokenizer.manner.segment_ids and class_name != _BERT_CLASSES["distilbert"]
     settings |= {
         "tokenizer_class": class_name,
-        "padding_side": "left" if tokenizer.form.pad_left else "right",
+        "padding_side": "left" if tokenizer.layout.pad_left else "right",
         "model_input_names": ["input_ids", *["token_type_ids"] * sends, "attention_mask"],
         "added_tokens_decoder": {
             token["id"]: {name: value for name, value in token.items() if name != "id"}
@@ -113,7 +113,7 @@ def _settings(tokenizer: Tokenizer) -> Json:
     }
     if tokenizer.model_max_length:
         settings["model_max_length"] = tokenizer.model_max_length
-    if tokenizer.manner != Manner():
+    if tokenizer.manner != TextSettings():
         settings[MANNER] = {"version": MANNER_VERSION, **asdict(tokenizer.manner)}
     return settings
 
@@ -192,13 +192,13 @@ def _origin(
     return Origin(kept, generation, name, sends, rules, spelled)
 
 
-def _manner(settings: Json, origin: Origin, given: Json) -> Manner:
+def _manner(settings: Json, origin: Origin, given: Json) -> TextSettings:
     saved = dict(settings.get(MANNER, {}))
     if saved.pop("version", MANNER_VERSION) != MANNER_VERSION:
         raise XLNetError("A newer xlnet-ref saved it. Upgrade xlnet-ref.")
-    manner = Manner(**saved)
+    manner = TextSettings(**saved)
     if given.get("like", manner.like) != manner.like:
-        manner = Manner(given["like"], origin.segment_ids, special_tokens=True)
+        manner = TextSettings(given["like"], origin.segment_ids, special_tokens=True)
     return replace(manner, **given)
 
 

@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import XLNetError
-from .model_files import opened
+from .model_files import Stored, number_type, opened, read_numbers
 from .safe_pickle import MALFORMED, ForbiddenGlobalError, dictionary, is_name, read_pickle
-from .stored import Stored, number_type, read_numbers
 
 MAX_PICKLE = 2 << 20  # the list of tensors, not their numbers: about 150 bytes each
 MAX_SHARING = 32  # tensors may share storage, but not so that a tiny file fills the memory

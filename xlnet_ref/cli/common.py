@@ -1,22 +1,28 @@
-"""What both programs share: subcommands, argument types, and how a run ends."""
+"""What both programs share: subcommands, flags, and how a run ends."""
 
 import argparse
 import io
+import logging
 import math
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import MISSING, fields
+from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
 from ..checkpoint.config import PROBLEMS
-from ..errors import XLNetError, XLNetWarning
+from ..errors import FLAGS, XLNetError, XLNetWarning
+from ..files.readers import LOG
+from ..options import Given, Options, comma_separated, rule_of
 from ..startup import INTERRUPTED
-from ..text.manner import TRANSFORMERS
+from ..text.settings import TRANSFORMERS
 from ..version import __version__
-from .reading import reporting
 
 MISMATCH, MISTAKE, PIPE_CLOSED = 1, 2, 141
+_MAX_REPORTS = 10  # a corpus may have thousands of files
 
 
 class Parser(argparse.ArgumentParser):
@@ -59,8 +65,50 @@ def add_command(
     """`run` may return an exit status; None is success."""
     parser = commands.add_parser(name, help=summary, aliases=aliases, **_help(summary, example))
     _add_version(parser)
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=partial(_naming_flags, parser, run))
     return parser
+
+
+def _naming_flags(parser: Parser, run: Handler, args: argparse.Namespace) -> int | None:
+    """While a command runs, messages name an option by that command's flag."""
+    before = FLAGS.set({x.dest: x.option_strings[0] for x in parser._actions if x.option_strings})
+    try:
+        return run(args)
+    finally:
+        FLAGS.reset(before)
+
+
+def add_flags(parser: Parser, *kinds: type[Options]) -> None:
+    """A flag for each field that has one, under the title of the class that declares it."""
+    groups: dict[str, Any] = {"": parser}
+    for kind in kinds:
+        added = set()
+        for owner in kind.__mro__:
+            title = vars(owner).get("title", "")
+            for entry in fields(kind):
+                rule, is_own = rule_of(entry), entry.name in vars(owner).get("__annotations__", ())
+                if not is_own or entry.name in added or rule.argument is None:
+                    continue
+                added.add(entry.name)
+                argument = {key: x for key, x in rule.argument.items() if key != "split"}
+                flag = argument.pop("flag", "--" + entry.name.replace("_", "-"))
+                has_default = (
+                    entry.default not in (None, "", MISSING) and entry.default is not False
+                )
+                help = rule.help + f" (default: {entry.default})" * has_default
+                argument |= {"help": help.replace("%", "%%"), "required": entry.default is MISSING}
+                if title not in groups:
+                    groups[title] = parser.add_argument_group(title)
+                groups[title].add_argument(flag, dest=entry.name, **argument)
+
+
+def from_flags(kind: type[Given], args: argparse.Namespace) -> Given:
+    given = {}
+    for entry in fields(kind):
+        if (argument := rule_of(entry).argument) is not None:
+            value = vars(args)[entry.name]
+            given[entry.name] = comma_separated(value) if argument.get("split") else value
+    return kind.of(**given)
 
 
 def _help(summary: str, example: str) -> dict[str, Any]:
@@ -92,7 +140,7 @@ def manner_options(args: argparse.Namespace) -> dict[str, Any]:
 def add_label_options(parser: Parser) -> None:
     parser.add_argument(
         "--label-names",
-        type=lambda text: [name.strip() for name in text.split(",")],
+        type=comma_separated,
         metavar="A,B,...",
         help="a name for each numbered class or tag, in the order of the numbers",
     )
@@ -139,6 +187,28 @@ def run_program(parser: Parser, argv: Sequence[str] | None) -> int:
     except MemoryError:
         _say("error: out of memory. Use a smaller batch, window or model.")
     return MISTAKE
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Within the block, the readers say on standard error what they read, once for each file."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        count = len(said)
+        if count < _MAX_REPORTS:
+            said.add(record.getMessage())
+        return len(said) > count
+
+    handler, before = logging.StreamHandler(sys.stderr), (LOG.handlers, LOG.level)
+    handler.addFilter(is_new)
+    LOG.handlers = [handler]  # not added: the demo runs commands inside a command
+    LOG.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        LOG.handlers = before[0]
+        LOG.setLevel(before[1])
 
 
 def _say(message: str) -> None:

@@ -11,12 +11,12 @@ import numpy as np
 from ..checkpoint.config import REGRESSION, ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.load import load_checkpoint
+from ..conformance import files
+from ..conformance.cases import CASE, case_folder, listed_cases
+from ..conformance.compare import errors
+from ..conformance.trace import INPUT, trace
 from ..errors import XLNetError, warn
-from ..inspection import files
-from ..inspection.compare import errors
-from ..inspection.kit.cases import CASE, case_folder, listed_cases
-from ..inspection.scene import check_targets, make_scene, text_inputs
-from ..inspection.trace import INPUT, trace
+from ..explain.scene import check_targets, make_scene, text_inputs
 from ..model import Model
 from .common import MISMATCH, Commands, add_command, at_least
 
@@ -107,7 +107,7 @@ def _text_inputs(args: argparse.Namespace, checkpoint: Checkpoint) -> dict[str, 
     scene = make_scene([tokenizer.piece(id_) for id_ in token_1T[0]], targets=args.targets)
     check_targets(checkpoint.config, scene)
     inputs |= scene.keywords()
-    if scene.targets and checkpoint.config.head == "language":
+    if scene.targets and checkpoint.config.kind.predicts_tokens:
         inputs["labels"] = token_1T[:, sorted(scene.targets)]
     if args.label is not None:
         inputs["labels"] = _label(checkpoint.config, args.label)
@@ -115,7 +115,7 @@ def _text_inputs(args: argparse.Namespace, checkpoint: Checkpoint) -> dict[str, 
 
 
 def _label(config: ModelConfig, label: str) -> Any:
-    if config.head != "sequence":
+    if not config.kind.classifies:
         raise XLNetError("--label is for a classifier. Use --targets, or labels in --input FILE.")
     if config.problem == REGRESSION:
         try:

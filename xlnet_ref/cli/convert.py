@@ -5,10 +5,9 @@ from pathlib import Path
 
 from ..atomic import check_folder
 from ..checkpoint.families import FAMILIES
+from ..checkpoint.initial import add_tokens
 from ..checkpoint.load import load_checkpoint
-from ..checkpoint.own_files import checkpoint_files
-from ..checkpoint.resize import add_tokens
-from ..checkpoint.save import save_checkpoint
+from ..checkpoint.save import checkpoint_files, save_checkpoint
 from .common import (
     Commands,
     add_command,

@@ -7,9 +7,8 @@ from typing import Any
 
 from ..checkpoint.load import load_checkpoint
 from ..errors import XLNetError, import_extra
-from ..inspection import tables
-from ..inspection.scene import Scene, check_targets, make_scene, text_inputs
-from ..inspection.terms import Guesses, Reading
+from ..explain import tables
+from ..explain.scene import Guesses, Reading, Scene, check_targets, make_scene, text_inputs
 from ..model import Model
 from ..spec.arrays import Array
 from ..spec.config import Config
@@ -73,7 +72,7 @@ def _explain(args: argparse.Namespace) -> None:
     if show == "streams":
         _show_streams(args.out, scene, None, {})
     elif args.out:
-        from ..inspection.pictures import draw_masks
+        from ..explain.pictures import draw_masks
 
         draw_masks(args.out, scene)
     else:
@@ -111,7 +110,7 @@ def _explain_model(args: argparse.Namespace, show: str) -> None:
     if show == "streams":
         _show_streams(args.out, scene, reading.mean_attention(), guesses)
     elif args.out:
-        from ..inspection.pictures import draw_attention
+        from ..explain.pictures import draw_attention
 
         draw_attention(args.out, heads)
     elif show == "attention":
@@ -131,7 +130,7 @@ def _scene(args: argparse.Namespace, tokens: list[str], memory: list[str]) -> Sc
 
 def _show_offsets(out: Path | None, scene: Scene, config: Config) -> None:
     if out:
-        from ..inspection.pictures import draw_offsets
+        from ..explain.pictures import draw_offsets
 
         draw_offsets(out, scene, scene.offsets(config))
     else:
@@ -142,7 +141,7 @@ def _show_streams(
     out: Path | None, scene: Scene, attention_LQK: Array | None, guesses: Guesses
 ) -> None:
     if out:
-        from ..inspection.streams import draw_streams
+        from ..explain.pictures import draw_streams
 
         draw_streams(out, scene, attention_LQK, guesses)
     else:

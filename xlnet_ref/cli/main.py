@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from ..model import Model, load
-from . import conformance, convert, explain, finetune, pretrain, tasks
+from . import conformance, convert, explain, tasks, training
 from .common import (
     Parser,
     add_label_options,
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "Train, run and inspect XLNet in NumPy.",
         f"{PROGRAM} finetune classify train.tsv --size tiny --out run",
     )
-    for module in (pretrain, finetune, convert, explain, conformance):
+    for module in (training, convert, explain, conformance):
         module.register(commands)
     tasks.register(commands, PROGRAM, _load, _add_model_options)
     return run_program(parser, argv)

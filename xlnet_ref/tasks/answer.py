@@ -2,21 +2,30 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from ..call.backend import Backend
-from ..errors import XLNetError
+from ..checkpoint.config import ModelConfig
+from ..errors import XLNetError, spelled
+from ..files import readers
+from ..options import (
+    number,
+    option,
+    whole,
+)
 from ..spec.losses import sigmoid
 from ..text import layout
 from ..text.layout import AnswerWindow
 from ..text.tokenizer import Span
-from . import inputs, pipeline_spans
+from . import inputs, metrics, pipeline_spans
 from .batching import in_batches, in_groups
+from .measures import Evaluation, Measures
 from .recurrence import checked, segment_of
 from .spans import Findings, beam_search, span_search
+from .task import Task, TaskOptions
 
 MAX_ANSWER_LENGTH = 64
 
@@ -37,39 +46,46 @@ class Answer(Candidate):
     candidates: tuple[Candidate, ...]  # the best spans, whether or not there is an answer
 
 
-def answer(
-    backend: Backend,
-    questions: Iterable[Any],
-    *,
-    context: str | None = None,
-    top_k: int = 1,
-    max_answer_length: int | None = None,
-    no_answer_threshold: float | None = None,
-    window: int | None = None,
-    stride: int | None = None,
-) -> Iterator[Answer]:
+@dataclass(frozen=True, kw_only=True)
+class SpanOptions(TaskOptions):
+    max_answer_length: int | None = whole(None, "in tokens (default: 64, or 15 with like)")
+    no_answer_threshold: float | None = number(
+        None, 'answer "" above this no_answer_score (default: 0.5, or 1 with like)', "[0, 1]", "P"
+    )
+    stride: int | None = whole(
+        None, "tokens between windows' starts (default: they overlap by half, or by 128 with like)"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerOptions(SpanOptions):
+    context: str | None = option(None, "one passage for all the questions", has_flag=False)
+    top_k: int = whole(1, "how many spans to list")
+
+
+def answer(backend: Backend, questions: Iterable[Any], options: AnswerOptions) -> Iterator[Answer]:
+    """Answer (question, context) pairs, or dicts with those keys, with a span of the context.
+
+    The window includes the question. With `like`, its default is 384.
+    """
     config, tokenizer = backend.config, backend.tokenizer
-    inputs.require_head(config, "answer")
-    is_beam = "cls_logits" in config.kind.outputs
-    as_pipeline = bool(tokenizer.manner.like) and not is_beam  # it cannot run that head
-    if max_answer_length is None:
-        max_answer_length = pipeline_spans.MAX_ANSWER_LENGTH if as_pipeline else MAX_ANSWER_LENGTH
-    if no_answer_threshold is None:
-        no_answer_threshold = 1 if as_pipeline else 0.5
+    longest, threshold = options.max_answer_length, options.no_answer_threshold
+    window, stride, top_k = options.window, options.stride, options.top_k
+    is_beam = config.kind.follows_start
+    as_pipeline = tokenizer.conventions.pipeline_answers and not is_beam  # it cannot run that head
+    if longest is None:
+        longest = pipeline_spans.MAX_ANSWER_LENGTH if as_pipeline else MAX_ANSWER_LENGTH
+    if threshold is None:
+        threshold = 1 if as_pipeline else 0.5
     if window is None:
         usual = pipeline_spans.WINDOW if as_pipeline else inputs.WINDOW
         limit = tokenizer.model_max_length if as_pipeline else None
         window = min(usual, limit or usual, inputs.longest_window(config))
     size = inputs.window_for(config, tokenizer, window)
     overlap = min(pipeline_spans.OVERLAP, size // 2) if as_pipeline else None
-    inputs.whole("top_k", top_k, 1)
-    longest = inputs.whole("max_answer_length", max_answer_length, 1)
-    threshold = inputs.number("no_answer_threshold", no_answer_threshold, 0, 1)
-    if stride is not None:
-        inputs.whole("stride", stride, 1)
 
     def group(value: Any) -> tuple[tuple[str, str, list[AnswerWindow]], list[AnswerWindow]]:
-        asked, passage = _question(value, context)
+        asked, passage = _question(value, options.context)
         parts = list(
             layout.answer_windows(tokenizer, asked, passage, size, stride, overlap=overlap)
         )
@@ -136,3 +152,43 @@ def _decide(
     return Answer(
         answer="", score=doubt, start=0, end=0, no_answer_score=doubt, candidates=candidates
     )
+
+
+def _cells(result: Answer, _: ModelConfig) -> list[Any]:
+    others = result.candidates[1:] if result.answer else ()
+    return [cell for each in (result, *others) for cell in (each.answer, each.score)]
+
+
+def _cost(tokens: int, _: Any, options: AnswerOptions) -> int:
+    window = options.window or inputs.WINDOW
+    return tokens * max(2, window // (options.stride or window)) if tokens > window else tokens
+
+
+def _measures(given: Evaluation) -> Measures:
+    def examples() -> Iterator[tuple[list[str], Any]]:
+        for each in readers.read_questions(given.data, given.reading):
+            if each.answers is None:
+                raise XLNetError(
+                    f"{given.name} gives no answers for question {each.id!r:.60}. Add them, or "
+                    f"pass {spelled('label_column')}."
+                )
+            yield [span.text for span in each.answers], (each.question, each.context)
+
+    pairs = given.paired(examples(), answer)
+    return given.measured(metrics.squad, ((want, got.answer) for want, got in pairs))
+
+
+TASK = Task(
+    name="answer",
+    summary="Answer questions with a span of their context.",
+    example=f'"Where did Ada live?" {spelled("context")} "Ada lived in London."',
+    heads=("span", "beam"),
+    input=inputs.Questions,
+    options=AnswerOptions,
+    run=answer,
+    result=Answer,
+    json=asdict,
+    cells=_cells,
+    measures=_measures,
+    cost=_cost,
+)

@@ -36,7 +36,7 @@ class Rereading:
         if self.backend.config.objective == "mlm":  # it learned to read <mask> as content
             tokenizer = self.backend.tokenizer
             rows = [layout.row(tokenizer, ids) for ids in token_BT.tolist()]
-            read_B1 = np.full((len(rows), 1), len(tokenizer.form.before) + blank)
+            read_B1 = np.full((len(rows), 1), len(tokenizer.layout.before) + blank)
             return replace(segment_of(self.backend, rows), read_BN=read_B1)
         rank_1T = self.rank_T[None]
         return asking_for(token_BT, visible_in_order(rank_1T, rank_1T != CONTEXT)[0], blank)

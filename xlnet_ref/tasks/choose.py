@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from ..call.backend import Backend
-from ..errors import XLNetError
+from ..errors import XLNetError, spelled
+from ..files import readers
 from ..spec.losses import log_softmax
 from ..text import layout
-from . import inputs
+from . import inputs, metrics
 from .batching import in_groups
+from .measures import Evaluation, Measures
 from .recurrence import Document, summary_logits
+from .task import Cutting, Record, Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,16 +26,10 @@ class Choice:
     scores: tuple[float, ...]  # the probability of each option, in their order
 
 
-def choose(
-    backend: Backend,
-    questions: Iterable[Any],
-    *,
-    window: int | None = None,
-    max_length: int | None = None,
-) -> Iterator[Choice]:
+def choose(backend: Backend, questions: Iterable[Any], cutting: Cutting) -> Iterator[Choice]:
+    """Pick an option for each (context, question, options), or dict with those keys."""
     tokenizer = backend.tokenizer
-    inputs.require_head(backend.config, "choose")
-    size = inputs.window_for(backend.config, tokenizer, window, max_length)
+    size = inputs.window_for(backend.config, tokenizer, cutting.window)
 
     def group(value: Any) -> tuple[list[str], list[Document]]:
         context, question, given = inputs.fields(value, "context", "question", "options")
@@ -41,7 +38,7 @@ def choose(
         if len(options) < 2:
             raise XLNetError(f"The options are {given!r:.60}. Give a list of at least two.")
         pairs = (layout.choice_pair(tokenizer, context, question, option) for option in options)
-        cut = (layout.cut(tokenizer, *pair, max_length) for pair in pairs)
+        cut = (layout.cut(tokenizer, *pair, cutting.max_length) for pair in pairs)
         return options, [list(layout.windows(tokenizer, *pair, size)) for pair in cut]
 
     groups = inputs.parsed(questions, group, "questions")
@@ -49,3 +46,37 @@ def choose(
         scores = np.exp(log_softmax(np.ravel(logits))).tolist()
         best = scores.index(max(scores))
         yield Choice(index=best, option=options[best], score=scores[best], scores=tuple(scores))
+
+
+def _json(result: Choice) -> Record:
+    record = {"label": result.index, "answer": result.option, "score": result.score}
+    return record | {"scores": result.scores}
+
+
+def _measures(given: Evaluation) -> Measures:
+    def examples() -> Iterator[tuple[int, Any]]:
+        for each in readers.read_choices(given.data, given.reading):
+            if each.answer is None:
+                raise given.problem(
+                    each.line, f"no answer is given. Add it, or pass {spelled('label_column')}."
+                )
+            yield each.answer, (each.context, each.question, each.options)
+
+    pairs = given.paired(examples(), choose)
+    return given.measured(metrics.accuracy, ((want, got.index) for want, got in pairs))
+
+
+TASK = Task(
+    name="choose",
+    summary="Answer multiple-choice questions.",
+    example=f'"Ice is" {spelled("option")} cold {spelled("option")} hot',
+    heads=("choice",),
+    input=inputs.Choices,
+    options=Cutting,
+    run=choose,
+    result=Choice,
+    json=_json,
+    cells=lambda result, _: [result.index, result.option, result.score],
+    measures=_measures,
+    cost=lambda tokens, question, _: tokens * len(question["options"]),
+)

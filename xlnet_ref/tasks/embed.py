@@ -1,14 +1,22 @@
 """A layer's states: one vector for each text, or one for each token."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..call.backend import Backend, Mems
-from ..checkpoint.sentence import Dense, Normalize, Steps
-from ..errors import XLNetError
+from ..checkpoint.config import ModelConfig
+from ..checkpoint.sentence import Dense, Normalize, SentenceModules
+from ..errors import XLNetError, spelled
+from ..options import (
+    check_whole,
+    choice,
+    switch,
+    whole,
+)
 from ..spec.activations import ACTIVATIONS
 from ..spec.arrays import Array
 from ..spec.backbone import Segment
@@ -17,6 +25,7 @@ from ..spec.losses import sigmoid
 from ..text import layout
 from . import inputs
 from .recurrence import Document, Windows, joined, read_documents, weighted_mean
+from .task import Cutting, Task
 
 POOLINGS = ("mean", "cls", "max", "none")
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -28,53 +37,62 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def steps_for(backend: Backend, pooling: str | None, normalize: bool | None) -> Steps:
-    """The folder's own steps, unless the user names a pooling."""
-    inputs.one_of("pooling", pooling, POOLINGS)
-    inputs.one_of("normalize", normalize, (True, False))
-    steps, tokenizer = backend.steps, backend.tokenizer
+@dataclass(frozen=True, kw_only=True)
+class EmbedOptions(Cutting):
+    pooling: str | None = choice(
+        None,
+        "none gives a vector for each token (default: the folder's modules, or mean)",
+        POOLINGS,
+    )
+    layer: int = whole(-1, "0 is the embeddings, 1 the first layer and -1 the last", -math.inf)
+    normalize: bool | None = switch(None, "scale to length 1 (default: if the folder says so)")
+
+
+def modules_for(backend: Backend, options: EmbedOptions) -> SentenceModules:
+    """The folder's own, unless the user names a pooling."""
+    pooling, normalize = options.pooling, options.normalize
+    modules, tokenizer = backend.modules, backend.tokenizer
     if pooling == "cls":
-        steps = Steps(("last" if tokenizer.form.summary else "first",))
-    elif pooling or steps is None:
-        steps = Steps((pooling or "mean",))
-    elif steps.lacking:
+        modules = SentenceModules(("last" if tokenizer.layout.summary else "first",))
+    elif pooling or modules is None:
+        modules = SentenceModules((pooling or "mean",))
+    elif modules.lacking:
         raise XLNetError(
-            f"This sentence-transformers model has a step that embed lacks: {steps.lacking}. "
-            "Use sentence-transformers, or name a `pooling` (--pooling) to go without its steps."
+            f"This sentence-transformers model has a step that embed lacks: {modules.lacking}. Use "
+            f"sentence-transformers, or name a {spelled('pooling')} to go without its modules."
         )
-    elif steps.max_length is None:
+    elif modules.max_length is None:
         limits = filter(None, (tokenizer.model_max_length, backend.config.max_positions))
-        steps = replace(steps, max_length=min(limits, default=None))
+        modules = replace(modules, max_length=min(limits, default=None))
     if normalize is None:
-        return steps
-    after = steps.after[:-1] if steps.after[-1:] == (Normalize(),) else steps.after
-    return replace(steps, after=(*after, Normalize()) if normalize else after)
+        return modules
+    after = modules.after[:-1] if modules.after[-1:] == (Normalize(),) else modules.after
+    return replace(modules, after=(*after, Normalize()) if normalize else after)
 
 
-def embed(
-    backend: Backend,
-    texts: Iterable[inputs.Text],
-    steps: Steps,
-    *,
-    layer: int = -1,
-    window: int | None = None,
-    max_length: int | None = None,
-) -> Iterator[Array]:
-    config, tokenizer = backend.config, backend.tokenizer
-    if window is None and steps.max_length:  # such a model was trained on single windows
-        window = min(max(steps.max_length, layout.MIN_WINDOW), inputs.longest_window(config))
-    size = inputs.window_for(config, tokenizer, window, max_length)
-    depth = inputs.whole("layer", layer, -config.n_layer - 1, config.n_layer) % (config.n_layer + 1)
+def embed(backend: Backend, texts: Iterable[inputs.Text], options: EmbedOptions) -> Iterator[Array]:
+    """An array [texts, width]; or with the pooling "none", an array [tokens, width] for each text.
+
+    A sentence-transformers model runs its folder's modules, unless a pooling is named.
+    """
+    config, tokenizer, modules = backend.config, backend.tokenizer, modules_for(backend, options)
+    window, max_length = options.window, options.max_length
+    if window is None and modules.max_length:  # such a model was trained on single windows
+        window = min(max(modules.max_length, layout.MIN_WINDOW), inputs.longest_window(config))
+    size = inputs.window_for(config, tokenizer, window)
+    depth = check_whole("layer", options.layer, -config.n_layer - 1, config.n_layer) % (
+        config.n_layer + 1
+    )
     if depth < config.n_layer:
         backend = backend.first_layers(depth)
-    per_token = steps.poolings == ("none",)
+    per_token = modules.poolings == ("none",)
 
     def document(value: Any) -> Document:
         first, second = inputs.text_pair(value)
-        first = steps.prompt + first
-        if steps.lower_case:
+        first = modules.prompt + first
+        if modules.lower_case:
             first, second = first.lower(), second and second.lower()
-        pair = inputs.token_pair(tokenizer, first, second, max_length or steps.max_length)
+        pair = inputs.token_pair(tokenizer, first, second, max_length or modules.max_length)
         if per_token:  # no token is repeated, so the rows line up with `tokenizer.encode`
             return list(layout.stream_windows(tokenizer, layout.row(tokenizer, *pair), size))
         return list(layout.windows(tokenizer, *pair, size))
@@ -82,8 +100,8 @@ def embed(
     def pooled(segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:
         real_BT = segment.real_BT
         end_B = {"first": real_BT.argmax(axis=1), "last": last_real(real_BT)}
-        if end_B.keys() >= set(steps.poolings):  # the last layer can skip the other rows
-            read_BN = np.stack([end_B[name] for name in steps.poolings], axis=1)
+        if end_B.keys() >= set(modules.poolings):  # the last layer can skip the other rows
+            read_BN = np.stack([end_B[name] for name in modules.poolings], axis=1)
             return backend.encode(replace(segment, read_BN=read_BN), mems)
         h_BTD, mems = backend.encode(segment, mems)
 
@@ -94,25 +112,27 @@ def embed(
                 return np.max(h_BTD, axis=1, where=real_BT[:, :, None], initial=-np.inf)
             return np.mean(h_BTD, axis=1, where=real_BT[:, :, None])
 
-        return np.stack([pool(name) for name in steps.poolings], axis=1), mems
+        return np.stack([pool(name) for name in modules.poolings], axis=1), mems
 
     documents = inputs.parsed(texts, document)
     for windows in read_documents(
         backend, documents, size, backend.encode if per_token else pooled
     ):
-        yield finish(steps, joined(tokenizer, windows) if per_token else _vector(steps, windows))
+        yield finish(
+            modules, joined(tokenizer, windows) if per_token else _vector(modules, windows)
+        )
 
 
-def _vector(steps: Steps, windows: Windows) -> Array:
+def _vector(modules: SentenceModules, windows: Windows) -> Array:
     """Each window has a row for each pooling."""
     mean_ND, max_ND = weighted_mean(windows), np.max([rows for _, rows in windows], axis=0)
-    is_max_N1 = np.array([[name == "max"] for name in steps.poolings])
+    is_max_N1 = np.array([[name == "max"] for name in modules.poolings])
     return np.where(is_max_N1, max_ND, mean_ND).ravel()
 
 
-def finish(steps: Steps, x: Array) -> Array:
-    """Take the steps that follow the pooling."""
-    for step in steps.after:
+def finish(modules: SentenceModules, x: Array) -> Array:
+    """Take the modules that follow the pooling."""
+    for step in modules.after:
         if not isinstance(step, Dense):
             x = x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
         elif step.weight_OI.shape[1] == x.shape[-1]:
@@ -123,3 +143,28 @@ def finish(steps: Steps, x: Array) -> Array:
                 "Use the folder as sentence-transformers saved it, or name a `pooling`."
             )
     return x
+
+
+def stacked(backend: Backend, vectors: list[Array], options: EmbedOptions) -> Array | list[Array]:
+    if options.pooling == "none":
+        return vectors
+    modules = modules_for(backend, options)
+    width = backend.config.d_model * len(modules.poolings)
+    return np.stack(vectors) if vectors else finish(modules, np.zeros((0, width), np.float32))
+
+
+def _cells(vectors: Array, _: ModelConfig) -> list[Any]:
+    return [" ".join(f"{x:.7g}" for x in row) for row in np.atleast_2d(vectors).tolist()]
+
+
+TASK = Task(
+    name="embed",
+    summary="Turn texts into vectors.",
+    example=f"{spelled('input')} texts.txt {spelled('json')}",
+    input=inputs.Pairs,
+    options=EmbedOptions,
+    run=embed,
+    result=np.ndarray,
+    json=lambda vectors: {"embedding": vectors},
+    cells=_cells,
+)

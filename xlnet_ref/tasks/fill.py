@@ -10,23 +10,28 @@ import numpy as np
 
 from ..call.backend import Backend
 from ..errors import XLNetError
+from ..options import (
+    check_whole,
+    whole,
+)
 from ..spec.arrays import Array, Ints
 from ..text import layout
 from ..text.tokenizer import Tokenizer
 from . import blanks, inputs
+from .decoding import Sampling
 from .language import (
-    LEFT_TO_RIGHT,
     RANDOM,
     Order,
-    checked_order,
     in_order,
     is_causal,
     log_probabilities,
+    order_option,
 )
-from .sampling import Sampling
+from .task import Record, Task, TaskOptions
 
 MASK = "<mask>"
 MIN_BEAMS, MAX_BEAMS = 5, 1000
+_BLANK_TOKENS = 32  # a blank's call of the model costs about as much as reading these
 
 # From the beams' log-probabilities so far, and those of each allowed word after each beam, to the
 # next beams: (log-probability, the beam that it continues, its word).
@@ -41,20 +46,24 @@ class Filling:
     token_ids: tuple[int, ...]
 
 
-def fill(
-    backend: Backend,
-    texts: Iterable[str],
-    *,
-    top_k: int | None = None,
-    temperature: float | None = None,
-    top_p: float | None = None,
-    seed: int | None = None,
-    samples: int | None = None,
-    order: Order = LEFT_TO_RIGHT,
-    window: int | None = None,
-) -> Iterator[list[Filling]]:
-    config, tokenizer = backend.config, backend.tokenizer
-    inputs.require_head(config, "fill")
+@dataclass(frozen=True, kw_only=True)
+class FillOptions(TaskOptions, Sampling):
+    top_k: int | None = whole(None, "how many fillings to list (5), or tokens to sample from")
+    samples: int | None = whole(None, "how many fillings to sample (default: 1)", 1, MAX_BEAMS)
+    order: Order = order_option("the blanks' numbers")
+
+
+class Blanks(inputs.Texts):
+    example = f"A few {MASK}."
+
+
+def fill(backend: Backend, texts: Iterable[str], options: FillOptions) -> Iterator[list[Filling]]:
+    """For each text, ways to put one token in each `<mask>`. The window lies around a blank.
+
+    A beam search gives the likeliest. Any of temperature, top_p, seed and samples draws them
+    instead, but with a random order, a seed alone only chooses that order.
+    """
+    config, tokenizer, given, seed = backend.config, backend.tokenizer, options.order, options.seed
     if is_causal(config):
         raise XLNetError(
             "This model reads only from left to right, so it cannot see what follows a blank. "
@@ -62,13 +71,13 @@ def fill(
         )
     if config.objective != "mlm":
         backend.require_query_stream()
-    room = layout.room(tokenizer, inputs.window_for(config, tokenizer, window))
-    given = checked_order(order)
-    sampling = Sampling(1 if temperature is None else temperature, top_k, top_p, seed)
-    asks = (temperature, top_p, samples, None if given == RANDOM else seed)
-    is_sampling = any(option is not None for option in asks)
-    name, count, usual = ("samples", samples, 1) if is_sampling else ("top_k", top_k, MIN_BEAMS)
-    count = inputs.whole(name, usual if count is None else count, 1, MAX_BEAMS)
+    room = layout.room(tokenizer, inputs.window_for(config, tokenizer, options.window))
+    sampling = options.part(Sampling, temperature=1)
+    asks = options.temperature, options.top_p, options.samples, None if given == RANDOM else seed
+    is_sampling = any(ask is not None for ask in asks)
+    count = options.samples or 1
+    if not is_sampling:
+        count = check_whole("top_k", options.top_k or MIN_BEAMS, 1, MAX_BEAMS)
     beams = count if is_sampling else max(count, MIN_BEAMS)
     marks = "|".join(map(re.escape, [MASK, tokenizer.piece(tokenizer.mask_id)]))
 
@@ -96,7 +105,7 @@ def fill(
 
 def _continuing(tokenizer: Tokenizer, text: str) -> list[int]:
     """The tokens of text that follows a blank, without the space put before a text's start."""
-    if tokenizer.manner.like:
+    if tokenizer.conventions.pipeline_fillings:
         return tokenizer.ids(text)
     ids, spans = tokenizer.spans(")" + text)  # a bracket merges with next to nothing
     lead = next((n + 1 for n, (_, end) in enumerate(spans) if end == 1), None)
@@ -119,7 +128,10 @@ def _search(
             reader = blanks.reader(backend, part.stop - start, still_open, beams)
         # A lone space only begins a word, which the next blank would have to spell.
         barred = tokenizer.special_ids | (set() if blank + 1 in places else tokenizer.space_ids)
-        word_W = np.delete(np.arange(len(tokenizer)), [] if tokenizer.manner.like else list(barred))
+        word_W = np.delete(
+            np.arange(len(tokenizer)),
+            [] if tokenizer.conventions.pipeline_fillings else list(barred),
+        )
         h_BD = reader.states(token_BT[:, part], parent_B, blank - part.start)
         allowed = ((rows, log_p[:, word_W]) for rows, log_p in log_probabilities(backend, h_BD))
         score_B, parent_B, word_B = map(np.array, zip(*choose(score_B, allowed), strict=True))
@@ -170,7 +182,38 @@ def _filling(
         elif text[-1:].strip():
             text += " "
         text += surface.strip() + part
-    if tokenizer.manner.like:  # the pipeline decodes the ids, so its text is normalized
+    if (
+        tokenizer.conventions.pipeline_fillings
+    ):  # the pipeline decodes the ids, so its text is normalized
         text = tokenizer.decode(token_T.tolist())
         tokens = tuple(tokenizer.join([tokenizer.piece(id_)]).strip() for id_ in chosen)
     return Filling(text=text, score=math.exp(score), tokens=tokens, token_ids=tuple(chosen))
+
+
+def _json(results: list[Filling]) -> Record:
+    records = [
+        {"sequence": f.text, "score": f.score, "token": f.token_ids, "token_str": f.tokens}
+        for f in results
+    ]
+    best = records[0] if records else {"sequence": "", "score": 1.0, "token": [], "token_str": []}
+    return best | {"candidates": records}
+
+
+def _cost(tokens: int, text: str, options: FillOptions) -> int:
+    count = text.count(MASK) + text.count("[MASK]")
+    return tokens + count * (_BLANK_TOKENS + (options.samples or options.top_k or 0))
+
+
+TASK = Task(
+    name="fill",
+    summary="Fill each <mask> with a token, jointly.",
+    example='"<mask> <mask> is a city."',
+    heads=("language",),
+    input=Blanks,
+    options=FillOptions,
+    run=fill,
+    result=list[Filling],
+    json=_json,
+    cells=lambda results, _: [cell for each in results for cell in (each.text, each.score)],
+    cost=_cost,
+)

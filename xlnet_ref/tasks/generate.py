@@ -8,15 +8,23 @@ from itertools import compress
 import numpy as np
 
 from ..call.backend import Backend, Mems
-from ..call.limits import MAX_WINDOW
-from ..errors import XLNetError
+from ..call.checks import MAX_WINDOW
+from ..errors import XLNetError, spelled
+from ..options import (
+    check_whole,
+    function,
+    number,
+    option,
+    text,
+    whole,
+)
 from ..spec.arrays import Array
 from ..text import layout
 from . import inputs
+from .decoding import Sampling, Writer, penalized
 from .language import KEPT_TOKENS, Tokens, asking_next, ids_of, require_factorization
 from .recurrence import checked, keeping, memory_bound, remembered
-from .sampling import GREEDY, Sampling, penalized
-from .writing import Writer
+from .task import Task, TaskOptions
 
 MAX_NEW_TOKENS = 32
 GENERATION_WINDOW = 2048  # wide, as past it the tokens may differ from those of transformers
@@ -31,49 +39,71 @@ class Generation:
     token_ids: list[int]  # the new tokens, the one that stopped them included
     stopped: bool  # by a stop token or string, rather than by `max_new_tokens`
     priming: str  # what the model read before the prompt
+    generated_text: str = field(
+        default="", repr=False, compare=False
+    )  # a prompt's text with `text`
 
 
 @dataclass
 class _Row:
     index: int
     prompt: list[int]
-    limit: int
     rng: np.random.Generator
     writer: Writer | None
     new: list[int] = field(default_factory=list)
     stopped: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class GenerateOptions(TaskOptions, Sampling):
+    window: int = whole(
+        GENERATION_WINDOW, "tokens read at once, and remembered", layout.MIN_WINDOW, MAX_WINDOW
+    )
+    max_new_tokens: int = whole(MAX_NEW_TOKENS, "the most to write for each prompt", 0, 2**31)
+    repetition_penalty: float = number(1.0, "above 1 avoids repeats", "[0.001, 1000000]")
+    stop: Iterable[str | int] | None = option(
+        None,
+        "strings, or tokens such as <eod>, in place of the end of text",
+        action="append",
+        metavar="TEXT",
+    )
+    priming: str = text("", "a passage to read first, which steadies a short prompt")
+    reread: int = whole(2, "last tokens that each step reads together; 2 is transformers' way")
+    stream: Callable[..., object] | None = function("gets each new part of the text")
+
+
+class Prompts(inputs.Texts):
+    parameter = "prompts"
+
+
+def generate(
+    backend: Backend, prompts: Iterable[Tokens], options: GenerateOptions
+) -> Iterator[Generation]:
+    """Continue texts, or lists of token ids. Each gets the tokens that it would get alone.
+
+    `stream` is called with a prompt's index and each new part of its text.
+    """
+    found = dict(generate_each(backend, list(inputs.each(prompts, "prompts")), options))
+    return (found[index] for index in range(len(found)))
+
+
 def generate_each(
     backend: Backend,
     prompts: Sequence[Tokens],
-    sampling: Sampling = GREEDY,
-    *,
-    max_new_tokens: int | Sequence[int] = MAX_NEW_TOKENS,
-    repetition_penalty: float = 1.0,
-    stop: Iterable[str | int] | None = None,
-    priming: str = "",
-    reread: int = 2,
-    window: int = GENERATION_WINDOW,
-    stream: Callable[[int, str], object] | None = None,
-    wanted: Callable[[int], bool] = lambda index: True,
+    options: GenerateOptions,
+    wanted: Callable[[int, int], bool] = lambda index, written: True,
 ) -> Iterator[tuple[int, Generation]]:
     """Each prompt's index and result, as soon as it stops or is no longer `wanted`."""
     require_factorization(backend, "generate")
-    inputs.whole("window", window, layout.MIN_WINDOW, MAX_WINDOW)
-    inputs.whole("reread", reread, 1, window // 2)
-    inputs.number("repetition_penalty", repetition_penalty, 1e-3, 1e6)
-    is_list = isinstance(max_new_tokens, list) and len(max_new_tokens) == len(prompts)
-    limits = np.array(max_new_tokens if is_list else [max_new_tokens], object)
-    limit_N = np.resize([inputs.whole("max_new_tokens", n, 0, 2**31) for n in limits], len(prompts))
-    stop_ids, stop_strings = _stops(backend, stop)
-    primed = ids_of(backend, priming) if inputs.text(priming, "the priming") else []
+    sampling, window, stream = options.part(Sampling), options.window, options.stream
+    reread, limit = check_whole("reread", options.reread, 1, window // 2), options.max_new_tokens
+    stop_ids, stop_strings = _stops(backend, options.stop)
+    primed = ids_of(backend, options.priming) if options.priming else []
     lead = [*primed, backend.tokenizer.eod_id] if primed else []
     rows = [
         _Row(
             index,
             lead + prompt,
-            int(limit_N[index]),
             sampling.new_rng(),
             Writer(backend.text, stop_strings, stream and partial(stream, index))
             if backend.text
@@ -82,34 +112,49 @@ def generate_each(
         for index, prompt in enumerate(inputs.parsed(prompts, partial(ids_of, backend)))
     ]
     choices = len(backend.text) if backend.text else backend.config.vocab_size
-    for batch in _batches(backend, rows, window):
+    for batch in _batches(backend, rows, window, limit):
         decoder = _Decoder(backend, [row.prompt for row in batch], reread, window)
         while True:
-            going = [len(r.new) < r.limit and not r.stopped and wanted(r.index) for r in batch]
+            going = [
+                len(row.new) < limit and not row.stopped and wanted(row.index, len(row.new))
+                for row in batch
+            ]
             for row in (row for row, goes in zip(batch, going, strict=True) if not goes):
-                text = row.writer.finish() if row.writer else ""
-                yield (
-                    row.index,
-                    Generation(text=text, token_ids=row.new, stopped=row.stopped, priming=priming),
-                )
+                yield row.index, _generation(backend, prompts[row.index], row, options.priming)
             if not (batch := list(compress(batch, going))):
                 break
             for row, logits_V in zip(batch, decoder.next_logits(going), strict=True):
-                logits_V = penalized(logits_V, row.prompt + row.new, repetition_penalty)
+                logits_V = penalized(logits_V, row.prompt + row.new, options.repetition_penalty)
                 row.new.append(token := sampling.draw(logits_V[:choices], row.rng))
                 row.stopped = token in stop_ids or bool(row.writer and row.writer.add(token))
             decoder.add([row.new[-1] for row in batch])
 
 
+def _generation(backend: Backend, prompt: Tokens, row: _Row, priming: str) -> Generation:
+    whole = text = row.writer.finish() if row.writer else ""
+    if isinstance(prompt, str):
+        tokenizer = backend.tokenizer
+        ids = (id_ for id_ in row.new if id_ not in tokenizer.special_ids)
+        is_spaced = tokenizer.surface(next(ids, tokenizer.pad_id)).startswith(" ")
+        whole = prompt + " " * bool(is_spaced and prompt[-1:].strip()) + text
+    return Generation(
+        text=text, token_ids=row.new, stopped=row.stopped, priming=priming, generated_text=whole
+    )
+
+
+def end_of_text(backend: Backend) -> list[int]:
+    ends = backend.config.extra.get("eos_token_id", _END_OF_TEXT if backend.text else None)
+    return [end for end in (ends if isinstance(ends, list) else [ends]) if type(end) is int]
+
+
 def _stops(backend: Backend, stop: Iterable[str | int] | None) -> tuple[set[int], list[str]]:
     if stop is None:
-        ends = backend.config.extra.get("eos_token_id", _END_OF_TEXT if backend.text else None)
-        return {end for end in (ends if isinstance(ends, list) else [ends]) if type(end) is int}, []
+        return set(end_of_text(backend)), []
     ids, strings = set(), []
     last = (len(backend.text) if backend.text else backend.config.vocab_size) - 1
     for value in inputs.each(stop, "stop"):
         if not isinstance(value, str):
-            ids.add(inputs.whole("A stop token", value, 0, last))
+            ids.add(check_whole("stop", value, 0, last))
         elif not value:
             raise XLNetError('A stop string is empty. Give text, or a token such as "<eod>".')
         elif same := {
@@ -121,13 +166,12 @@ def _stops(backend: Backend, stop: Iterable[str | int] | None) -> tuple[set[int]
     return ids, strings
 
 
-def _batches(backend: Backend, rows: list[_Row], window: int) -> Iterator[list[_Row]]:
+def _batches(backend: Backend, rows: list[_Row], window: int, steps: int) -> Iterator[list[_Row]]:
     """Longest first, while padding costs less than more steps would, and the memory fits."""
     bound = memory_bound(backend.config, window)
     batch: list[_Row] = []
     for row in sorted(rows, key=lambda row: -len(row.prompt)):
         width = len((batch or [row])[0].prompt)
-        steps = max(each.limit for each in [*batch, row])
         padding = sum(width - len(each.prompt) for each in [*batch, row])
         is_full = (len(batch) + 1) * max(width, min(width + steps, bound)) > KEPT_TOKENS
         # Padding would move the cuts between windows, and would lengthen `same_length`'s reach.
@@ -178,3 +222,17 @@ class _Decoder:
 
     def add(self, tokens: list[int]) -> None:
         self._unread_BT = np.column_stack([self._unread_BT, tokens])
+
+
+TASK = Task(
+    name="generate",
+    summary="Continue a prompt.",
+    example=f'"New York is" {spelled("top_p")} 0.9 {spelled("seed")} 1',
+    heads=("language",),
+    input=Prompts,
+    options=GenerateOptions,
+    run=generate,
+    result=Generation,
+    json=lambda result: {"generated_text": result.generated_text} | vars(result),
+    cells=lambda result, _: [result.text],
+)

@@ -1,19 +1,21 @@
-"""What users pass to a task, checked: texts, options, and whether the head can do it."""
+"""What users pass to a task, checked, and how a task's inputs are found in a file."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from numbers import Integral, Real
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
-from ..call.limits import MAX_WINDOW
+from ..call.checks import MAX_WINDOW
 from ..checkpoint.config import ModelConfig
-from ..checkpoint.heads import HEADS
-from ..errors import XLNetError
+from ..errors import XLNetError, spelled
+from ..options import Options, option
 from ..text import layout
 from ..text.tokenizer import Tokenizer
 from .batching import CHUNK_SHARE
+
+if TYPE_CHECKING:
+    from ..files.readers.source import Source
 
 Text = str | Sequence[str] | Mapping[str, str]  # a text, a pair, or {"text": a, "text_pair": b}
 Item = TypeVar("Item")
@@ -31,57 +33,98 @@ class ItemError(XLNetError):
         return f"Input at index {self.index}: {self.reason}"
 
 
-def require_head(config: ModelConfig, task: str) -> None:
-    if task not in config.kind.tasks:
-        needed = next(kind for kind in HEADS.values() if task in kind.tasks)
-        source = "use a pretrained model" if "fill" in needed.tasks else "run `xlnet-ref finetune`"
-        raise XLNetError(
-            f"{task} needs {needed.description}, but this model has {config.kind.description}. "
-            f"It can {', '.join(config.kind.tasks)}; to get that head, {source}."
-        )
+@dataclass(frozen=True, kw_only=True)
+class Texts(Options):
+    """A kind of input. Its fields are what a command may add to every input."""
+
+    parameter: ClassVar[str] = "texts"  # of the task's method
+    example: ClassVar[Any] = "A few words."
+    reads_pairs: ClassVar[bool] = False
+    reads_words: ClassVar[bool] = False  # a file with a word on each line
+
+    def item(self, text: Any) -> Any:
+        """What the task takes, for a text from the command line or a file."""
+        return text
+
+    def keywords(self, count: int) -> dict[str, Any]:
+        """What the task's options gain, for this many inputs."""
+        return {}
+
+    def read(self, source: "Source") -> Iterator[Any]:
+        from ..files.readers.texts import texts
+
+        for text in texts(source, conll=self.reads_words):
+            if not isinstance(text, str) and (self.given() or not self.reads_pairs):
+                raise source.problem(
+                    source.line,
+                    "these are pairs of texts, but this task reads one text. Choose it with "
+                    f"{spelled('text_column')}, or pass {spelled('format', 'text')}.",
+                )
+            yield self.item(text)
 
 
-def whole(name: str, value: Any, low: int, high: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise XLNetError(f"{name} is {value!r:.40}. Give a whole number {_range(low, high)}.")
-    return int(value)
+@dataclass(frozen=True, kw_only=True)
+class Pairs(Texts):
+    reads_pairs = True
+
+    pair: str | None = option(None, "a second text, to go with each input", metavar="TEXT")
+
+    def item(self, text: Any) -> Any:
+        return text if self.pair is None else (text, self.pair)
 
 
-def number(name: str, value: Any, low: float, high: float = math.inf) -> float:
-    if isinstance(value, bool) or not (
-        isinstance(value, Real) and low <= float(value) <= high and math.isfinite(value)
-    ):
-        raise XLNetError(f"{name} is {value!r:.40}. Give a number {_range(low, high)}.")
-    return float(value)
+@dataclass(frozen=True, kw_only=True)
+class Questions(Texts):
+    parameter = "questions"
+    example: ClassVar = {"question": "Which?", "context": "A few words."}
+
+    context: str | None = option(None, "the passage that each question is about", metavar="TEXT")
+
+    def item(self, text: Any) -> Any:
+        if self.context is None:
+            raise XLNetError(f"A question needs a context. Give {spelled('context')}, or a file.")
+        return text, self.context
+
+    def read(self, source: "Source") -> Iterator[Any]:
+        from ..files.readers.questions import questions
+
+        if self.given():
+            return super().read(source)
+        return ((each.question, each.context) for each in questions(source))
 
 
-def _range(low: float, high: float) -> str:
-    return f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+@dataclass(frozen=True, kw_only=True)
+class Choices(Questions):
+    example: ClassVar = Questions.example | {"options": ["one", "another"]}
 
+    option: list[str] | None = option(
+        None, "give it for each option", action="append", metavar="TEXT"
+    )
 
-def one_of(name: str, value: Any, choices: Sequence[Any]) -> None:
-    if value is not None and value not in choices:
-        raise XLNetError(f"{name} is {value!r:.40}. Give one of {', '.join(map(repr, choices))}.")
+    def item(self, text: Any) -> Any:
+        if not self.option:
+            raise XLNetError(
+                f"A question needs options. Give {spelled('option')} for each of them."
+            )
+        return self.context or "", text, self.option
 
+    def read(self, source: "Source") -> Iterator[Any]:
+        from ..files.readers.choices import choices
 
-def check_lengths(window: int, max_length: int | None = None) -> None:
-    whole("window", window, layout.MIN_WINDOW, MAX_WINDOW)
-    if max_length is not None:
-        whole("max_length", max_length, layout.MIN_LENGTH)
+        if self.given():
+            return super().read(source)
+        return ((each.context, each.question, each.options) for each in choices(source))
 
 
 def longest_window(config: ModelConfig) -> int:
     return min(config.max_positions or MAX_WINDOW, MAX_WINDOW)
 
 
-def window_for(
-    config: ModelConfig, tokenizer: Tokenizer, window: int | None, max_length: int | None = None
-) -> int:
-    """The window that was given, checked along with `max_length`, or else the model's default."""
+def window_for(config: ModelConfig, tokenizer: Tokenizer, window: int | None) -> int:
+    """The window that was given, or else the model's default."""
     longest = longest_window(config)
     if window is None:
-        window = longest if tokenizer.manner.like else min(WINDOW, longest)
-    check_lengths(window, max_length)
+        window = longest if tokenizer.conventions.widest_window else min(WINDOW, longest)
     if window > longest:
         raise XLNetError(
             f"window is {window}, but this model has only {longest} positions. "
@@ -185,7 +228,7 @@ def text_pair(value: Any) -> tuple[str, str | None]:
 def token_pair(
     tokenizer: Tokenizer, first: str, second: str | None, max_length: int | None
 ) -> tuple[list[int], list[int] | None]:
-    if second is None or (tokenizer.manner.like and not second):  # there, "" is no second text
+    if second is None or (tokenizer.conventions.drops_empty_pair and not second):
         return layout.cut(tokenizer, tokenizer.ids(first), None, max_length)
     return layout.cut(tokenizer, tokenizer.ids(first), tokenizer.ids(second), max_length)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ..call import checks
 from ..call.backend import Backend, plain_segment
 from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError
+from ..options import option
 from ..spec.arrays import Array, Ints, Mask
 from ..spec.backbone import Segment
 from ..spec.losses import log_softmax
@@ -32,7 +34,6 @@ def require_factorization(backend: Backend, task: str) -> None:
             f"{task} predicts tokens one after another, which a masked language model such as BERT "
             "never learned. Use fill, or an XLNet pretrained with the plm or ar objective."
         )
-    inputs.require_head(backend.config, task)
     backend.require_query_stream()
 
 
@@ -46,7 +47,15 @@ def ids_of(backend: Backend, value: Tokens) -> list[int]:
     return ids
 
 
-def checked_order(order: Order) -> str | list[int]:
+def order_option(of: str) -> Any:
+    def order(text: str) -> str | list[int]:
+        return text if text in (LEFT_TO_RIGHT, RANDOM) else [int(n) for n in text.split(",")]
+
+    meaning = f"{LEFT_TO_RIGHT}, {RANDOM}, or {of} such as 2,0,1, the first to be predicted first"
+    return option(LEFT_TO_RIGHT, meaning, _checked_order, type=order)
+
+
+def _checked_order(_: str, order: Order) -> str | list[int]:
     if isinstance(order, str):
         if order not in (LEFT_TO_RIGHT, RANDOM):
             raise XLNetError(
@@ -57,7 +66,7 @@ def checked_order(order: Order) -> str | list[int]:
     return positions
 
 
-def in_order(order: str | list[int], rng: np.random.Generator, count: int, what: str) -> list[int]:
+def in_order(order: Order, rng: np.random.Generator, count: int, what: str) -> list[int]:
     """The numbers from 0 to count - 1."""
     if isinstance(order, str):
         return list(map(int, rng.permutation(count) if order == RANDOM else range(count)))
@@ -65,7 +74,7 @@ def in_order(order: str | list[int], rng: np.random.Generator, count: int, what:
         raise XLNetError(
             f"order has {len(order)} positions, but there are {count} {what}. List each once."
         )
-    return order
+    return list(map(int, order))
 
 
 def asking_next(config: ModelConfig, token_BT: Ints) -> Segment:

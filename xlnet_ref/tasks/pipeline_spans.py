@@ -19,7 +19,7 @@ WINDOW, OVERLAP, MAX_ANSWER_LENGTH = 384, 128, 15
 
 def rules(tokenizer: Tokenizer, part: AnswerWindow) -> tuple[Mask, Ints]:
     allowed_T = np.logical_or(part.allowed, np.equal(part.row.ids, tokenizer.cls_id))
-    allowed_T |= not tokenizer.form.question_first
+    allowed_T |= not tokenizer.layout.question_first
     return allowed_T, 1 + np.flatnonzero(allowed_T[1:])
 
 
@@ -31,12 +31,14 @@ def answers(
     findings: Sequence[Findings],
 ) -> list[tuple[float, Span]]:
     """Spans that differ only in their place or letter case are one, at the first place found."""
-    form, asked, whole = tokenizer.form, tokenizer.located(question), tokenizer.located(context)
-    before, between, after = ([None] * len(ids) for ids in (form.before, form.between, form.after))
+    places, asked, whole = tokenizer.layout, tokenizer.located(question), tokenizer.located(context)
+    before, between, after = (
+        [None] * len(ids) for ids in (places.before, places.between, places.after)
+    )
     totals: dict[str, tuple[float, Span]] = {}
     for part, found in zip(parts, findings, strict=True):
         own = whole[part.skipped : part.skipped + len(part.spans)]
-        a, b = (asked, own) if form.question_first else (own, asked)
+        a, b = (asked, own) if places.question_first else (own, asked)
         row = [*before, *a, *between, *b, *after]
         for score, first, last in found.spans:
             start, end = _widened(row[first], row[last], own)

@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..call.backend import Backend, Mems, plain_segment
-from ..call.limits import check_size
+from ..call.checks import check_size
 from ..checkpoint.config import ModelConfig
-from ..errors import XLNetError
+from ..errors import XLNetError, spelled
 from ..spec.arrays import Array
 from ..spec.backbone import Segment
 from ..text import layout
@@ -42,8 +42,8 @@ def checked(backend: Backend, segment: Segment, mems: Mems | None) -> Segment:
     check_size(backend.config, batch, length, segment.target_BP.shape[1], remembered(mems))
     if backend.config.segment_count == 1 and segment.segment_id_BT.any():
         raise XLNetError(
-            "This model has no segment id for a second text. "
-            "Load it with segment_ids=False (--no-segment-ids)."
+            "This model has no segment id for a second text. Load or export it with "
+            f"{spelled('segment_ids', False)}."
         )
     return segment
 
@@ -68,7 +68,7 @@ def segments(
     for number, rows in enumerate(zip(*documents, strict=True), 1):
         segment = _segment(tokenizer, rows)
         if config.has_memory and number < len(documents[0]):
-            stop = kept + segment.token_BT.shape[1] - len(tokenizer.form.after)
+            stop = kept + segment.token_BT.shape[1] - len(tokenizer.layout.after)
             kept = min(stop, memory_bound(config, window))
             segment = replace(segment, keep=slice(stop - kept, stop))
         yield segment
@@ -102,7 +102,7 @@ def weighted_mean(windows: Windows) -> Array:
 
 def joined(tokenizer: Tokenizer, windows: Windows) -> Array:
     """The windows' per-token values as one row's: no padding, and special tokens only once."""
-    opening, closing = len(tokenizer.form.before), len(tokenizer.form.after)
+    opening, closing = len(tokenizer.layout.before), len(tokenizer.layout.after)
     rows = [values[layout.columns(tokenizer, length, len(values))] for length, values in windows]
     texts = [values[opening:-closing] for values in rows]
     return np.concatenate([rows[0][:opening], *texts, rows[-1][-closing:]])

@@ -9,8 +9,13 @@ import numpy as np
 
 from ..call import checks
 from ..call.backend import Backend, Mems, plain_segment
-from ..call.limits import MAX_WINDOW
+from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError, warn
+from ..files import readers
+from ..options import (
+    option,
+    whole,
+)
 from ..spec.masks import CONTEXT
 from ..spec.objectives import plm
 from ..text import layout
@@ -18,18 +23,19 @@ from ..text.tokenizer import Span
 from . import inputs
 from .batching import in_batches
 from .language import (
-    LEFT_TO_RIGHT,
     RANDOM,
     Order,
     Tokens,
-    checked_order,
     ids_of,
     in_order,
     is_causal,
     log_probabilities,
+    order_option,
     require_factorization,
 )
+from .measures import Evaluation, Measures
 from .recurrence import checked, keeping, memory_bound
+from .task import Task, TaskOptions
 
 _PADDING = -2  # in place of a rank
 
@@ -55,19 +61,42 @@ def perplexity(log_likelihood: float, tokens: int) -> float:
     return math.exp(min(-log_likelihood / max(tokens, 1), 700))  # past that, exp overflows
 
 
-def score(
-    backend: Backend,
-    texts: Iterable[Tokens],
-    *,
-    order: Order = LEFT_TO_RIGHT,
-    seed: int = 0,
-    spans: Iterable[Sequence[Span]] | None = None,
-    window: int,
-) -> Iterator[Likelihood]:
+@dataclass(frozen=True, kw_only=True)
+class ScoreOptions(TaskOptions):
+    order: Order = order_option("positions")
+    seed: int = whole(0, "of a random order", 0)
+    spans: Iterable[Sequence[Span]] | None = option(
+        None, "for each text, the (start, end) of the characters or ids to score", has_flag=False
+    )
+
+
+def span(text: str) -> Span:
+    start, end = map(int, text.split(":"))
+    return start, end
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spanned(inputs.Texts):
+    span: list[Span] | None = option(
+        None,
+        "score only these characters, given the rest; give it for each span",
+        type=span,
+        action="append",
+        metavar="START:END",
+    )
+
+    def keywords(self, count: int) -> dict[str, Any]:
+        return {"spans": [self.span] * count} if self.span else {}
+
+
+def score(backend: Backend, texts: Iterable[Tokens], options: ScoreOptions) -> Iterator[Likelihood]:
+    """The log-likelihood of each text, or list of token ids.
+
+    A text longer than the window is scored left to right, with a memory of the tokens before.
+    """
     require_factorization(backend, "score")
-    inputs.whole("window", window, layout.MIN_WINDOW, MAX_WINDOW)
-    inputs.whole("seed", seed, 0)
-    given, bound = checked_order(order), memory_bound(backend.config, window)
+    window, given, spans = options.window or inputs.WINDOW, options.order, options.spans
+    bound = memory_bound(backend.config, window)
     shuffled = given == RANDOM or (isinstance(given, list) and given != sorted(given))
     if is_causal(backend.config) and (shuffled or spans is not None):
         raise XLNetError("This model reads only from left to right. Leave out order and spans.")
@@ -90,7 +119,7 @@ def score(
                 f"each with a memory of the {bound:,} tokens before it."
             )
         targets = range(len(ids)) if spans is None else _covered(backend, text, chosen)
-        rng = np.random.default_rng(seed)  # afresh, so that neighbours do not matter
+        rng = np.random.default_rng(options.seed)  # afresh, so that neighbours do not matter
         turns = in_order(given, rng, len(targets), f"tokens to score in {text!r:.40}")
         return _Text(ids, [targets[turn] for turn in turns])
 
@@ -169,3 +198,36 @@ def _one_pass(
     )
     ends = np.cumsum(segment.used_BP.sum(axis=1))
     return [values.tolist() for values in np.split(log_p_N, ends[:-1])], mems
+
+
+def _cells(result: Likelihood, _: ModelConfig) -> list[Any]:
+    return [f"{result.log_likelihood:.4f}", len(result.tokens), f"{result.perplexity:.2f}"]
+
+
+def _measures(given: Evaluation) -> Measures:
+    lines = ((None, line) for line in readers.read_lines(given.data, given.reading) if line.strip())
+    total, tokens, count = 0.0, 0, 0
+    for _, got in given.paired(lines, score):
+        total, tokens, count = total + got.log_likelihood, tokens + len(got.tokens), count + 1
+    if not tokens:
+        raise given.empty()
+    return {
+        "perplexity": perplexity(total, tokens),
+        "loss": -total / tokens,
+        "tokens": tokens,
+        "count": count,
+    }
+
+
+TASK = Task(
+    name="score",
+    summary="Give each text's log-likelihood, token count and perplexity.",
+    example='"New York is a city."',
+    heads=("language",),
+    input=Spanned,
+    options=ScoreOptions,
+    run=score,
+    result=Likelihood,
+    cells=_cells,
+    measures=_measures,
+)

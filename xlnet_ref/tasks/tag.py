@@ -8,16 +8,22 @@ from statistics import fmean
 import numpy as np
 
 from ..call.backend import Backend
-from ..errors import warn
+from ..errors import spelled, warn
+from ..files import readers
+from ..options import (
+    choice,
+)
 from ..spec.arrays import Array
 from ..spec.losses import log_softmax
 from ..text import layout
 from ..text.tokenizer import Span, Token, Tokenizer
 from ..text.words import first_tokens, join_words, split_words
-from . import inputs, schemes
-from .aggregation import AGGREGATIONS, grouped, units
+from . import inputs, metrics, schemes
 from .batching import in_groups
+from .measures import Evaluation, Measures
 from .recurrence import Document, joined, logits_reader, read_documents
+from .schemes import AGGREGATIONS, grouped, units
+from .task import Record, Task, TaskOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,18 +53,26 @@ class _Sentence:
         return Tag(label=label, score=score, text=self.text[start:end], start=start, end=end)
 
 
-def tag(
-    backend: Backend,
-    texts: Iterable[inputs.Text],
-    *,
-    aggregation: str | None = None,
-    window: int | None = None,
-) -> Iterator[Tagging]:
-    config, tokenizer = backend.config, backend.tokenizer
-    inputs.require_head(config, "tag")
-    inputs.one_of("aggregation", aggregation, AGGREGATIONS)
-    size = inputs.window_for(config, tokenizer, window)
-    limit = tokenizer.model_max_length if tokenizer.manner.like and window is None else None
+@dataclass(frozen=True, kw_only=True)
+class TagOptions(TaskOptions):
+    aggregation: str | None = choice(
+        None,
+        "group tokens as transformers' pipeline does: simple tags each token, and is the default "
+        "with like; the others tag a word by its first token, their average or its surest token",
+        AGGREGATIONS,
+    )
+
+
+class Words(inputs.Texts):
+    reads_words = True
+
+
+def tag(backend: Backend, texts: Iterable[inputs.Text], options: TagOptions) -> Iterator[Tagging]:
+    """Find the entities in texts, or in lists of words. A word has its first token's tag."""
+    config, tokenizer, aggregation = backend.config, backend.tokenizer, options.aggregation
+    size = inputs.window_for(config, tokenizer, options.window)
+    cuts = tokenizer.conventions.cuts_long_texts and options.window is None
+    limit = tokenizer.model_max_length if cuts else None
 
     def group(value: inputs.Text) -> tuple[_Sentence, list[Document]]:
         if inputs.is_list(value):
@@ -69,7 +83,7 @@ def tag(
 
     def run(documents: Iterable[Document]) -> Iterator[Array]:
         for windows in read_documents(backend, documents, size, logits_reader(backend)):
-            yield joined(tokenizer, windows)[len(tokenizer.form.before) :]
+            yield joined(tokenizer, windows)[len(tokenizer.layout.before) :]
 
     for sentence, (logits_TC,) in in_groups(inputs.parsed(texts, group), run):
         yield _tagging(tokenizer, sentence, np.exp(log_softmax(logits_TC)), config.labels)
@@ -81,8 +95,8 @@ def _of_text(
     ids, token_spans = tokenizer.spans(text)
     if limit and len(ids) > (room := layout.room(tokenizer, limit)):
         warn(
-            f"As in transformers, only the first {limit} tokens of a text are tagged. "
-            "Give a `window` (--window) to tag all of it."
+            f"As in transformers, only the first {limit} tokens of a text are tagged. Give a "
+            f"{spelled('window')} to tag all of it."
         )
         del ids[room:], token_spans[room:]
     spans = list(split_words(text))
@@ -92,14 +106,14 @@ def _of_text(
         if token is not None:
             merged[token] = merged.get(token, (start, end))[0], end
     words = [(span, token) for token, span in merged.items()]
-    aggregation = aggregation or ("simple" if tokenizer.manner.like else None)
+    aggregation = aggregation or tokenizer.conventions.aggregation
     tokens = tokenizer.located(text)[: len(ids)] if aggregation else []
     return _Sentence(text, ids, words, aggregation, tokens)
 
 
 def _of_words(tokenizer: Tokenizer, given: list[str], aggregation: str | None) -> _Sentence:
     """The model reads the words as in training. Offsets point into them joined by spaces."""
-    read, read_spans = join_words(given, spaced=bool(tokenizer.manner.like))
+    read, read_spans = join_words(given, spaced=tokenizer.conventions.spaces_words)
     text, spans = join_words(given, spaced=True)
     ids, token_spans = tokenizer.spans(read)
     words = list(zip(spans, first_tokens(token_spans, read_spans), strict=True))
@@ -149,10 +163,61 @@ def _tagging(
 def _entities(tags: list[str], labels: Sequence[str]) -> list[schemes.Entity]:
     if schemes.are_numbered(labels):
         warn(
-            "This model's tags are only numbered, so they mark no entities. "
-            "Name them with `label_names` (--label-names), such as O,B-PER,I-PER."
+            "This model's tags are only numbered, so they mark no entities. Name them with "
+            f"{spelled('label_names')}, such as O,B-PER,I-PER."
         )
         return []
     if any(label.partition("-")[0] in ("B", "I") for label in labels) or schemes.is_known(labels):
         return schemes.entities(tags)
     return [(tag, n, n + 1) for n, tag in enumerate(tags) if tag != "O"]  # parts of speech, say
+
+
+def _json(result: Tagging) -> Record:
+    entities = [
+        {"entity_group": e.label, "score": e.score, "word": e.text, "start": e.start, "end": e.end}
+        for e in result.entities
+    ]
+    return {"entities": entities}
+
+
+def _measures(given: Evaluation) -> Measures:
+    find = given.label_finder()
+    examples = (
+        ([find(label, each.line) for label in each.tags], each.words)
+        for each in readers.read_tagged(given.data, given.reading)
+    )
+    gold_tags, found_tags, gold_entities, found_entities = [], [], [], []
+    for want, got in given.paired(examples, tag):
+        words = got.words
+        gold_tags += want
+        found_tags += [word.label for word in words]
+        spans = schemes.entities(want)
+        gold_entities.append({(type, words[a].start, words[b - 1].end) for type, a, b in spans})
+        # Under `like`, an offset may include the space before a word.
+        found_entities.append(
+            {(e.label, e.end - len(e.text.lstrip()), e.end) for e in got.entities}
+        )
+    if not gold_entities:
+        raise given.empty()
+    measures = metrics.accuracy(gold_tags, found_tags) | {"count": len(gold_entities)}
+    if schemes.is_known(gold_tags):
+        return metrics.entity_scores(gold_entities, found_entities) | measures
+    if not schemes.are_numbered(gold_tags):  # for those, `tag` has said what to do
+        odd = next(label for label in gold_tags if not schemes.is_known([label]))
+        warn(f"There is no entity F1, because {odd!r:.40} is not IOB, IOBES, BILOU or BMES.")
+    return measures
+
+
+TASK = Task(
+    name="tag",
+    summary="Find entities, with character offsets.",
+    example='"Ada lived in London."',
+    heads=("token",),
+    input=Words,
+    options=TagOptions,
+    run=tag,
+    result=Tagging,
+    json=_json,
+    cells=lambda result, _: [f"{e.text} ({e.label} {e.start}:{e.end})" for e in result.entities],
+    measures=_measures,
+)

@@ -1,1 +1,1 @@
-"""The tokenizer, input layouts, and readers for users' files."""
+"""Text to ids: the tokenizers, and the layouts of a model's input."""

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import XLNetError
-from .manner import Form
-from .normalize import Normalizer
+from .settings import Layout
 from .spiece import ends_in_digit_and_comma
-from .splitter import SPACE, SPECIAL_PIECES
+from .splitter import SPACE, SPECIAL_PIECES, Normalizer
 
 Json = dict[str, Any]
 GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")  # these follow the JSON
@@ -133,9 +132,9 @@ def describe_wordpiece(vocabulary: Mapping[str, int], unknown: str, rules: Json)
     }
 
 
-def describe_form(form: Form, pieces: list[str]) -> Json:
+def describe_layout(places: Layout, pieces: list[str]) -> Json:
     def template(*texts: int) -> list[Json]:
-        ids, segments = form.ids(*([text] for text in texts)), form.segments(*[1] * len(texts))
+        ids, segments = places.ids(*([text] for text in texts)), places.segments(*[1] * len(texts))
         return [
             {"Sequence": {"id": "BA"[id_], "type_id": segment}}
             if id_ < 0
@@ -149,7 +148,7 @@ def describe_form(form: Form, pieces: list[str]) -> Json:
         "pair": template(-1, -2),
         "special_tokens": {
             pieces[id_]: {"id": pieces[id_], "ids": [id_], "tokens": [pieces[id_]]}
-            for id_ in sorted(form.ids([], []))
+            for id_ in sorted(places.ids([], []))
         },
     }
 

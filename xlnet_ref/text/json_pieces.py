@@ -13,8 +13,7 @@ from itertools import pairwise
 
 from ..errors import XLNetError
 from .description import Json, new_model, steps
-from .normalize import Rewriter, without_marks, without_surrogates
-from .splitter import SPACE, SPECIAL_PIECES, Piece
+from .splitter import SPACE, SPECIAL_PIECES, Piece, Rewriter, without_marks, without_surrogates
 
 # A letter with what may be composed into it: accents, Korean vowels and finals, voicing marks.
 _CLUSTER = ".[\u0300-\u036f\u1160-\u11ff\u3099\u309a\uff9e\uff9f]+"

@@ -34,21 +34,21 @@ class Batch:
 
 def row(tokenizer: Tokenizer, first: Sequence[int], second: Sequence[int] | None = None) -> Row:
     """One text or two, with the model's special tokens."""
-    ids = tokenizer.form.ids(first, second)
+    ids = tokenizer.layout.ids(first, second)
     if not tokenizer.manner.segment_ids:
         return Row(ids, [0] * len(ids))
-    return Row(ids, tokenizer.form.segments(len(first), None if second is None else len(second)))
+    return Row(ids, tokenizer.layout.segments(len(first), None if second is None else len(second)))
 
 
 def room(tokenizer: Tokenizer, length: int, *, pair: bool = False) -> int:
     """How many tokens of text fit a row of this length."""
-    return length - len(tokenizer.form.ids((), () if pair else None))
+    return length - len(tokenizer.layout.ids((), () if pair else None))
 
 
 def around(tokenizer: Tokenizer, values: Sequence[int], fill: int) -> list[int]:
     """Values for one text's tokens, such as labels, with `fill` at its row's special tokens."""
-    form = tokenizer.form
-    return [*[fill] * len(form.before), *values, *[fill] * len(form.after)]
+    places = tokenizer.layout
+    return [*[fill] * len(places.before), *values, *[fill] * len(places.after)]
 
 
 def pad_left(rows: Sequence[Sequence[int]], fill: int) -> Ints:
@@ -60,21 +60,21 @@ def pad_left(rows: Sequence[Sequence[int]], fill: int) -> Ints:
 
 def pad(tokenizer: Tokenizer, rows: Sequence[Sequence[int]], fill: int) -> Ints:
     """Values that go with each row's tokens (ids, labels, flags), padded on the model's side."""
-    if tokenizer.form.pad_left:
+    if tokenizer.layout.pad_left:
         return pad_left(rows, fill)
     return pad_left([values[::-1] for values in rows], fill)[:, ::-1].copy()
 
 
 def columns(tokenizer: Tokenizer, length: int, width: int) -> slice:
     """Where a row of this length stands in a batch of this width."""
-    return slice(width - length, width) if tokenizer.form.pad_left else slice(0, length)
+    return slice(width - length, width) if tokenizer.layout.pad_left else slice(0, length)
 
 
 def batch(tokenizer: Tokenizer, rows: Sequence[Row]) -> Batch:
     return Batch(
         pad(tokenizer, [each.ids for each in rows], tokenizer.pad_id),
         pad(tokenizer, [[1] * len(each) for each in rows], 0).astype(bool),
-        pad(tokenizer, [each.segments for each in rows], tokenizer.form.pad_segment),
+        pad(tokenizer, [each.segments for each in rows], tokenizer.layout.pad_segment),
     )
 
 
@@ -88,7 +88,7 @@ def cut(
     if second is None:
         return first[:free], None
     # If both are cut, an odd token goes to the first text; in transformers, to the longer one.
-    odd = not tokenizer.manner.like or len(first) > len(second)
+    odd = not tokenizer.conventions.odd_token_to_longer or len(first) > len(second)
     first = first[: max(free - len(second), (free + odd) // 2)]
     return first, second[: free - len(first)]
 
@@ -122,14 +122,14 @@ def windows(
 
 def stream_windows(tokenizer: Tokenizer, whole: Row, window: int) -> Iterator[Row]:
     """A row cut into parts that repeat nothing but the special tokens at its two ends."""
-    form, opening = tokenizer.form, len(tokenizer.form.before)
+    places, opening = tokenizer.layout, len(tokenizer.layout.before)
     for part in pieces(room(tokenizer, len(whole)), room(tokenizer, window)):
         own = slice(opening + part.start, opening + part.stop)
-        closing = [whole.segments[own.stop]] * len(form.after)
-        if form.last_segment is not None:
+        closing = [whole.segments[own.stop]] * len(places.after)
+        if places.last_segment is not None:
             closing[-1] = whole.segments[-1]
         yield Row(
-            form.ids(whole.ids[own]), whole.segments[:opening] + whole.segments[own] + closing
+            places.ids(whole.ids[own]), whole.segments[:opening] + whole.segments[own] + closing
         )
 
 
@@ -180,7 +180,7 @@ def answer_windows(
 
     Their starts are `stride` tokens apart, or they share `overlap` tokens, or else half.
     """
-    form, asked = tokenizer.form, tokenizer.ids(question)
+    places, asked = tokenizer.layout, tokenizer.ids(question)
     ids, spans = tokenizer.spans(paragraph)
     free = room(tokenizer, window, pair=True) - len(asked)
     if free < min(len(ids), max(1, window // 4)) or free < 0:
@@ -188,10 +188,12 @@ def answer_windows(
             f"The question {question[:40]!r} has {len(asked)} tokens, which leaves too little of "
             f"a window of {window} for its context. Shorten it, or use a larger window."
         )
-    first = len(form.before) + form.question_first * (len(asked) + len(form.between))
+    first = len(places.before) + places.question_first * (len(asked) + len(places.between))
     usual = free - overlap if overlap and overlap < free else free // 2
     step = max(1, min(stride or usual, free))
     for start in range(0, max(len(ids) - free, 0) + step, step):
         part = slice(start, start + free)
-        both = row(tokenizer, *((asked, ids[part]) if form.question_first else (ids[part], asked)))
-        yield AnswerWindow(both, spans[part], start, first, form.summary % len(both))
+        both = row(
+            tokenizer, *((asked, ids[part]) if places.question_first else (ids[part], asked))
+        )
+        yield AnswerWindow(both, spans[part], start, first, places.summary % len(both))

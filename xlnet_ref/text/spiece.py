@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from ..errors import XLNetError
-from .normalize import Normalizer
-from .splitter import SPACE, Piece
+from .splitter import SPACE, Normalizer, Piece
 
 _STRETCH = 4096  # characters
 

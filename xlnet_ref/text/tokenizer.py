@@ -10,12 +10,11 @@ import numpy as np
 from ..errors import XLNetError, warn
 from ..spec.arrays import Mask
 from .added import Finder, default_rules, is_text, with_added
-from .description import Json, Origin, describe, describe_form
+from .description import Json, Origin, describe, describe_layout
 from .json_pieces import JsonPieces
-from .manner import Manner, bert_form, xlnet_form
-from .normalize import Normalizer
+from .settings import CONVENTIONS, TextSettings, bert_layout, xlnet_layout
 from .spiece import SentencePiece
-from .splitter import SPACE, SPECIAL_PIECES, Piece, Splitter, stands_alone
+from .splitter import SPACE, SPECIAL_PIECES, Normalizer, Piece, Splitter, stands_alone
 from .wordpiece import CONTINUES, WordPiece, joined
 
 __all__ = ["SPACE", "SPECIAL_PIECES", "Span", "Token", "Tokenizer"]
@@ -41,7 +40,7 @@ class Tokenizer:
         added: Mapping[str, int] | None = None,
         lower_case: bool = False,
         keep_accents: bool = False,
-        manner: Manner | None = None,
+        manner: TextSettings | None = None,
         model_max_length: int | None = None,
         origin: Origin | None = None,
     ) -> None:
@@ -52,7 +51,8 @@ class Tokenizer:
         """
         self._model, self._added = model, dict(added or {})
         self._normalize = Normalizer(lower_case, keep_accents)
-        self.manner, self.origin = manner or Manner(), origin or Origin()
+        self.manner, self.origin = manner or TextSettings(), origin or Origin()
+        self.conventions = CONVENTIONS[self.manner.like]
         self.model_max_length = model_max_length
         self._added_ids = frozenset(self._added.values())
         self.marks_continuations = not isinstance(model, bytes)  # "##ing", where XLNet has "▁the"
@@ -78,11 +78,11 @@ class Tokenizer:
         self.special_ids = frozenset(self._ids[name] for name in special if name in self._ids)
         has_space = SPACE in self._ids and not self.marks_continuations
         self.space_ids = frozenset([self._ids[SPACE]] if has_space else [])
-        self.form = (bert_form if self.marks_continuations else xlnet_form)(
+        self.layout = (bert_layout if self.marks_continuations else xlnet_layout)(
             self.cls_id, self.sep_id
         )
         self._splitter: Splitter = self._vocabulary
-        if self.manner.like and not self.marks_continuations:
+        if self.conventions.follows_json and not self.marks_continuations:
             self._splitter = JsonPieces(self.description, self.manner.special_tokens)
         self._verbatim, self._cleaned = self._finders()
 
@@ -101,7 +101,7 @@ class Tokenizer:
 
     def encode(self, text: str, pair: str | None = None) -> list[int]:
         """The text, or the pair of texts, between the special tokens that the model expects."""
-        return self.form.ids(self.ids(text), None if pair is None else self.ids(pair))
+        return self.layout.ids(self.ids(text), None if pair is None else self.ids(pair))
 
     def ids(self, text: str) -> list[int]:
         """The tokens of the text alone. The manner says whether a literal "<sep>" is that token."""
@@ -126,7 +126,7 @@ class Tokenizer:
         """`ids(text)`, and where each token stands in `text`, without the space before it."""
         ids, spans = [], []
         for id_, start, end, _ in self._located(_checked(text)):
-            while self.manner.like and start < end and text[start].isspace():
+            while self.conventions.follows_json and start < end and text[start].isspace():
                 start += 1
             ids.append(id_)
             spans.append((start, start if id_ in self.space_ids else end))
@@ -190,7 +190,7 @@ class Tokenizer:
                 size += token not in self._ids
         return Tokenizer(**{**self.__getstate__(), "added": added})
 
-    def with_manner(self, manner: Manner) -> "Tokenizer":
+    def with_manner(self, manner: TextSettings) -> "Tokenizer":
         """The same vocabulary, asked in another manner."""
         same = manner == self.manner
         return self if same else Tokenizer(**{**self.__getstate__(), "manner": manner})
@@ -198,7 +198,7 @@ class Tokenizer:
     @cached_property
     def description(self) -> Json:
         """The content of this tokenizer's tokenizer.json."""
-        body, origin, like = self._model, self.origin, self.manner.like is not None
+        body, origin, like = self._model, self.origin, self.conventions.follows_json
         if isinstance(body, bytes):
             body = describe(body, self._normalize, origin, like)
         listed = {token["content"]: token for token in body.get("added_tokens", [])}
@@ -217,7 +217,7 @@ class Tokenizer:
             for id_, token in enumerate(self._pieces)
             if token in special or token in listed or token in self._added
         ]
-        layout = describe_form(self.form, self._pieces)
+        layout = describe_layout(self.layout, self._pieces)
         return {"version": "1.0", **body, "added_tokens": added, "post_processor": layout}
 
     def _finders(self) -> tuple[Finder, Finder]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ..errors import XLNetError
-from .normalize import Normalizer
+from .splitter import Normalizer
 from .tokenizer import SPECIAL_PIECES, Tokenizer
 
 SAMPLE_SIZE = 100_000  # passages kept in memory, however large the corpus

@@ -10,8 +10,7 @@ from itertools import accumulate
 
 from ..errors import XLNetError, import_extra
 from .description import Json
-from .normalize import Rewriter, without_marks, without_surrogates
-from .splitter import Piece
+from .splitter import Piece, Rewriter, without_marks, without_surrogates
 
 CONTINUES = "##"
 _LETTER, _DROPPED, _BLANK, _ALONE = "ldba"

@@ -1,32 +1,44 @@
-"""From labelled items to the windows in which the tasks will read them, with their labels."""
+"""Fine-tuning's data: the head that labelled items need, and the windows that it reads them in."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..checkpoint.config import MULTI_LABEL, ModelConfig
-from ..errors import warn
+from ..checkpoint.config import (
+    MULTI_LABEL,
+    PROBLEMS,
+    REGRESSION,
+    SINGLE_LABEL,
+    ModelConfig,
+    numbered_labels,
+)
+from ..checkpoint.families import HEADS
+from ..errors import XLNetError, spelled, warn
+from ..files.readers import Choices, Labelled, Question, Scored, Tagged
+from ..options import Options, choice, comma_separated, instance
 from ..spec.losses import IGNORED
 from ..tasks.recurrence import Document
 from ..text import layout
-from ..text.readers import Choices, Labelled, Question, Scored, Tagged
 from ..text.tokenizer import Tokenizer
 from ..text.words import align_words, join_words
 
 Item = Labelled | Scored | Tagged | Question | Choices
 
 
-@dataclass(frozen=True)
-class Lesson:
-    """How the examples are to be taught."""
-
-    head: str | None = None
-    label_names: Sequence[str] | None = None
-    problem_type: str | None = None
-    window: int | None = None
-    max_length: int | None = None
-    batch_size: int = 32
-    epochs: int | None = None
+@dataclass(frozen=True, kw_only=True)
+class HeadOptions(Options):
+    head: str | None = choice(None, "for answer (default: the model's, or beam)", ("beam", "span"))
+    label_names: Sequence[str] | None = instance(
+        None,
+        "a name for each numbered class or tag, in the order of the numbers",
+        list | tuple,
+        "a list of names",
+        type=comma_separated,
+        metavar="A,B,...",
+    )
+    problem_type: str | None = choice(
+        None, "what a classifier predicts", tuple(PROBLEMS), also=tuple(PROBLEMS.values())
+    )
 
 
 @dataclass(frozen=True)
@@ -125,4 +137,102 @@ class Encoder:
             if self.max_length:
                 return
         if missed:
-            warn("Some answers fit in no window, and are taught as no answer. Raise --window.")
+            warn(
+                "Some answers fit in no window, and are taught as no answer. Raise "
+                f"{spelled('window')}."
+            )
+
+
+def with_names(items: list[Item], names: Sequence[str] | None) -> list[Item]:
+    """The items with `names[n]` in place of the label n, unless the names are numbers too."""
+    if names is None or any(name.isdecimal() for name in names):
+        return items
+    known = {str(number): name for number, name in enumerate(names)}
+
+    def renamed(item: Item) -> Item:
+        labels = tuple(known.get(label, label) for label in labels_of(item))
+        if isinstance(item, Tagged):
+            return replace(item, tags=labels)
+        return replace(item, labels=labels) if isinstance(item, Labelled) else item
+
+    return list(map(renamed, items))
+
+
+def head_for(
+    items: Sequence[Item], start: ModelConfig, options: HeadOptions
+) -> tuple[ModelConfig, bool]:
+    """The config whose head suits these items, and whether the start's head is one such."""
+    head, problem, labels = _needs(items, options)
+    if HEADS[head].finds_answers:
+        usual = "beam" if "beam" in start.family.heads else "span"
+        head = options.head or (start.head if start.kind.finds_answers else usual)
+        if head not in start.family.heads:
+            raise XLNetError(
+                f"A {start.family.title} has no {head} head. Leave out {spelled('head')}."
+            )
+    wanted = replace(start, head=head, problem_type=problem, labels=labels)
+    if start.head != head or (wanted.kind.classifies and start.problem != problem):
+        return wanted, False
+    # Names that are given also number the labels, and `evaluate` will go by those numbers.
+    known = labels == start.labels if options.label_names else set(labels) <= set(start.labels)
+    if known or not wanted.kind.has_classes:
+        return start, True
+    numbers = tuple(map(str, range(len(labels)))) if options.label_names else None
+    unnamed = start.labels in (numbered_labels(len(labels)), numbers)
+    return wanted, unnamed or len(labels) == len(start.labels) == 1
+
+
+def _needs(items: Sequence[Item], options: HeadOptions) -> tuple[str, str | None, tuple[str, ...]]:
+    given = tuple(options.label_names or ())
+    found = (label for item in items for label in labels_of(item))
+    match items[0]:
+        case Labelled():
+            several = any(isinstance(item, Labelled) and item.multi for item in items)
+            problem = options.problem_type or (MULTI_LABEL if several else SINGLE_LABEL)
+            labels = given or _classes(found)
+            if len(labels) > max(len(items) // 2, 20) and problem == SINGLE_LABEL and not given:
+                warn(
+                    f"{len(items):,} examples have {len(labels):,} different labels. If that is a "
+                    f"mistake, name the {spelled('label_column')}, or use `finetune regress` for "
+                    "numbers."
+                )
+            return "sequence", problem, labels
+        case Scored():
+            return "sequence", REGRESSION, given or ("score",)
+        case Tagged():
+            labels = given or _classes(found)
+            if all(label.isdecimal() for label in labels):
+                warn(
+                    "The tags are numbers, so the model will find no entities. To name them, give "
+                    f"{spelled('label_names')}, such as O,B-PER,I-PER."
+                )
+            return "token", None, labels
+    return "beam" if isinstance(items[0], Question) else "choice", None, numbered_labels(2)
+
+
+def _classes(labels: Iterable[str]) -> tuple[str, ...]:
+    """In order of their names; whole numbers by value, so that label "10" has id 10."""
+    found = sorted(set(labels), key=lambda name: (len(name) if name.isdigit() else 99, name))
+    if len(found) < 2:
+        raise XLNetError(
+            f"The only labels in the examples are {found}, so there is nothing to learn. Give "
+            f"examples of at least two, or name the {spelled('label_column')}."
+        )
+    return tuple(found)
+
+
+def check_labels(items: Iterable[Item], config: ModelConfig, origin: str) -> None:
+    """Refuse an item whose answer the head cannot give."""
+    known = set(config.labels)
+    for item in items:
+        if not isinstance(item, Labelled | Tagged):
+            return
+        labels, place = labels_of(item), f"{origin} {item.line}"
+        if unknown := [label for label in labels if label not in known]:
+            raise XLNetError(
+                f"{place}: the label {unknown[0]!r:.60} is not among those that are trained: "
+                f"{', '.join(config.labels):.200}. Spell it as they are, drop it, or list every "
+                f"label with {spelled('label_names')}, in the order of their numbers from 0."
+            )
+        if isinstance(item, Labelled) and len(labels) != 1 and config.problem != MULTI_LABEL:
+            raise XLNetError(f"{place}: {len(labels)} labels, but the model gives one. Keep one.")

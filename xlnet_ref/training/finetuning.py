@@ -2,30 +2,40 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, replace
-from typing import Any, Unpack
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from ..call.checks import MAX_WINDOW
 from ..checkpoint.config import MULTI_LABEL, PROBLEMS, REGRESSION, ModelConfig
 from ..checkpoint.contents import Checkpoint
-from ..errors import XLNetError
+from ..errors import XLNetError, spelled
+from ..files import readers
+from ..files.readers import Choices, Question, ReadOptions, Scored
 from ..model import Model
+from ..options import as_keywords, whole
 from ..tasks.inputs import window_for
-from ..text import readers
-from ..text.readers import Choices, Question, ReadOptions, Scored
+from ..text.layout import MIN_WINDOW
 from . import version1
 from .example_batches import ExampleBatches
-from .examples import Encoder, Example, Item, Lesson, texts_of
-from .labels import check_labels, head_for, named
-from .launch import Trained, launched
+from .examples import (
+    Encoder,
+    Example,
+    HeadOptions,
+    Item,
+    check_labels,
+    head_for,
+    texts_of,
+    with_names,
+)
 from .loop import Record, Schedule
 from .numpy_trainer import NumpyTrainer
-from .options import FinetuneOptions, checked, naming_keywords, pick
-from .run_folder import Progress, open_run
+from .options import TrainingOptions
+from .run_folder import Progress, Trained, launched, open_run
 from .sizes import nearest_size
-from .start import Origin, digest, model_settings, starting_point, with_head
+from .start import digest, model_settings, starting_point, with_head
 from .supervision import train
 from .trainer import NewTrainer, Trainer
 
@@ -36,63 +46,70 @@ READERS: dict[str, Callable[..., Iterator[Item]]] = {
     "answer": readers.read_questions,
     "choose": readers.read_choices,
 }
-EPOCHS, NEW_TAGGER_EPOCHS = 3, 10
+BATCH_SIZE, EPOCHS, NEW_TAGGER_EPOCHS = 32, 3, 10
 FEWEST_STEPS = 200  # by default, so that a small file is learned too
 
 
-def finetune(task: str, examples: Any, **options: Unpack[FinetuneOptions]) -> Trained:
+@dataclass(frozen=True, kw_only=True)
+class FinetuneOptions(HeadOptions, TrainingOptions):
+    rivals = (*TrainingOptions.rivals, ("steps", "epochs"), ("window", "max_length"))
+
+    epochs: int | None = whole(None, "default: 3 (a new tagger: 10), and 200 steps at least")
+    window: int | None = whole(None, "split longer examples (default: 512)", MIN_WINDOW, MAX_WINDOW)
+    max_length: int | None = whole(None, "instead, cut them off here", MIN_WINDOW, MAX_WINDOW)
+
+
+@as_keywords(FinetuneOptions)
+def finetune(task: str, examples: Any, options: FinetuneOptions) -> Trained:
     """Train a model to "classify", "regress", "tag", "answer" or "choose", and save it in `out`.
 
     `examples` and the held-out `eval` are files, folders, DataFrames, or lists of dicts or tuples.
     The run starts from `source` (a checkpoint or a model), or from random weights of a `size` or
-    `config`. `callback` gets each step's log entry, and stops the run by returning True. The other
-    keywords are the flags of `xlnet-ref finetune`, which docs/training.md explains.
+    `config`. docs/training.md explains the options.
     """
-    return finetune_with(NumpyTrainer, task, examples, **options)
-
-
-def finetune_with(
-    new_trainer: NewTrainer, task: str, examples: Any, **options: Unpack[FinetuneOptions]
-) -> Trained:
-    with naming_keywords():
-        progress = run_finetuning(new_trainer, task, examples, options)
-        return Trained.of(options["out"], progress)
+    return Trained.of(options, run_finetuning(NumpyTrainer, task, examples, options))
 
 
 def run_finetuning(
-    new_trainer: NewTrainer, task: str, data: Any, options: Mapping[str, Any]
+    new_trainer: NewTrainer, task: str, data: Any, options: FinetuneOptions
 ) -> Progress:
-    given = checked(options, FinetuneOptions)
-    task, lesson = _lesson(task, given)
-    origin, reading, seed = pick(Origin, given), pick(ReadOptions, given), given.get("seed", 0)
-    held_out = list(given["eval"]) if isinstance(given.get("eval"), Iterator) else given.get("eval")
-    with launched(given, [data, held_out]) as (output, ranks, accumulate):
-        items = _read(task, data, reading, lesson)
-        held_out_items = [] if held_out is None else _read(task, held_out, reading, lesson)
-        start = starting_point(origin, lambda: texts_of(items), output)
-        model = _first_model(start, items, lesson, origin, seed)
+    task, options = _for_task(task, options)
+    reading, seed, batch_size = (
+        options.part(ReadOptions),
+        options.seed,
+        options.batch_size or BATCH_SIZE,
+    )
+    held_out = list(options.eval) if isinstance(options.eval, Iterator) else options.eval
+    with launched(options, options.accumulate, [data, held_out, *options.inputs]) as launch:
+        output, ranks, accumulate = launch
+        items = _read(task, data, reading, options)
+        held_out_items = [] if held_out is None else _read(task, held_out, reading, options)
+        start = starting_point(options, lambda: texts_of(items), output)
+        model = _first_model(start, items, options)
         config, tokenizer = model.config, model.tokenizer
         assert tokenizer is not None
         check_labels(items, config, _place(data, "examples"))
         check_labels(held_out_items, config, _place(held_out, "eval"))
 
-        window = window_for(config, tokenizer, lesson.max_length or lesson.window)
+        window = window_for(config, tokenizer, options.max_length or options.window)
         is_old = output.version == 1
         encode = (version1.WindowsApart if is_old else Encoder)(
-            tokenizer, config, window, lesson.max_length
+            tokenizer, config, window, options.max_length
         )
         examples, spared = (
             [e for i in some for e in encode(i)] for some in (items, held_out_items)
         )
         if not examples:
-            raise XLNetError("No word in the examples gives a token. Check the --text-column.")
-        per_epoch = math.ceil(len(examples) / (lesson.batch_size * accumulate))
-        schedule = pick(Schedule, given, **_usual_schedule(config, origin, lesson, per_epoch))
+            raise XLNetError(
+                f"No word in the examples gives a token. Check the {spelled('text_column')}."
+            )
+        per_epoch = math.ceil(len(examples) / (batch_size * accumulate))
+        schedule = options.part(Schedule, **_usual_schedule(config, options, per_epoch))
         hashed = (version1.as_hashed(e, config) if is_old else _as_hashed(e) for e in examples)
         settings = {
             **asdict(schedule),
-            **{"task": task, "batch_size": lesson.batch_size, "accumulate": accumulate},
-            **model_settings(model, origin),
+            **{"task": task, "batch_size": batch_size, "accumulate": accumulate},
+            **model_settings(model, options),
             "the examples' hash": digest(hashed),
             "the held-out data's hash": digest(map(_as_hashed, spared)),
         }
@@ -104,72 +121,73 @@ def run_finetuning(
             if held_out is None:
                 return {}
             trained = Model(replace(model, tensors=trainer.state().weights))
-            cut = lesson.max_length if config.kind.reads == "summary" else None
+            cut = options.max_length if config.kind.reads == "summary" else None
             return trained.evaluate(held_out, options=reading, window=window, max_length=cut)
 
-        job = ExampleBatches(encode, examples, spared, lesson.batch_size, accumulate, seed)
+        job = ExampleBatches(encode, examples, spared, batch_size, accumulate, seed)
         with open_run(output, model, settings, ranks) as run:
             if run.progress.result is None:
                 train(job, model.tensors, new_trainer, schedule, run, report)
             return run.progress
 
 
-def _lesson(task: str, given: dict[str, Any]) -> tuple[str, Lesson]:
-    lesson = pick(Lesson, given)
-    problem = lesson.problem_type and PROBLEMS.get(lesson.problem_type, lesson.problem_type)
+def _for_task(task: str, options: FinetuneOptions) -> tuple[str, FinetuneOptions]:
+    problem = options.problem_type and PROBLEMS.get(options.problem_type, options.problem_type)
     task = "regress" if task == "classify" and problem == REGRESSION else task
     if not isinstance(task, str) or task not in READERS:
         raise XLNetError(f"The task is {task!r:.60}. Give one of {', '.join(READERS)}.")
-    names = lesson.label_names or ()
+    names = options.label_names or ()
     distinct = {name for name in names if isinstance(name, str) and name.strip()}
     for is_wrong, message in (
-        (lesson.head and task != "answer", "--head is for the task answer. Leave it out."),
+        (
+            options.head and task != "answer",
+            f"{spelled('head')} is for the task answer. Leave it out.",
+        ),
         (
             problem and task != ("regress" if problem == REGRESSION else "classify"),
-            f"--problem-type does not fit the task {task}. Leave it out.",
+            f"{spelled('problem_type')} does not fit the task {task}. Leave it out.",
         ),
         (
             names and task in ("answer", "choose"),
-            f"The task {task} has no labels to name. Leave out --label-names.",
+            f"The task {task} has no labels to name. Leave out {spelled('label_names')}.",
         ),
         (
             len(distinct) < len(names) or (names and (len(names) == 1) != (task == "regress")),
-            "--label-names needs a different name for each class or tag, or one for a number.",
+            f"{spelled('label_names')} needs a different name for each class or tag, or one for a "
+            "number.",
         ),
         (
-            isinstance(given.get("eval"), str) and given["eval"] == "-",
-            "--eval is read more than once. Name a file.",
+            isinstance(options.eval, str) and options.eval == "-",
+            f"{spelled('eval')} is read more than once. Name a file.",
         ),
     ):
         if is_wrong:
             raise XLNetError(message)
-    return task, replace(lesson, problem_type=problem)
+    return task, replace(options, problem_type=problem)
 
 
 def _place(data: Any, name: str) -> str:
     return f"{data}, line" if isinstance(data, str | os.PathLike) else f"{name}, row"
 
 
-def _read(task: str, data: Any, reading: ReadOptions, lesson: Lesson) -> list[Item]:
+def _read(task: str, data: Any, reading: ReadOptions, options: FinetuneOptions) -> list[Item]:
     items = list(READERS[task](data, reading))
     name = data if isinstance(data, str | os.PathLike) else "The data"
     if not items:
-        raise XLNetError(f"{name} holds no examples. Check it, and its --format.")
+        raise XLNetError(f"{name} holds no examples. Check it, and its {spelled('format')}.")
     for item in items:
         if isinstance(item, Question) and item.answers is None:
             raise XLNetError(f"{name}: question {item.id!r} has no answers field. Add one.")
         if isinstance(item, Choices) and item.answer is None:
             place = _place(data, "The data")
             raise XLNetError(f"{place} {item.line}: the right option is not given. Add it.")
-    return named(items, lesson.label_names)
+    return with_names(items, options.label_names)
 
 
-def _first_model(
-    start: Checkpoint, items: list[Item], lesson: Lesson, origin: Origin, seed: int
-) -> Checkpoint:
-    config, keep = head_for(items, start.config, lesson)
-    spread = origin.is_sized and not _makes_one_distinction(config)
-    model = with_head(start, config, seed, keep=keep, spread=spread)
+def _first_model(start: Checkpoint, items: list[Item], options: FinetuneOptions) -> Checkpoint:
+    config, keep = head_for(items, start.config, options)
+    spread = options.is_sized and not _makes_one_distinction(config)
+    model = with_head(start, config, options.seed, keep=keep, spread=spread)
     if not keep and (values := [item.value for item in items if isinstance(item, Scored)]):
         bias = f"{config.family.heads[config.head].output}.bias"
         model.tensors[bias][:] = np.mean(values)  # Adam would take long to get there
@@ -182,13 +200,13 @@ def _makes_one_distinction(config: ModelConfig) -> bool:
     return config.kind.reads == "summary" and not has_more
 
 
-def _usual_schedule(config: ModelConfig, origin: Origin, lesson: Lesson, per_epoch: int) -> Record:
-    size, is_new = nearest_size(config), origin.source is None
+def _usual_schedule(config: ModelConfig, options: FinetuneOptions, per_epoch: int) -> Record:
+    size, is_new = nearest_size(config), options.source is None
     epochs, rate = EPOCHS, size.scratch_rate if is_new else size.tuning_rate
     if is_new and config.kind.reads == "rows":
         # Like a language model, these must first learn where a token's neighbours are.
         epochs, rate = NEW_TAGGER_EPOCHS if config.kind.has_classes else EPOCHS, size.rate
-    steps = lesson.epochs * per_epoch if lesson.epochs else max(epochs * per_epoch, FEWEST_STEPS)
+    steps = options.epochs * per_epoch if options.epochs else max(epochs * per_epoch, FEWEST_STEPS)
     return {"steps": steps, "learning_rate": rate}
 
 

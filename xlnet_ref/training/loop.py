@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..errors import XLNetError
+from ..options import Options, choice, number, whole
 from ..spec.arrays import Array
 from .optimizer import rate_share
 from .ranks import Ranks
@@ -21,16 +22,28 @@ from .trainer import Trainer
 Record = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Schedule:
-    steps: int
-    learning_rate: float
-    seed: int = 0
-    warmup: float = 0.1  # a share of the steps
-    decay: str = "linear"
-    weight_decay: float = 0.01
-    clip: float = 1.0
-    layer_decay: float = 1.0
+@dataclass(frozen=True, kw_only=True)
+class Schedule(Options):
+    """`steps` and `learning_rate` are None only until the model's size has decided them."""
+
+    title = "the optimizer"
+
+    steps: int = whole(None, "the number of updates")
+    learning_rate: float = number(None, "at its peak (default: by size)", "(0, inf)", "RATE")
+    seed: int = whole(0, "of the first weights, the batches and dropout", 0)
+    warmup: float = number(0.1, "the share of the steps in which the rate rises", "[0, 1]", "SHARE")
+    decay: str = choice("linear", "how the rate falls after that", ("linear", "cosine"))
+    weight_decay: float = number(0.01, "AdamW's")
+    clip: float = number(1.0, "the gradient's largest norm; 0 for none", metavar="NORM")
+    layer_decay: float = number(1.0, "each layer's rate over that of the next", "(0, 1]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batching(Options):
+    title = "the optimizer"
+
+    batch_size: int = whole(None, "rows that go through at once")
+    accumulate: int = whole(None, "batches in an update (default: 1 for each rank)")
 
 
 @dataclass(frozen=True)

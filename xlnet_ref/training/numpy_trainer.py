@@ -17,7 +17,7 @@ from ..spec.memory import Memory
 from ..spec.objectives import with_next_sentence
 from ..spec.ops import Linear
 from .optimizer import AdamW
-from .trainer import JUDGE, Batch, Outcome, State, Trainer, UpdateRule
+from .trainer import NEXT_SENTENCE_HEAD, Batch, Outcome, State, Trainer, UpdateRule
 
 
 class NumpyTrainer(Trainer):
@@ -37,10 +37,12 @@ class NumpyTrainer(Trainer):
         arguments = self._parameters, config, batch.segment, memory
         run = Run(rng=rng, differentiable=share != 0)
         if batch.is_next_B is not None:
-            weights = [self._weights[name] for name in JUDGE]
-            judge = Classifier(Linear(*weights[:2]), Linear(*weights[2:]))
-            step, djudge = with_next_sentence(*arguments, batch.label, judge, batch.is_next_B, run)
-            gradients = dict(zip(JUDGE, leaves(djudge), strict=True))
+            weights = [self._weights[name] for name in NEXT_SENTENCE_HEAD]
+            next_head = Classifier(Linear(*weights[:2]), Linear(*weights[2:]))
+            step, dnext_head = with_next_sentence(
+                *arguments, batch.label, next_head, batch.is_next_B, run
+            )
+            gradients = dict(zip(NEXT_SENTENCE_HEAD, leaves(dnext_head), strict=True))
             self._add(gradients | to_tensors(config, step.gradients), share)
             return Outcome(step.loss, step.memory)
         logits, next_memory, backward = spec.forward(*arguments, batch.passage, run)

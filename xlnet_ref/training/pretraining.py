@@ -1,84 +1,82 @@
 """`pretrain`: from a corpus and options to a run."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
-from ..call.limits import check_size
+from ..call.checks import check_size
 from ..checkpoint.config import ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.initial import initial_tensors
 from ..checkpoint.names import to_tree
-from ..errors import XLNetError
+from ..errors import XLNetError, spelled
+from ..files.readers import ReadOptions
+from ..options import as_keywords, function, switch
 from ..spec.arrays import Array, leaves
-from ..text.readers import ReadOptions
-from .corpus import Corpus, write_ids, write_tokens
+from .corpus import Corpus, Source, write_ids, write_tokens
 from .corpus_batches import CorpusBatches
-from .launch import Trained, launched
 from .loop import Schedule
 from .numpy_trainer import NumpyTrainer
-from .options import PretrainOptions, Sampler, checked, naming_keywords, pick
+from .options import TrainingOptions
 from .recipe import Recipe, recipe_for
-from .rows import Passages, Rows, Sequences, TwoSegments
-from .run_folder import Output, Progress, open_run
+from .rows import Passages, Rows, Sampler, Sequences, TwoSegments
+from .run_folder import Output, Progress, Trained, launched, open_run
 from .sizes import nearest_size
-from .sources import Source
 from .start import Origin, language_model, model_settings, rng_for, starting_point
 from .supervision import train
-from .trainer import JUDGE, NewTrainer
+from .trainer import NEXT_SENTENCE_HEAD, NewTrainer
 
 TOKENS, HELD_OUT_TOKENS = "corpus.tokens", "held_out.tokens"
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.02, 50_000  # of the corpus, when no other text is given
 
 
-def pretrain(corpus: Any, **options: Unpack[PretrainOptions]) -> Trained:
+@dataclass(frozen=True, kw_only=True)
+class PretrainOptions(Recipe, TrainingOptions):
+    ids: bool = switch(False, "each line is a sequence of ids, such as 17 4 250")
+    sampler: Sampler | None = function("(ids, rng) gives the positions to predict, in their order")
+
+
+@as_keywords(PretrainOptions)
+def pretrain(corpus: Any, options: PretrainOptions) -> Trained:
     """Train a language model, and save it in `out`.
 
     `corpus` and the held-out `eval` are files, folders, a DataFrame, or a list of lines of text.
-    They may also be sequences of ids, for which the model needs no tokenizer. `sampler(ids, rng)`
-    returns the positions to predict, in their order. `source`, `size`, `config` and `callback` are
-    as for `finetune`. The other keywords are the flags of `xlnet-ref pretrain`, which
-    docs/training.md explains.
+    They may also be sequences of ids, for which the model needs no tokenizer. Without `eval`, the
+    corpus's last 2% is held out. docs/training.md explains the options.
     """
-    return pretrain_with(NumpyTrainer, corpus, **options)
+    return Trained.of(options, run_pretraining(NumpyTrainer, corpus, options))
 
 
-def pretrain_with(
-    new_trainer: NewTrainer, corpus: Any, **options: Unpack[PretrainOptions]
-) -> Trained:
-    with naming_keywords():
-        progress = run_pretraining(new_trainer, corpus, options)
-        return Trained.of(options["out"], progress)
-
-
-def run_pretraining(new_trainer: NewTrainer, data: Any, options: Mapping[str, Any]) -> Progress:
-    given = checked(options, PretrainOptions)
-    origin, reading, sampler = pick(Origin, given), pick(ReadOptions, given), given.get("sampler")
+def run_pretraining(new_trainer: NewTrainer, data: Any, options: PretrainOptions) -> Progress:
+    origin, reading, sampler = options.part(Origin), options.part(ReadOptions), options.sampler
     corpus = Source.of(data, "corpus", reading)
-    held_out = Source.of(given["eval"], "eval", reading) if "eval" in given else None
-    ids = given.get("ids") or corpus.holds_ids
-    with launched(given, [*corpus.paths, *(held_out.paths if held_out else ())]) as launch:
+    held_out = None if options.eval is None else Source.of(options.eval, "eval", reading)
+    ids = options.ids or corpus.holds_ids
+    inputs = [*corpus.paths, *(held_out.paths if held_out else ()), *origin.inputs]
+    with launched(options, options.accumulate, inputs) as launch:
         output, ranks, accumulate = launch
         if inside := [
             p for p in corpus.paths if output.folder.resolve().is_relative_to(p.resolve())
         ]:
-            raise XLNetError(f"--out is inside the corpus {inside[0]}. Choose another folder.")
+            raise XLNetError(
+                f"{spelled('out')} is inside the corpus {inside[0]}. Choose another folder."
+            )
         if ids and origin.is_sized and not origin.vocab_size and origin.tokenizer is None:
             given_ids = (t for source in (corpus, held_out) if source for t in source.sequences())
             origin = replace(
                 origin, vocab_size=max((int(t.max()) for t in given_ids), default=0) + 1
             )
         start = starting_point(origin, None if ids else corpus.lines, output)
-        recipe = recipe_for(given, start.config, accumulate, ids=ids)
+        recipe = recipe_for(options, start.config, accumulate, ids=ids)
         if recipe.objective == "mlm" and start.tokenizer is None:
             raise XLNetError(
-                "The objective mlm needs a tokenizer's mask token. Give --tokenizer, or use plm."
+                f"The objective mlm needs a tokenizer's mask token. Give {spelled('tokenizer')}, "
+                "or use plm."
             )
         size = nearest_size(start.config)
         rate = size.rate if origin.source is None else size.tuning_rate
-        schedule = pick(Schedule, given, steps=size.steps, learning_rate=rate)
+        schedule = options.part(Schedule, steps=size.steps, learning_rate=rate)
         model = language_model(start, origin, recipe.objective, recipe.mem_len, schedule.seed)
         targets = round(recipe.target_share * recipe.length)
         check_size(model.config, recipe.batch_size, recipe.length, targets, recipe.mem_len)
@@ -86,7 +84,7 @@ def run_pretraining(new_trainer: NewTrainer, data: Any, options: Mapping[str, An
             "the corpus's hash": corpus.digest(),
             "the held-out text's hash": (held_out or Source("", reading)).digest(),
             "ids": ids,
-            "sampler": sampler and getattr(sampler, "__name__", type(sampler).__name__),
+            "sampler": getattr(sampler, "__name__", type(sampler).__name__) if sampler else None,
             **asdict(reading),
             **asdict(recipe),
             **asdict(schedule),
@@ -98,8 +96,10 @@ def run_pretraining(new_trainer: NewTrainer, data: Any, options: Mapping[str, An
             if run.progress.result is None:
                 kind = Sequences if ids else TwoSegments if model.config.has_memory else Passages
                 job = _job(kind, output, model, recipe, sampler)
-                judge = _judge(model.config, schedule.seed) if recipe.next_sentence else {}
-                train(job, model.tensors | judge, new_trainer, schedule, run, job.report)
+                next_head = (
+                    _next_sentence_head(model.config, schedule.seed) if recipe.next_sentence else {}
+                )
+                train(job, model.tensors | next_head, new_trainer, schedule, run, job.report)
                 del job  # Windows cannot remove a mapped file
             if ranks.leads and run.progress.result is not None:
                 for name in sources:
@@ -124,8 +124,8 @@ def _write_corpora(
             write_tokens(source.lines(), model.tokenizer, folder / name)
         if (count := (folder / name).stat().st_size // 4) < (1 if ids else recipe.length):
             raise XLNetError(
-                f"{source.name} has {count} tokens, but one row takes {recipe.length}. "
-                "Give more, or a smaller --length."
+                f"{source.name} has {count} tokens, but one row takes {recipe.length}. Give more, "
+                f"or a smaller {spelled('length')}."
             )
 
 
@@ -150,8 +150,8 @@ def _job(
     return CorpusBatches(model.config, kind(corpus, model.tokenizer, recipe, sampler), measured)
 
 
-def _judge(config: ModelConfig, seed: int) -> dict[str, Array]:
+def _next_sentence_head(config: ModelConfig, seed: int) -> dict[str, Array]:
     shape = replace(config, head="sequence", labels=("random", "next"), n_layer=0)
     shape = replace(shape, vocab_size=1, summary_use_proj=True)
     head = to_tree(shape, initial_tensors(shape, rng_for(seed, "next sentence"))).head
-    return dict(zip(JUDGE, leaves(head), strict=True))
+    return dict(zip(NEXT_SENTENCE_HEAD, leaves(head), strict=True))

@@ -4,23 +4,111 @@ Each row of a batch has its own place in the corpus, and moves on from there at 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..call.backend import plain_segment
+from ..errors import XLNetError
 from ..spec import objectives
 from ..spec.arrays import Ints, Mask
 from ..spec.backbone import Segment
 from ..spec.losses import IGNORED
-from ..spec.masks import visible_in_order
+from ..spec.masks import CONTEXT, visible_in_order
 from ..text import layout
 from ..text.tokenizer import Tokenizer
-from . import targets
 from .corpus import Corpus
-from .options import Sampler
 from .recipe import MARKERS, Recipe
 from .trainer import Batch
+
+Sampler = Callable[[Ints, np.random.Generator], ArrayLike]  # ids -> target positions, in order
+
+SPAN_WORDS = np.arange(1, 6)
+SPAN_ODDS = (1 / SPAN_WORDS) / (1 / SPAN_WORDS).sum()
+
+
+def _goal(eligible_T: Mask, share: float) -> int:
+    return min(max(round(share * len(eligible_T)), 1), int(eligible_T.sum()))
+
+
+def single_targets(eligible_T: Mask, share: float, rng: np.random.Generator) -> Mask:
+    chosen_T = np.zeros_like(eligible_T)
+    chosen_T[rng.permutation(np.flatnonzero(eligible_T))[: _goal(eligible_T, share)]] = True
+    return chosen_T
+
+
+def span_targets(
+    eligible_T: Mask, starts_word_T: Mask, share: float, rng: np.random.Generator
+) -> Mask:
+    """Spans of n whole words, with odds of 1/n, each somewhere in a context of n / share words.
+
+    Spans that would exceed the share are left out, and single words make up any shortfall.
+    """
+    begins_T = starts_word_T | ~eligible_T
+    begins_T[1:] |= ~eligible_T[:-1]
+    begins_T[0] = True
+    edges = [*np.flatnonzero(begins_T).tolist(), len(begins_T)]
+    words = len(edges) - 1
+    spans, context_start = [], 0
+    for length, place in zip(
+        rng.choice(SPAN_WORDS, words, p=SPAN_ODDS).tolist(), rng.random(words), strict=True
+    ):
+        context = round(length / share)
+        first = context_start + int(place * (context - length + 1))
+        if first >= words:
+            break
+        spans.append((first, min(first + length, words)))
+        context_start += context
+    rng.shuffle(spans)
+    spans += [(word, word + 1) for word in rng.permutation(words).tolist()]
+
+    chosen_T, missing = np.zeros_like(eligible_T), _goal(eligible_T, share)
+    for first, stop in spans:
+        span = slice(edges[first], edges[stop])
+        gained = np.count_nonzero(eligible_T[span] & ~chosen_T[span])
+        if gained <= missing:
+            chosen_T[span] = eligible_T[span]
+            missing -= int(gained)
+        if not missing:
+            break
+    return chosen_T if chosen_T.any() else single_targets(eligible_T, share, rng)
+
+
+def block_shuffle(length: int, perm_size: int, rng: np.random.Generator) -> Ints:
+    """Each position's rank: blocks of `perm_size` follow each other, and share one shuffle."""
+    block_T, within_T = np.divmod(np.arange(length), perm_size)
+    rank_T: Ints = block_T * perm_size + rng.permutation(perm_size)[within_T]
+    return rank_T
+
+
+def ranks_and_targets(shuffle_T: Ints, chosen_T: Mask, is_marker_T: Mask) -> tuple[Ints, Mask]:
+    """Markers, `<sep>` and `<cls>`, are ranked like targets but never predicted."""
+    return np.where(chosen_T | is_marker_T, shuffle_T, CONTEXT), chosen_T & ~is_marker_T
+
+
+def one_after_another(first_T: Ints, second_T: Ints) -> Ints:
+    """Ranks under which the second part sees all of the first, and the first none of the second."""
+    return np.concatenate([first_T, second_T - CONTEXT + first_T.max() + 1])
+
+
+def sampled(
+    sampler: Sampler, token_T: Ints, eligible_T: Mask, rng: np.random.Generator
+) -> tuple[Ints, Mask]:
+    """The ranks and targets that a user's sampler gives. It never sees markers or padding."""
+    position_N = np.flatnonzero(eligible_T)
+    answer = sampler(token_T[position_N], rng)
+    order_P = np.asarray(answer) if np.size(answer) else np.zeros(0, int)
+    is_list = order_P.ndim == 1 and order_P.dtype.kind in "iu"
+    if not is_list or np.intersect1d(order_P, range(len(position_N))).size < order_P.size:
+        raise XLNetError(
+            f"The sampler returned {answer!r:.60} for {len(position_N)} ids. Return the targets' "
+            f"positions, from 0 to {len(position_N) - 1}, each once, in the order of prediction."
+        )
+    rank_T = np.full(len(token_T), CONTEXT)
+    rank_T[position_N[order_P]] = np.arange(len(order_P))
+    return rank_T, rank_T != CONTEXT
 
 
 class Rows(ABC):
@@ -93,26 +181,26 @@ class Rows(ABC):
         if reused >= len(token_T):
             return first
         second = self._drawn(token_T[reused:], ~is_marker_T[reused:], direction, rng)
-        return targets.one_after_another(first[0], second[0]), np.append(first[1], second[1])
+        return one_after_another(first[0], second[0]), np.append(first[1], second[1])
 
     def _drawn(
         self, token_T: Ints, eligible_T: Mask, direction: int, rng: np.random.Generator
     ) -> tuple[Ints, Mask]:
         recipe, back = self.recipe, slice(None, None, direction)  # words run in reading order
         if self._sampler:
-            rank_T, chosen_T = targets.sampled(self._sampler, token_T[back], eligible_T[back], rng)
+            rank_T, chosen_T = sampled(self._sampler, token_T[back], eligible_T[back], rng)
             return rank_T[back], chosen_T[back]
         if recipe.spans:
             starts_T = self._starts_word_V[token_T[back]]
-            chosen_T = targets.span_targets(eligible_T[back], starts_T, recipe.target_share, rng)
+            chosen_T = span_targets(eligible_T[back], starts_T, recipe.target_share, rng)
             chosen_T = chosen_T[back]
         else:
             chosen_T = self._singles(eligible_T, rng)
-        shuffle_T = targets.block_shuffle(len(chosen_T), recipe.perm_size, rng)
-        return targets.ranks_and_targets(shuffle_T, chosen_T, ~eligible_T)
+        shuffle_T = block_shuffle(len(chosen_T), recipe.perm_size, rng)
+        return ranks_and_targets(shuffle_T, chosen_T, ~eligible_T)
 
     def _singles(self, eligible_T: Mask, rng: np.random.Generator) -> Mask:
-        return targets.single_targets(eligible_T, self.recipe.target_share, rng)
+        return single_targets(eligible_T, self.recipe.target_share, rng)
 
 
 class TwoSegments(Rows):
@@ -157,7 +245,7 @@ class Passages(Rows):
 
     def text(self, places: list[tuple[int, int]], rng: np.random.Generator) -> tuple[Segment, None]:
         passages = (self.corpus.read(start, self.stride, 1)[0].tolist() for start, _ in places)
-        return plain_segment(np.array([self.tokenizer.form.ids(ids) for ids in passages])), None
+        return plain_segment(np.array([self.tokenizer.layout.ids(ids) for ids in passages])), None
 
 
 class Sequences(Rows):
@@ -179,4 +267,4 @@ class Sequences(Rows):
     def _singles(self, eligible_T: Mask, rng: np.random.Generator) -> Mask:
         """A share of the sequence, not of the row with its padding."""
         share = self.recipe.target_share * eligible_T.mean()
-        return targets.single_targets(eligible_T, float(share), rng)
+        return single_targets(eligible_T, float(share), rng)

@@ -2,26 +2,30 @@
 
 import glob
 import json
+import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import MISSING, asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from ..atomic import LOCK, PARTIAL, Inputs, check_folder, is_empty, new_file, new_folder
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.model_files import damaged
-from ..checkpoint.own_files import GROUPS, checkpoint_files
 from ..checkpoint.safetensors_file import open_safetensors, write_tensors
-from ..checkpoint.save import write_checkpoint
-from ..errors import XLNetError
+from ..checkpoint.save import GROUPS, checkpoint_files, write_checkpoint
+from ..errors import XLNetError, spelled
+from ..files.results import to_json
+from ..model import Model, load
+from ..options import Options, function, instance, switch, whole
 from ..spec.arrays import Array
-from ..tasks.records import to_json
 from .loop import Record
-from .ranks import Ranks
+from .ranks import Ranks, joined
 from .trainer import State
 
+PathName = str | os.PathLike[str]
 STATE, LOG, PLOT = "training_state.safetensors", "log.jsonl", "loss.png"
 FORMAT_VERSION = 2  # of the state file and the token files beside it; see `version1.py`
 
@@ -37,14 +41,24 @@ class Progress:
     result: Record | None = None  # set once the run has finished
 
 
-@dataclass(frozen=True)
-class Output:
-    folder: Path
-    resume: bool = False
-    overwrite: bool = False
-    checkpoint_every: int | None = None  # steps; None goes by the clock
-    quiet: bool = False
-    callback: Callable[[Record], object] | None = None
+@dataclass(frozen=True, kw_only=True)
+class Output(Options):
+    title = "the run"
+
+    out: PathName = instance(
+        MISSING, "a folder to write the model to", str | os.PathLike, "a path", metavar="DIR"
+    )
+    resume: bool = switch(False, "go on with the run in that folder, or else start it")
+    overwrite: bool = switch(False, "replace the model in that folder")
+    checkpoint_every: int | None = whole(None, "steps (default: each minute)")
+    quiet: bool = switch(False, "show no progress")
+    callback: Callable[[Record], object] | None = function(
+        "gets each step's log entry, and stops the run by returning True"
+    )
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.out)
 
     @property
     def resumes(self) -> bool:
@@ -63,12 +77,13 @@ class Output:
         if (self.folder / STATE).exists() and not self.overwrite:
             raise XLNetError(
                 f"{self.folder} already exists and holds a training run. Go on with it with "
-                "--resume, replace it with --overwrite, or choose another folder."
+                f"{spelled('resume')}, replace it with {spelled('overwrite')}, or choose another "
+                "folder."
             )
         if self.resume and self.folder.is_dir() and not is_empty(self.folder):
             raise XLNetError(
-                f"{self.folder} has no {STATE}, so there is no run to resume. "
-                "Choose another folder, or use --from to train a model further."
+                f"{self.folder} has no {STATE}, so there is no run to resume. Choose another "
+                f"folder, or use {spelled('source')} to train a model further."
             )
         check_folder(self.folder, overwrite=self.overwrite, own=checkpoint_files, inputs=inputs)
         written = {self.folder / name for name in GROUPS[-1]}
@@ -101,7 +116,8 @@ class RunFolder:
             key = f"{kind}/{name}"
             if key not in stored or stored[key].shape != weights[name].shape:
                 raise XLNetError(
-                    f"The saved state has no fitting {key}. Start again with --overwrite."
+                    f"The saved state has no fitting {key}. Start again with "
+                    f"{spelled('overwrite')}."
                 )
             return stored.pop(key).read()
 
@@ -156,7 +172,9 @@ def open_run(
                 # The settings say how to make the first weights.
                 _write_state(new, progress, FORMAT_VERSION, {})
     if not (folder / STATE).exists():
-        raise XLNetError(f"Rank {ranks.index} cannot see {folder}. Put --out on a shared disk.")
+        raise XLNetError(
+            f"Rank {ranks.index} cannot see {folder}. Put {spelled('out')} on a shared disk."
+        )
 
     def same_run() -> tuple[Progress, int]:
         saved, version = _read_progress(folder / STATE)
@@ -204,7 +222,8 @@ def _check_same(folder: Path, saved: Record, given: Record, version: int) -> Non
     if changes:
         raise XLNetError(
             f"Cannot resume {folder}: {'; '.join(changes[:3])}. Repeat the first command, on the "
-            "same data, with --resume added; or start again with --overwrite."
+            f"same data, with {spelled('resume')} added; or start again with "
+            f"{spelled('overwrite')}."
         )
 
 
@@ -230,3 +249,35 @@ def _locked(folder: Path) -> Iterator[None]:
         ) from None
     with held:
         yield
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What `finetune` and `pretrain` return."""
+
+    model: Model
+    log: list[Record] = field(repr=False)  # the entries of log.jsonl
+    measures: Record  # what the command prints; empty if the callback stopped the run
+
+    @classmethod
+    def of(cls, output: Output, progress: Progress) -> "Trained":
+        return cls(load(output.folder), progress.log, progress.result or {})
+
+
+@contextmanager
+def launched(
+    output: Output, accumulate: int | None, inputs: Iterable[Any]
+) -> Iterator[tuple[Output, Ranks, int]]:
+    """The checked output, the ranks, and the number of batches in a step."""
+    with joined() as ranks:
+        accumulate = accumulate or ranks.count
+        if accumulate < ranks.count:
+            raise XLNetError(
+                f"A step has {accumulate} batches, too few for {ranks.count} ranks. Make "
+                f"{spelled('accumulate')} a multiple of {ranks.count}, or leave it out."
+            )
+        if ranks.leads:
+            output.check([path for path in inputs if isinstance(path, str | os.PathLike)])
+        else:  # they join the run that the first rank has opened
+            output = Output(out=output.out, resume=True, quiet=True)
+        yield output, ranks, accumulate

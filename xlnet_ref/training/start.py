@@ -20,27 +20,51 @@ from ..checkpoint.load import load_checkpoint
 from ..checkpoint.model_files import read_json
 from ..checkpoint.names import shapes
 from ..checkpoint.tokenizer_files import load_tokenizer
-from ..errors import XLNetError, warn
+from ..errors import XLNetError, spelled, warn
 from ..model import Model
-from ..tasks.inputs import whole
+from ..options import Options, check_whole, choice, instance, number, whole
 from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import train_tokenizer
 from .loop import Record
-from .options import PathName
-from .run_folder import Output
+from .run_folder import Output, PathName
 from .sizes import SIZES, nearest_size
 
 
-@dataclass(frozen=True)
-class Origin:
+@dataclass(frozen=True, kw_only=True)
+class Origin(Options):
     """At most one of `source`, `config` and `size` is given; none means the tiny size."""
 
-    source: PathName | Model | None = None
-    config: PathName | Mapping[str, Any] | None = None
-    size: str | None = None
-    tokenizer: PathName | Tokenizer | None = None
-    vocab_size: int | None = None
-    dropout: float | None = None
+    title = "the model"
+
+    source: PathName | Model | None = instance(
+        None,
+        "start from a checkpoint folder or a hub id",
+        str | os.PathLike | Model,
+        "a folder, a hub id or a model from xlnet_ref",
+        flag=spelled("source"),
+        metavar="MODEL",
+    )
+    size: str | None = choice(None, "start from random weights (default: tiny)", tuple(SIZES))
+    config: PathName | Mapping[str, Any] | None = instance(
+        None,
+        "start from random weights, in the shape of this config.json",
+        str | os.PathLike | Mapping,
+        "a file or a dict",
+        metavar="FILE",
+    )
+    tokenizer: PathName | Tokenizer | None = instance(
+        None,
+        "default: the model's, or learn a vocabulary",
+        str | os.PathLike | Tokenizer,
+        "a path or a model's tokenizer",
+        metavar="PATH",
+    )
+    vocab_size: int | None = whole(None, "of a vocabulary that is learned", 2)
+    dropout: float | None = number(None, "default: the config's", "[0, 1)", "P")
+
+    @property
+    def inputs(self) -> list[Any]:
+        return [self.source, self.config, self.tokenizer]
 
     @property
     def is_sized(self) -> bool:
@@ -59,7 +83,7 @@ def create(
     The model has a language-model head, unless `architectures` names another. Without a
     `tokenizer` it takes ids; with one, its vocabulary has that tokenizer's size.
     """
-    whole("seed", seed, 0)
+    check_whole("seed", seed, 0)
     size = SIZES.get(config) if isinstance(config, str) else None
     shape = replace(size.config, head="language") if size else _config(config)
     text = _tokenizer(tokenizer)
@@ -80,7 +104,8 @@ def starting_point(
     tokenizer = _tokenizer(origin.tokenizer)
     if origin.vocab_size and (origin.source is not None or tokenizer is not None):
         raise XLNetError(
-            "--vocab-size is for a new vocabulary. Drop it, or --from and --tokenizer."
+            f"{spelled('vocab_size')} is for a new vocabulary. Drop it, or {spelled('source')} and "
+            f"{spelled('tokenizer')}."
         )
     if origin.source is None:
         start = _new(origin, tokenizer, texts, output)
@@ -88,7 +113,8 @@ def starting_point(
         start = _loaded(origin.source, tokenizer)
         if texts and start.tokenizer is None:
             raise XLNetError(
-                "The model to start from has no tokenizer. Name the one it used with --tokenizer."
+                "The model to start from has no tokenizer. Name the one it used with "
+                f"{spelled('tokenizer')}."
             )
     config = start.config.for_tasks()
     if (rate := origin.dropout) is not None:
@@ -131,9 +157,9 @@ def _loaded(source: PathName | Model, tokenizer: Tokenizer | None) -> Checkpoint
     ):
         raise XLNetError(
             "The tokenizer is not the vocabulary that the model to start from was trained with. "
-            "Leave out --tokenizer, or name the right one."
+            f"Leave out {spelled('tokenizer')}, or name the right one."
         )
-    return replace(start, tokenizer=tokenizer, steps=None)
+    return replace(start, tokenizer=tokenizer, modules=None)
 
 
 def _new(
@@ -173,10 +199,11 @@ def with_head(
     if keep:
         return replace(start, config=config)
     model, new = with_new_head(start, config, rng_for(seed, "weights"))
-    warn(
-        f"The checkpoint ({start.config.architecture}) has no head that fits this task and its "
-        f"labels. These tensors start from random weights: {', '.join(new)}."
-    )
+    if start.config.kind.is_trained:  # a pretrained model is expected to need a new head
+        warn(
+            f"The checkpoint ({start.config.architecture}) has no head that fits this task and its "
+            f"labels. These tensors start from random weights: {', '.join(new)}."
+        )
     return model
 
 
@@ -189,7 +216,8 @@ def language_model(
     if found and (missing := [n for n in shapes(config) if n.removeprefix(prefix) not in found]):
         raise XLNetError(
             f"The checkpoint has no {' or '.join(missing[:2])}, so it cannot be pretrained "
-            "further. Use the language model that it was fine-tuned from, or a new --size."
+            "further. Use the language model that it was fine-tuned from, or a new "
+            f"{spelled('size')}."
         )
     if mem_len and not found:
         config = replace(config, mem_len=mem_len)

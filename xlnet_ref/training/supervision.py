@@ -1,4 +1,4 @@
-"""All that surrounds the steps: the log, the progress bar, checkpoints and requests to stop."""
+"""All that surrounds the steps: the log, its plot, progress, checkpoints and requests to stop."""
 
 import math
 import signal
@@ -7,14 +7,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
-from ..errors import XLNetError
+from ..atomic import new_file
+from ..errors import XLNetError, import_extra, spelled, warn
 from ..spec.arrays import Array
 from .loop import Job, Record, Schedule, take_steps
-from .plot import plot_loss
 from .ranks import Stopped
 from .run_folder import PLOT, RunFolder
 from .trainer import NewTrainer, Trainer, UpdateRule
@@ -48,7 +49,9 @@ def train(
     # Overflow is caught below, where it can be explained.
     with np.errstate(all="ignore"), _stop_requests() as interrupted:
         if _supervise(job, trainer, schedule, run, interrupted):
-            output.say(f"Stopped after step {progress.step:,}. --resume goes on from there.")
+            output.say(
+                f"Stopped after step {progress.step:,}. {spelled('resume')} goes on from there."
+            )
             raise Stopped
     if run.ranks.leads and progress.step == schedule.steps:
         result = {"steps": schedule.steps, "train_loss": _recent_loss(progress.log)}
@@ -138,8 +141,8 @@ def _figures(log: list[Record]) -> dict[str, str]:
 def _diverged(run: RunFolder, saved: int) -> XLNetError:
     return XLNetError(
         f"The loss or its gradient is not finite at step {run.progress.step:,}. "
-        f"{run.output.folder} keeps the checkpoint of step {saved:,}. "
-        "Start again with a lower --learning-rate."
+        f"{run.output.folder} keeps the checkpoint of step {saved:,}. Start again with a lower "
+        f"{spelled('learning_rate')}."
     )
 
 
@@ -161,3 +164,20 @@ def _stop_requests() -> Iterator[threading.Event]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def plot_loss(log: list[Record], path: Path) -> None:
+    try:
+        figure = import_extra("matplotlib.figure", "plot", "The loss plot").Figure((6.4, 3.6))
+    except XLNetError as error:
+        warn(f"There is no {path.name}. {error}")
+        return
+    axes = figure.subplots()
+    for key, label, style in (("loss", "training", "-"), ("held_out_loss", "held out", "o-")):
+        if points := [(entry["step"], entry[key]) for entry in log if key in entry]:
+            axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1, markersize=4)
+    axes.set(xlabel="step", ylabel="loss")
+    axes.legend()
+    figure.subplots_adjust(0.1, 0.14, 0.97, 0.96)
+    with new_file(path) as temporary:
+        figure.savefig(temporary, format="png")

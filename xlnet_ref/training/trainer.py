@@ -15,7 +15,7 @@ from ..spec.backbone import Segment
 from ..spec.memory import Memory
 
 # The next-sentence head, a `Classifier`. It is trained and resumed, but is no part of the model.
-JUDGE = [
+NEXT_SENTENCE_HEAD = [
     f"next_sentence.{layer}.{kind}"
     for layer in ("summary", "output")
     for kind in ("weight", "bias")
@@ -38,7 +38,9 @@ class Batch:
     label: NDArray[Any]
     passage: Passage | None = None  # span and beam heads
     impossible_B: Array | None = None  # beam head: 1 where there is no answer
-    is_next_B: Ints | None = None  # adds the `JUDGE`'s loss, as `objectives.with_next_sentence`
+    is_next_B: Ints | None = (
+        None  # adds the `NEXT_SENTENCE_HEAD`'s loss, as `objectives.with_next_sentence`
+    )
     bi_data: bool = False  # the second half of the rows is reversed text
     # Sequence and choice heads: `label` is [B, C] and holds the gradient at the logits, so the
     # loss is sum(label * logits). It serves a loss that spans several passes.

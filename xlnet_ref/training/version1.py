@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..checkpoint.config import MULTI_LABEL, REGRESSION, ModelConfig
+from ..files.readers import Choices, Tagged
 from ..spec.losses import IGNORED
 from ..text import layout
-from ..text.readers import Choices, Tagged
 from ..text.words import first_tokens, join_words
 from .examples import Encoder, Example, Item
 
@@ -56,7 +56,7 @@ def as_hashed(example: Example, config: ModelConfig) -> Any:
             "is_impossible": label[0] == part.none,
             "p_mask": [1 - flag for flag in part.allowed],
         }
-    if config.head == "token" or config.problem == REGRESSION:
+    if config.kind.tags_tokens or config.problem == REGRESSION:
         label = label[0]
     elif config.problem == MULTI_LABEL:
         label = list(map(bool, label))

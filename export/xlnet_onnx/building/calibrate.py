@@ -17,7 +17,7 @@ from xlnet_ref.spec.model import Model
 from xlnet_ref.spec.ops import layer_norm, linear
 
 from ..graph.inference import Calibration
-from ..graph.rounding import TINY, peak
+from ..graph.int8 import TINY, peak
 
 OUTLIER = 4  # times the median channel
 MOST = 32  # for each product, and at most an eighth of its channels

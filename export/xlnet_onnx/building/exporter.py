@@ -10,24 +10,23 @@ from xlnet_ref.atomic import check_folder, new_folder
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.config_file import config_json
 from xlnet_ref.checkpoint.load import load_checkpoint
-from xlnet_ref.checkpoint.sentence import write_steps
+from xlnet_ref.checkpoint.sentence import write_modules
 from xlnet_ref.checkpoint.tokenizer_checks import default_differences
 from xlnet_ref.checkpoint.tokenizer_files import save_tokenizer
-from xlnet_ref.errors import XLNetError, warn
+from xlnet_ref.errors import XLNetError, spelled, warn
 from xlnet_ref.version import __version__
 
 from ..checking.agreement import tolerance_for
 from ..checking.probes import Text, checked_texts, english, random_batches, text_batches
 from ..checking.stored import answers_to_store
 from ..checking.verification import Report, compare, source_sha256, spec_for
-from ..graph.inference import Graph, Options
+from ..graph.inference import Graph, Options, WeightsFile
 from ..graph.model import build
-from ..graph.weights import WeightsFile
-from ..running.backend import open_backend
-from ..running.devices import TARGETS, Device
-from ..running.manifest import (
+from ..running.backend import OnnxBackend, Settings
+from ..running.bundle import (
     PRECISIONS,
     WEIGHTS,
+    Bundle,
     Manifest,
     bundle_files,
     describe_file,
@@ -35,6 +34,7 @@ from ..running.manifest import (
     roles,
     write_manifest,
 )
+from ..running.devices import TARGETS
 from .calibrate import calibrate
 
 MOST_TEXTS = 1000  # `verify` reads any number
@@ -86,7 +86,7 @@ def export(
         problem_type=problem_type,
     )
     spec = spec_for(checkpoint)
-    optional_segments = bool(spec.text and spec.text.manner.like)
+    optional_segments = bool(spec.text and spec.text.conventions.optional_segments)
     options = Options(precision, **asdict(TARGETS[target]), optional_segments=optional_segments)
     if precision == "int8":
         typical = sample or (english(spec) if spec.text else None)
@@ -97,8 +97,8 @@ def export(
         graphs = _write_graphs(spec, options, target, partial, inputs_embeds)
         if spec.text:
             save_tokenizer(spec.text, partial)
-        if spec.steps:
-            write_steps(spec.steps, partial)
+        if spec.modules:
+            write_modules(spec.modules, partial)
         manifest = Manifest(
             producer=f"xlnet-ref {__version__}",
             precision=precision,
@@ -118,12 +118,12 @@ def export(
             manner=asdict(spec.text.manner) if spec.text else {},
             renamed={"label_names": label_names, "problem_type": problem_type},
         )
-        bundle = open_backend(partial, manifest, Device())
+        bundle = OnnxBackend(Bundle(str(partial), None, partial, manifest), Settings())
         report = compare(spec, bundle, sample, tolerance)
         _judge(report, precision)
         stored = answers_to_store(bundle, manifest)
         write_manifest(replace(manifest, measured=asdict(report), stored=stored), partial)
-    if spec.text and (note := default_differences(spec.text)):
+    if spec.text and (note := default_differences(spec.text, spec.config.kind)):
         warn(note)
     return report
 
@@ -138,7 +138,9 @@ def _check_choice(precision: str, target: str) -> None:
             f"onnxruntime has no integer products on {target}. For that target, use fp16."
         )
     if precision == "fp16" and TARGETS[target].fused and not TARGETS[target].for_gpu:
-        raise XLNetError("fp16 is for GPUs. Add --target webgpu or cuda, or use int8 on a CPU.")
+        raise XLNetError(
+            f"fp16 is for GPUs. Add {spelled('target')} webgpu or cuda, or use int8 on a CPU."
+        )
 
 
 def _write_graphs(
@@ -163,7 +165,8 @@ def _judge(report: Report, precision: str) -> None:
     if precision == "fp32" and report.problems:
         raise XLNetError(
             f"{report.problems[0]} No bundle was written. If this checkpoint's values are so large "
-            "that float32 rounding explains it, raise --tolerance; otherwise please report it."
+            f"that float32 rounding explains it, raise {spelled('tolerance')}; otherwise please "
+            "report it."
         )
     poor, agreement = list(report.problems), report.label_agreement
     # Random tokens sit near the boundary between labels, so only real text says much.

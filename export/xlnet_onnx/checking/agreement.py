@@ -11,8 +11,8 @@ import numpy as np
 from xlnet_ref.call.backend import Backend, plain_segment
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
+from xlnet_ref.conformance.compare import measure
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.inspection.compare import measure
 from xlnet_ref.spec.arrays import Array, Mask
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.model import Logits, real_rows
@@ -134,7 +134,7 @@ def _check_recurrent(
 
 
 def _check_head(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probes: Probes) -> None:
-    rows = LANGUAGE_ROWS if spec.config.head == "language" else HEAD_ROWS
+    rows = LANGUAGE_ROWS if spec.config.kind.predicts_tokens else HEAD_ROWS
     for segment, h_BTD in probes:
         real_BN = segment.real_BT[:, rows]
         inputs = h_BTD[:, rows], real_BN, whole_passage(spec, real_BN)
@@ -153,7 +153,7 @@ def _check_embeds(
     real_BT, passage = segment.real_BT, whole_passage(spec, segment.real_BT)
     embedded_BTD = spec.parameters.backbone.embedding_VD[np.roll(segment.token_BT, 1, axis=0)]
     segment = replace(segment, embedded_BTD=embedded_BTD)
-    if spec.config.head in ("bare", "language"):
+    if not spec.config.kind.is_trained:
         expected, got = (each.encode(segment, None)[0][real_BT] for each in (spec, bundle))
     else:
         logits = (each.predict(segment, None, passage)[0][0] for each in (spec, bundle))
@@ -172,17 +172,17 @@ def _check_model(
     """`model.onnx`, and the labels that it leads to."""
     config, real_BN = spec.config, segment.real_BT
     passage = whole_passage(spec, real_BN)
-    if config.head in ("bare", "language"):
+    if not config.kind.is_trained:
         got_BTD = bundle.encode(segment, None)[0]
         found.add(bundle.role("hidden"), h_BTD[real_BN], got_BTD[real_BN], segment)
-        if config.head == "bare":
+        if not config.kind.outputs:
             return
         real_BN = real_BN[:, LANGUAGE_ROWS]
         role, h_BTD = "head", h_BTD[:, LANGUAGE_ROWS]
         got: Logits = bundle.head(got_BTD[:, LANGUAGE_ROWS], real_BN, None)
     else:
         role, got = bundle.role("logits"), bundle.predict(segment, None, passage)[0]
-    if passage and config.head == "beam":  # ends compare only if they follow the same start
+    if passage and config.kind.follows_start:  # ends compare only if they follow the same start
         passage = replace(passage, start_B=np.where(real_BN, got[0], -np.inf).argmax(axis=1))
     pairs = [
         (_real(spec, expected, real_BN), _real(spec, given, real_BN))
@@ -190,10 +190,10 @@ def _check_model(
     ]
     for expected, given in pairs:
         found.add(role, expected, given, None if role == "head" else segment)
-    regression = config.head == "sequence" and config.problem == REGRESSION
-    if count_labels and config.head in ("sequence", "token", "language") and not regression:
+    regression = config.kind.classifies and config.problem == REGRESSION
+    if count_labels and (config.kind.has_classes or config.kind.predicts_tokens) and not regression:
         expected, given = pairs[0]
-        if config.head == "sequence" and config.problem == MULTI_LABEL:
+        if config.kind.classifies and config.problem == MULTI_LABEL:
             same = ((expected > 0) == (given > 0)).all(axis=-1)
         else:
             same = expected.argmax(axis=-1) == given.argmax(axis=-1)

@@ -1,20 +1,75 @@
-"""Holding a bundle to the answers that an earlier pipeline gave for the same inputs."""
+"""Holding a bundle to what a transformers pipeline gave, however people saved that."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from xlnet_ref.call.backend import Backend
+from xlnet_ref.checkpoint.model_files import opened
+from xlnet_ref.conformance.compare import measure
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.inspection.compare import measure
 from xlnet_ref.tasks.answer import Answer
 from xlnet_ref.tasks.classify import Classification
 from xlnet_ref.tasks.fill import Filling
 from xlnet_ref.tasks.tag import Tagging
+from xlnet_ref.tasks.task import TASKS, tasks_of
 
-from ..engine import Engine
+Dump = str | os.PathLike[str] | Iterable[Any]
+# Under which a result is saved beside its input.
+WRAPPERS = (
+    *("output", "outputs", "result", "results", "prediction", "predictions", "pred", "preds"),
+    *("entities", "embedding", "embeddings", "vector", "features"),
+)
+
+
+def read_dump(dump: Dump, count: int) -> list[Any]:
+    """One result for each of `count` inputs, from JSON lines, one JSON list, or Python objects."""
+    is_file = isinstance(dump, str | os.PathLike)
+    rows = _values(Path(dump)) if isinstance(dump, str | os.PathLike) else list(dump)
+    if len(rows) == 1 != count and isinstance(rows[0], list):
+        rows = rows[0]
+    if len(rows) != count or not count:
+        raise XLNetError(
+            f"There are {count:,} inputs, and {len(rows):,} results in "
+            f"{dump if is_file else 'expect'}. Give one for each input, in the same order."
+        )
+    return [_unwrapped(row) for row in rows]
+
+
+def _values(path: Path) -> list[Any]:
+    """JSON values one after another, whether each is on one line or indented."""
+    with opened(path.expanduser()) as file:
+        content = file.read()
+    values, decoder, at = [], json.JSONDecoder(), 0
+    try:
+        text = content.decode(json.detect_encoding(content)).rstrip()
+        while at < len(text):
+            if text[at].isspace():
+                at += 1
+            else:
+                value, at = decoder.raw_decode(text, at)
+                values.append(value)
+    except (ValueError, RecursionError) as error:
+        raise XLNetError(
+            f"{path} is not JSON Lines in UTF-8: {error}. "
+            "Write each result with print(json.dumps(result, default=float))."
+        ) from error
+    return values
+
+
+def _unwrapped(row: Any) -> Any:
+    if isinstance(row, dict):
+        row = next((row[key] for key in WRAPPERS if key in row), row)
+    while isinstance(row, list) and len(row) == 1 and isinstance(row[0], list):  # a batch of one
+        row = row[0]
+    return row
+
 
 TIE = 1e-5  # scores this near may come in either order
 Row = Any  # one saved result
@@ -31,15 +86,20 @@ Mismatch = tuple[str, str] | None  # what was expected, and what was found
 
 
 def differences(
-    engine: Engine, inputs: list[Any], rows: list[Row], tolerance: float, options: Mapping[str, Any]
+    backend: Backend,
+    inputs: list[Any],
+    rows: list[Row],
+    tolerance: float,
+    options: Mapping[str, Any],
 ) -> Iterator[Difference]:
     """`options` are keywords of the task. The rows themselves show the others."""
     number = 1
     try:
-        task, implied, compare = _task(engine, rows)
-        if unknown := options.keys() - getattr(Engine, task).__kwdefaults__.keys():
+        task, implied, compare = _task(backend, rows)
+        kind = TASKS[task].option_class
+        if unknown := options.keys() - {entry.name for entry in fields(kind)}:
             raise XLNetError(f"These rows are of {task}, which takes no {min(unknown)}. Omit it.")
-        results = getattr(engine, task)(inputs, **implied | dict(options))
+        results = list(TASKS[task](backend, inputs, kind.of(**implied | dict(options))))
         for number, (row, result) in enumerate(zip(rows, results, strict=True), 1):
             if mismatch := compare(row, result, tolerance):
                 yield Difference(number, *mismatch)
@@ -48,13 +108,13 @@ def differences(
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise XLNetError(
             f"Expected result {number} is {rows[number - 1]!r:.100}. Give what a pipeline returns "
-            f"for a model with {engine.config.kind.description}: labels, entities, answers, "
+            f"for a model with {backend.config.kind.description}: labels, entities, answers, "
             "one filled blank, or vectors."
         ) from error
 
 
-def _task(engine: Engine, rows: list[Row]) -> tuple[str, dict[str, Any], Callable[..., Mismatch]]:
-    first, task = rows[0], engine.config.kind.tasks[0]
+def _task(backend: Backend, rows: list[Row]) -> tuple[str, dict[str, Any], Callable[..., Mismatch]]:
+    first, task = rows[0], tasks_of(backend.config)[0].name
     if isinstance(first, np.ndarray) or (
         isinstance(first, list) and first and isinstance(first[0], float | list)
     ):

@@ -8,7 +8,7 @@ import onnx
 
 from xlnet_ref.call.backend import reading_summary
 from xlnet_ref.call.numpy_backend import NumpyBackend
-from xlnet_ref.inspection.compare import first_departure
+from xlnet_ref.conformance.compare import first_departure
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.config import Run
@@ -55,7 +55,7 @@ def locate_fault(
         if name.endswith(TRACED):
             reference[name] = value
 
-    if role == "logits" and spec.config.head in ("sequence", "choice"):
+    if role == "logits" and spec.config.kind.reads == "summary":
         segment = reading_summary(spec.config, segment)
     replace(spec, run=Run(observer=record)).encode(segment, None)
     found = {name: tracing.seen[name].reshape(value.shape) for name, value in reference.items()}

@@ -63,7 +63,7 @@ def recurrent_runs(spec: Backend, *, positions: bool) -> list[list[Segment]]:
 
 def _in_random_order(spec: Backend, rng: np.random.Generator, segment: Segment) -> Segment:
     """Every token is a target, so the first in the order sees nothing."""
-    if spec.config.head not in ("bare", "language") or not spec.has_query_stream:
+    if spec.config.kind.is_trained or not spec.has_query_stream:
         return segment
     batch, length = segment.token_BT.shape
     return replace(
@@ -78,7 +78,7 @@ def _in_random_order(spec: Backend, rng: np.random.Generator, segment: Segment) 
 
 
 def whole_passage(backend: Backend, real_BT: Mask) -> Passage | None:
-    return Passage(real_BT, last_real(real_BT), None) if backend.config.head == "beam" else None
+    return Passage(real_BT, last_real(real_BT), None) if backend.config.kind.follows_start else None
 
 
 def english(spec: Backend) -> list[Text]:

@@ -7,21 +7,21 @@ import numpy as np
 
 from xlnet_ref.call.backend import Backend, plain_segment
 from xlnet_ref.checkpoint.tokenizer_checks import AWKWARD_TEXTS
+from xlnet_ref.conformance.compare import measure
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.inspection.compare import measure
 from xlnet_ref.spec.arrays import Array, Ints
 
-from ..engine import Engine
-from ..running.manifest import MANIFEST, Manifest, describe_file
+from ..running.backend import OnnxBackend
+from ..running.bundle import MANIFEST, Manifest, describe_file
 from .agreement import tolerance_for
 from .probes import whole_passage
 
 NUMBERS = 16  # kept of each answer
 
 
-def check_alone(engine: Engine, tolerance: float | None = None) -> list[str]:
+def check_alone(backend: OnnxBackend, tolerance: float | None = None) -> list[str]:
     """The problems. Hashes show that the files are whole, and answers that they run here too."""
-    folder, manifest = engine._bundle.folder, engine._bundle.manifest
+    folder, manifest = backend.bundle.folder, backend.bundle.manifest
     names = [name for name, file in manifest.files.items() if describe_file(folder / name) != file]
     if manifest.format_version > 1 and manifest.stored.get("fingerprint") != manifest.fingerprint:
         names.append(MANIFEST)
@@ -30,7 +30,7 @@ def check_alone(engine: Engine, tolerance: float | None = None) -> list[str]:
     if tolerance is None:  # at least what the export allowed
         allowed = manifest.measured.get("tolerance")
         tolerance = max(tolerance_for(manifest.precision, each) for each in (None, allowed))
-    return _changed_answers(engine._backend, manifest.stored, tolerance)
+    return _changed_answers(backend, manifest.stored, tolerance)
 
 
 def answers_to_store(bundle: Backend, manifest: Manifest) -> dict[str, Any]:

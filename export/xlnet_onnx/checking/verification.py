@@ -12,13 +12,12 @@ from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.names import shapes
 from xlnet_ref.checkpoint.tokenizer_checks import AWKWARD_TEXTS, json_fault
-from xlnet_ref.errors import XLNetError
+from xlnet_ref.errors import XLNetError, spelled
 
-from ..engine import Engine, Settings, find_bundle
-from ..running.backend import OnnxBackend
+from ..running.backend import OnnxBackend, Settings, open_bundle
+from ..running.bundle import find_bundle
 from .agreement import measure_agreement, tolerance_for
-from .dumps import Dump, read_dump
-from .expected import Difference, differences
+from .expected import Difference, Dump, differences, read_dump
 from .probes import Text, checked_texts
 from .stored import check_alone
 
@@ -55,7 +54,7 @@ def source_sha256(checkpoint: Checkpoint) -> str:
 
 def spec_for(checkpoint: Checkpoint) -> NumpyBackend:
     config = checkpoint.config.for_tasks()
-    return NumpyBackend.of(config, checkpoint.tensors, checkpoint.tokenizer, checkpoint.steps)
+    return NumpyBackend.of(config, checkpoint.tensors, checkpoint.tokenizer, checkpoint.modules)
 
 
 def compare(
@@ -92,6 +91,7 @@ def verify(
     texts: Iterable[Text] | None = None,
     tolerance: float | None = None,
     device: str = "cpu",
+    threads: int | None = None,
     revision: str | None = None,
     expect: Dump | None = None,
     aggregation: str | None = None,
@@ -102,6 +102,7 @@ def verify(
     against: its checkpoint. The bundle also runs beside the spec, on random tokens and `texts`.
     texts: strings or pairs; for a model that answers, (question, context).
     tolerance: for errors and scores. The default goes by the precision.
+    device, threads: as for `load`.
     revision: on the hub; of `against` if that is given, and otherwise of the bundle.
     expect: what a transformers pipeline gave for `texts`, as a JSON Lines file or a list.
     aggregation, max_length: the pipeline's, if it grouped entities or cut texts.
@@ -110,46 +111,52 @@ def verify(
     options = {name: value for name, value in options.items() if value is not None}
     if expect is None and (options or (texts is not None and against is None)):
         raise XLNetError(
-            "--input needs --against MODEL or --expect FILE, and --aggregation and --max-length "
-            "need --expect (in Python: texts, against, expect)."
+            f"Texts need {spelled('against')} or {spelled('expect')}, and {spelled('aggregation')} "
+            f"and {spelled('max_length')} need {spelled('expect')}."
         )
     if expect is not None and texts is None:
-        raise XLNetError("--expect needs the same inputs. Add --input FILE (texts in Python).")
+        raise XLNetError(
+            f"{spelled('expect')} needs the same inputs. Give them as {spelled('texts')}."
+        )
     bundle = find_bundle(folder, revision if against is None else None)
     tolerance = tolerance_for(bundle.manifest.precision, tolerance)
-    engine = Engine(bundle, Settings(device))
+    backend = open_bundle(bundle, Settings(device, threads))
     if expect is not None:
-        texts = list(checked_texts(texts or ()))
+        texts = list(checked_texts(() if texts is None else texts))
         rows = read_dump(expect, len(texts))
     if against is None:
-        report = Report(check_alone(engine, tolerance), tolerance)
+        report = Report(check_alone(backend, tolerance), tolerance)
     else:
-        report = _against_source(engine, against, revision, texts, tolerance)
+        report = _against_source(backend, against, revision, texts, tolerance)
     if expect is None:
         return report
-    found = list(differences(engine, list(texts or ()), rows, tolerance, options))
+    found = list(differences(backend, list(texts or ()), rows, tolerance, options))
     if found:
-        advice = "" if bundle.manifest.manner.get("like") else " Export with --like transformers."
+        advice = (
+            ""
+            if bundle.manifest.manner.get("like")
+            else " Use `xlnet-onnx export --like transformers`."
+        )
         report.problems.append(f"{len(found):,} of {len(rows):,} rows differ.{advice}")
     return replace(report, expected_rows=len(rows), differences=found)
 
 
 def _against_source(
-    engine: Engine,
+    bundle: OnnxBackend,
     source: str | os.PathLike[str],
     revision: str | None,
     texts: Iterable[Text] | None,
     tolerance: float,
 ) -> Report:
-    folder, manifest = engine._bundle.folder, engine._bundle.manifest
+    folder, manifest = bundle.bundle.folder, bundle.bundle.manifest
     recorded = manifest.manner | manifest.renamed
     given = {name: recorded[name] for name in _LOAD_KEYWORDS if name in recorded}
     checkpoint = load_checkpoint(source, revision=revision, **given)
-    spec, bundle = spec_for(checkpoint), engine._backend
+    spec = spec_for(checkpoint)
     if shapes(spec.config) != shapes(bundle.config):
         kinds = f"{bundle.config.summary}, but {source} is {spec.config.summary}"
         return Report([f"The bundle is {kinds}. Their tensors differ in shape."], tolerance)
-    others = check_alone(engine, tolerance)
+    others = check_alone(bundle, tolerance)
     if source_sha256(checkpoint) != manifest.source_sha256:
         others.append(f"The bundle was exported from other weights than those in {source}.")
     if spec.config.labels != bundle.config.labels and spec.config.kind.has_classes:

@@ -14,7 +14,7 @@ from xlnet_ref.spec.heads import Classifier
 from xlnet_ref.spec.model import LanguageHead, Model
 from xlnet_ref.spec.ops import Linear
 
-from ..running.manifest import main_role
+from ..running.bundle import main_role
 from . import bert
 from .answers import Passage, beam_head
 from .backbone import Recurrence, Segment, backbone
@@ -134,7 +134,7 @@ def head_outputs(
             case Classifier():
                 logits = classifier(g, p.head, config, summarise(g, config, h_BND, real_BN))
                 g.output("logits", logits, np.float32, ["batch", len(p.head.output.bias_O)])
-            case Linear() if config.head == "token":
+            case Linear() if config.kind.tags_tokens:
                 logits = linear(g, p.head, h_BND, "logits")
                 g.output("logits", logits, np.float32, [*TEXT_AXES, len(config.labels)])
             case Linear():

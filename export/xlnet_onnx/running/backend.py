@@ -4,14 +4,16 @@ It runs engine.onnx and head.onnx. A version 1 bundle has no engine.onnx, so eac
 the fastest of the published graphs that can serve it.
 """
 
+from collections.abc import Sequence
 from copy import copy
-from pathlib import Path
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from xlnet_ref.call.backend import Backend, Identity, Mems, plain_segment
-from xlnet_ref.checkpoint.sentence import read_steps
+from xlnet_ref.checkpoint.config import with_labels
+from xlnet_ref.checkpoint.sentence import read_modules
 from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer
 from xlnet_ref.errors import XLNetError, warn
 from xlnet_ref.spec.answers import Passage
@@ -19,23 +21,43 @@ from xlnet_ref.spec.arrays import Array, Ints, Mask
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.heads import last_real
 from xlnet_ref.spec.model import Logits
-from xlnet_ref.text.tokenizer import Tokenizer
 
+from .bundle import Bundle, Manifest, find_bundle, read_manifest
 from .cache import memory_names
-from .devices import Device
+from .devices import Device, find_device
 from .encoder import Encoder
-from .manifest import Manifest
 from .program import DeviceArray
 from .sessions import Sessions
 
 
+@dataclass(frozen=True)
+class Settings:
+    device: str = "cpu"
+    threads: int | None = None
+    pack_weights: bool = True
+    label_names: Sequence[str] | None = None
+    problem_type: str | None = None
+
+
 class OnnxBackend(Backend):
-    def __init__(self, manifest: Manifest, sessions: Sessions, tokenizer: Tokenizer | None) -> None:
-        self.config = config = manifest.model_config()
-        self.text = tokenizer
+    def __init__(self, bundle: Bundle, settings: Settings) -> None:
+        self.bundle, self.settings, manifest = bundle, settings, bundle.manifest
+        device = find_device(settings.device, settings.threads)
+        if device.is_gpu and manifest.precision == "int8":
+            raise XLNetError(
+                f"onnxruntime has no integer products on {device.kind}, so this int8 bundle would "
+                f"compute on the CPU. Use that, or `xlnet-onnx export --target {device.kind} "
+                "--precision fp16`."
+            )
+        self.sessions = sessions = Sessions(
+            bundle.folder, manifest.graphs, device, packs_weights=settings.pack_weights
+        )
+        self.config = config = with_labels(
+            manifest.model_config(), settings.label_names, settings.problem_type
+        )
+        self.text, self.modules = find_tokenizer(bundle.folder), read_modules(bundle.folder)
         self.has_query_stream = manifest.has_query_stream
-        self.sessions, self._manifest = sessions, manifest
-        device = sessions.device
+        self._manifest = manifest
         self.batch_tokens, self.batch_padding = device.batch_tokens, device.batch_padding
         sizes = config.n_layer, config.d_model, config.n_head, config.d_head
         kind = f"onnx {manifest.precision} {device} {sizes} version {manifest.format_version}"
@@ -48,6 +70,15 @@ class OnnxBackend(Backend):
             role = "gpu" if is_foreign and "gpu" in manifest.graphs else "engine"
             self._encoder = Encoder(config, manifest, sessions, self.identity, role)
             self.keeps_positions = True
+
+    @property
+    def fingerprint(self) -> str:
+        return self._manifest.fingerprint
+
+    def origin(self, **changes: Any) -> tuple[Any, ...]:
+        """What `reopened` needs in another process, perhaps with other settings."""
+        settings = astuple(replace(self.settings, **changes))
+        return self.bundle.source, self.bundle.revision, self.fingerprint, *settings
 
     def role(self, published: str) -> str:
         """The graph that does the work of a published one."""
@@ -98,15 +129,17 @@ class OnnxBackend(Backend):
             "keep_start": np.array([start], np.int64),
             "keep_stop": np.array([stop], np.int64),
         }
-        for name, state in zip(self._memory_names, mems.states, strict=True):
+        for name, state in zip(self._memory_names, mems.states_LBMD, strict=True):
             feeds[f"memory.{name}"] = state
         shape = len(real_BK), self.config.n_head, max(stop - start, 0), self.config.d_head
-        kept = {
+        kept: dict[str, Any] = {
             f"next.{name}": DeviceArray.empty(self.sessions.device, shape, self._manifest.dtype)
             for name in self._memory_names
         }
         outputs, states = self.sessions.run("recurrent", feeds, kept), tuple(kept.values())
-        return outputs["last_hidden_state"], Mems(states, real_BK[:, start:stop], self.identity)
+        return outputs["last_hidden_state"], Mems(
+            states, real_BK[:, start:stop], owner=self.identity
+        )
 
     def head(self, h_BND: Array, real_BN: Mask, passage: Passage | None) -> Logits:
         feeds: dict[str, Any] = {"last_hidden_state": h_BND.astype(np.float32), "real": real_BN}
@@ -135,14 +168,16 @@ class OnnxBackend(Backend):
         reads_all = (
             segment.read_BN.shape[1] == length and (segment.read_BN == np.arange(length)).all()
         )
-        if self.config.head == "beam" and passage:
+        if self.config.kind.follows_start and passage:
             return (
                 bool(reads_all)
                 and passage.start_B is None
                 and np.array_equal(passage.allowed_BT, segment.real_BT)
                 and np.array_equal(passage.cls_B, last_real(segment.real_BT))
             )
-        return bool(reads_all) and self.config.head in ("token", "span")
+        return (
+            bool(reads_all) and self.config.kind.is_trained and not self.config.kind.follows_start
+        )
 
     def _run_plain(self, role: str, segment: Segment) -> dict[str, Any]:
         feeds = _text_feeds(segment)
@@ -159,21 +194,27 @@ class OnnxBackend(Backend):
     def _no_mems(self, segment: Segment) -> Mems:
         batch = len(segment.token_BT)
         nothing = np.zeros((batch, self.config.n_head, 0, self.config.d_head), self._manifest.dtype)
-        return Mems((nothing,) * len(self._memory_names), np.ones((batch, 0), bool), self.identity)
-
-
-def open_backend(
-    folder: Path, manifest: Manifest, device: Device, *, packs_weights: bool = True
-) -> OnnxBackend:
-    if device.is_gpu and manifest.precision == "int8":
-        raise XLNetError(
-            f"onnxruntime has no integer products on {device.kind}, so this int8 bundle would "
-            f"compute on the CPU. Use that, or export with --target {device.kind} --precision fp16."
+        return Mems(
+            (nothing,) * len(self._memory_names), np.ones((batch, 0), bool), owner=self.identity
         )
-    sessions = Sessions(folder, manifest.graphs, device, packs_weights=packs_weights)
-    backend = OnnxBackend(manifest, sessions, find_tokenizer(folder))
-    backend.steps = read_steps(folder)
-    if device.is_gpu:
+
+
+def reopened(source: str, revision: str | None, fingerprint: str, *settings: Any) -> OnnxBackend:
+    bundle = find_bundle(source, revision)
+    if bundle.manifest.fingerprint != fingerprint:
+        raise XLNetError(
+            f"{source} now holds another model than the engine that was pickled. "
+            "Put the same bundle there, or load the new one."
+        )
+    return open_bundle(bundle, Settings(*settings))
+
+
+def open_bundle(bundle: Bundle, settings: Settings) -> OnnxBackend:
+    backend, folder, manifest = OnnxBackend(bundle, settings), bundle.folder, bundle.manifest
+    # An export takes the manifest away first and brings the new one last.
+    if read_manifest(folder).fingerprint != manifest.fingerprint:
+        raise XLNetError(f"{folder} was replaced while it was opened. Open it again.")
+    if (device := backend.sessions.device).is_gpu:
         _try_one_token(backend, manifest, device)
         if manifest.format_version < 3:
             warn(f"{folder} is an older bundle, which runs partly on the CPU. Export it again.")
@@ -186,7 +227,9 @@ def _try_one_token(backend: OnnxBackend, manifest: Manifest, device: Device) -> 
         backend.encode(plain_segment(np.zeros((1, 1), np.int64)), None)
     except XLNetError as error:
         if manifest.precision == "fp16" and "requires f16" in str(error):
-            raise XLNetError(f"{device} has no float16. Export with --precision fp32.") from error
+            raise XLNetError(
+                f"{device} has no float16. Export the model again, in fp32."
+            ) from error
         raise XLNetError(f"A first token failed on {device}. {device.install} ({error})") from error
 
 

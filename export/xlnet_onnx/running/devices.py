@@ -15,6 +15,7 @@ from onnxruntime.datasets import get_example
 
 from xlnet_ref.call.backend import Backend
 from xlnet_ref.errors import XLNetError, import_extra
+from xlnet_ref.options import Options, check_whole, option, whole
 
 from .drivers import SOFTWARE, Adapter, cuda_gpus, vulkan_adapters
 
@@ -22,6 +23,7 @@ ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
 # How launchers tell a process its number on this machine, and how many are here.
 LOCAL_RANK = ("LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 LOCAL_SIZE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+MOST_THREADS = 1024
 FATAL_ONLY = 4  # errors arrive as exceptions, so onnxruntime need not print them as well
 
 
@@ -230,7 +232,12 @@ class WebGpu(Gpu):
 
 
 KINDS: dict[str, type[Device]] = {each.kind: each for each in (Device, WebGpu, Cuda)}
-DEVICE_HELP = f"{', '.join(KINDS)}, or a GPU by its number, as in cuda:1 (default: cpu)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceOptions(Options):
+    device: str = option("cpu", f"{', '.join(KINDS)}, or a GPU by its number, as in cuda:1")
+    threads: int | None = whole(None, "default: every core, shared among ranks", 1, MOST_THREADS)
 
 
 def parse_device(name: str) -> tuple[type[Device], int | None]:
@@ -247,8 +254,8 @@ def parse_device(name: str) -> tuple[type[Device], int | None]:
 def find_device(name: str, threads: int | None = None) -> Device:
     """Without a number, the processes that a launcher started take this machine's GPUs in turn."""
     kind, index = parse_device(name)
-    if threads is not None and not (type(threads) is int and 1 <= threads <= 1024):
-        raise XLNetError(f"threads is {threads!r}, but must be a whole number from 1 to 1024.")
+    if threads is not None:
+        threads = check_whole("threads", threads, 1, MOST_THREADS)
     count = len(kind.installed())
     if index is None:
         index = _launcher_says(LOCAL_RANK, 0) % count

@@ -9,12 +9,12 @@ from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.arrays import Array, Ints, Mask
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.masks import stream_masks
-from xlnet_ref.spec.memory import Memory, keys_after
+from xlnet_ref.spec.memory import keys_after
 
 from .blocks import GPU_MULTIPLE, in_blocks, widened
+from .bundle import Manifest
 from .cache import Caches, Positions, rounded_up
 from .devices import TARGETS
-from .manifest import Manifest
 from .program import DeviceArray
 from .sessions import Sessions
 
@@ -38,7 +38,7 @@ class Encoder:
 
     def encode(self, segment: Segment, mems: Mems | None, depth: int) -> tuple[Array, Mems]:
         """`Backend.encode`, with the states as they are after `depth` layers."""
-        nothing = Mems((), segment.real_BT[:, :0], self._identity)
+        nothing = Mems((), segment.real_BT[:, :0], owner=self._identity)
         if self._config.has_memory:
             return self._two_streams(segment, mems or nothing, depth)
         batch, length = segment.token_BT.shape
@@ -58,8 +58,7 @@ class Encoder:
 
     def _two_streams(self, segment: Segment, mems: Mems, depth: int) -> tuple[Array, Mems]:
         (batch, length), past = segment.token_BT.shape, mems.length
-        memory = Memory((), mems.real_BM, mems.position_BM, mems.segment_id_BM)
-        keys = keys_after(memory, segment.real_BT, segment.segment_id_BT, segment.position_BT)
+        keys = keys_after(mems, segment.real_BT, segment.segment_id_BT, segment.position_BT)
         asked = segment.order_BTT, keys.real_BK, segment.target_BP, segment.used_BP
         content_BTK, query_BPK = stream_masks(self._config, *asked)
         kept = range(past + length)[segment.keep]
@@ -75,7 +74,7 @@ class Encoder:
         offset_R = np.concatenate([every.offset_GR, read.offset_GR], axis=None)
         table = self._positions.covering(int(offset_R.max()), int(offset_R.min()))
 
-        old = mems.states[0] if past else None
+        old: Any = mems.states_LBMD[0] if past else None
         with self.caches.room(old, batch, tokens, keeps=bool(kept)) as (cache, slot_K):
             key_C = np.full(cache.slots, -1)
             key_C[slot_K] = np.arange(len(slot_K))
@@ -85,10 +84,8 @@ class Encoder:
             feeds["query_count"] = np.array([every.rows - tokens], np.int64)
             feeds["slots"] = _places(batch, self._config.n_head, slot_K[past:])
             h_BND = self._run(feeds, cache.as_outputs, read_BN, every.rows, read.rows, depth)
-            states = (cache.hold(slot_K[kept.start : kept.stop]),) if kept else ()
-        memory = keys.as_memory((), segment.keep)
-        places = memory.position_BM, memory.segment_id_BM
-        return h_BND, Mems(states, memory.real_BM, self._identity, *places)
+            states: Any = (cache.hold(slot_K[kept.start : kept.stop]),) if kept else ()
+        return h_BND, Mems(**vars(keys.as_memory(states, segment.keep)), owner=self._identity)
 
     def _run(
         self,

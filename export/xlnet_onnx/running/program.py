@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import onnxruntime
 from numpy.typing import DTypeLike, NDArray
 from onnxruntime import OrtValue
 
@@ -94,3 +95,13 @@ class Program:
     def __del__(self) -> None:
         with self.device.lock:
             self.session = None
+
+
+def in_written_order(device: Device, model: Any) -> Program:
+    """A training graph's nodes are written in the order that frees arrays soonest."""
+    options = onnxruntime.SessionOptions()
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_mem_pattern = False  # it would plan anew for each length
+    options.enable_mem_reuse = False
+    return Program(device, model.SerializeToString(), options)

@@ -13,8 +13,8 @@ import onnxruntime
 
 from xlnet_ref.errors import XLNetError
 
+from .bundle import EXPORT_AGAIN, WEIGHTS
 from .devices import Device, explained
-from .manifest import EXPORT_AGAIN, WEIGHTS
 from .program import FREE_MEMORY, DeviceArray, Program
 
 

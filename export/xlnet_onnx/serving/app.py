@@ -14,14 +14,16 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from xlnet_ref.errors import XLNetError, XLNetWarning
+from xlnet_ref.tasks import backend_of
 from xlnet_ref.version import __version__
 
 from ..checking.stored import check_alone
 from ..engine import Engine
+from ..running.backend import OnnxBackend
 from . import embeddings, pipelines, tasks
-from .gate import Gate
 from .limits import Limits, RefusalError
 from .messages import Error, invalid
+from .middleware import Middleware
 from .service import Service
 
 _ERRORS = {
@@ -40,8 +42,12 @@ def create_app(engine: Engine, *, api_key: str | None = None, **limits: int) -> 
     """
     if api_key is not None and not api_key.strip():
         raise XLNetError("The API key is empty. Give a key, or leave it out.")
-    service = Service(engine, Limits(**{"max_batch_tokens": engine._backend.batch_tokens} | limits))
-    if problems := check_alone(engine):
+    backend = backend_of(engine)
+    assert isinstance(backend, OnnxBackend)
+    service = Service(
+        backend, Limits.of(**limits).part(Limits, max_batch_tokens=backend.batch_tokens)
+    )
+    if problems := check_alone(backend):
         raise XLNetError(f"{' '.join(problems)} Copy or export the bundle again.")
     service.warm_up()
     app = FastAPI(
@@ -55,12 +61,12 @@ def create_app(engine: Engine, *, api_key: str | None = None, **limits: int) -> 
     )
     for module in (pipelines, embeddings, tasks):
         app.include_router(module.routes(service))
-    app.add_middleware(Gate, service=service, api_key=api_key)
+    app.add_middleware(Middleware, service=service, api_key=api_key)
     return app
 
 
 async def _refuse(_: Request, error: Any) -> NoReturn:
-    """Hand the framework's own refusals to the gate, so that all have one form."""
+    """Hand the framework's own refusals to the middleware, so that all have one form."""
     if isinstance(error, RequestValidationError):
         raise invalid(error.errors())
     raise RefusalError(error.status_code, f"{error.detail}. /openapi.json lists the routes.")

@@ -3,10 +3,9 @@
 import argparse
 import os
 from collections.abc import Callable
-from dataclasses import fields
 from functools import partial
 
-from xlnet_ref.cli.common import Commands, Parser, add_command, at_least
+from xlnet_ref.cli.common import Commands, Parser, add_command, add_flags, at_least, from_flags
 from xlnet_ref.errors import XLNetError, import_extra
 
 from ..engine import Engine
@@ -30,10 +29,7 @@ def register(commands: Commands, load: Load, add_options: Callable[[Parser], Non
     add("--port", type=at_least(0), default=8000, metavar="N", help="default: 8000; 0 picks one")
     add("--api-key", metavar="KEY", help=f"what callers must send; or set {KEY_VARIABLE}")
     add_options(parser)
-    add = parser.add_argument_group("limits").add_argument
-    for limit in fields(Limits):
-        meaning = f"{limit.metadata['help']} (default {limit.default})"
-        add(f"--{limit.name.replace('_', '-')}", type=at_least(1), metavar="N", help=meaning)
+    add_flags(parser, Limits)
 
 
 def _serve(load: Load, args: argparse.Namespace) -> None:
@@ -44,6 +40,6 @@ def _serve(load: Load, args: argparse.Namespace) -> None:
     from .app import bind, create_app, serve
 
     key = os.environ.get(KEY_VARIABLE) if args.api_key is None else args.api_key
-    limits = {limit.name: given for limit in fields(Limits) if (given := vars(args)[limit.name])}
+    limits = from_flags(Limits, args).given()
     with bind(args.host, args.port) as listener:
         serve(create_app(load(args), api_key=key, **limits), listener)

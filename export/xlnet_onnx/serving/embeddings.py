@@ -15,9 +15,9 @@ from xlnet_ref.tasks.classify import Classification
 from xlnet_ref.tasks.inputs import WINDOW
 from xlnet_ref.version import __version__
 
-from .lanes import Call
 from .limits import RefusalError
 from .messages import Strict, json_response, listed
+from .scheduler import Call
 from .service import Service
 
 OneOrTwo = Annotated[list[str], Field(min_length=1, max_length=2)]
@@ -30,8 +30,8 @@ class Truncation(Strict):
     truncation_direction: Literal["right", "Right"] | None = None
 
     def cut(self, service: Service) -> dict[str, Any]:
-        backend = service.engine._backend
-        window = (backend.steps and backend.steps.max_length) or backend.config.max_positions
+        backend = service.backend
+        window = (backend.modules and backend.modules.max_length) or backend.config.max_positions
         return {"max_length": window or WINDOW} if self.truncate else {}
 
 
@@ -89,7 +89,7 @@ def predictions(result: Classification) -> list[dict[str, Any]]:
 async def vectors(service: Service, texts: list[str], options: EmbedOptions) -> tuple[Array, int]:
     """And how many tokens were read."""
     keywords = options.given("pooling", "layer", "normalize") | options.cut(service)
-    jobs = await service.prepare(Call("embed", keywords), texts)
+    jobs = await service.prepare(Call.of("embed", keywords), texts)
     vector_ND = np.stack(await service.results(jobs))
     if options.dimensions:
         if options.dimensions > (width := vector_ND.shape[1]):
@@ -102,7 +102,7 @@ async def vectors(service: Service, texts: list[str], options: EmbedOptions) -> 
 
 def routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["text-embeddings-inference and OpenAI"])
-    bundle, config, limits = service.engine._bundle, service.engine.config, service.limits
+    bundle, config, limits = service.backend.bundle, service.backend.config, service.limits
     name = bundle.folder.name if bundle.source == str(bundle.folder) else bundle.source
 
     @router.post("/predict", response_model=list[Prediction] | list[list[Prediction]])
@@ -111,7 +111,7 @@ def routes(service: Service) -> APIRouter:
         inputs = request.inputs
         is_batch = isinstance(inputs, list) and all(isinstance(each, list) for each in inputs)
         rows: list[Any] = list(inputs) if is_batch else [listed(inputs)]
-        call = Call("classify", request.cut(service), REGRESSION if request.raw_scores else None)
+        call = Call.of("classify", request.cut(service), REGRESSION if request.raw_scores else None)
         results = await service.run(call, [row[0] if len(row) == 1 else row for row in rows])
         found = [predictions(result) for result in results]
         return json_response(found if is_batch else found[0])
@@ -137,9 +137,9 @@ def routes(service: Service) -> APIRouter:
     @router.get("/info")
     async def info() -> dict[str, Any]:
         """The model and the limits."""
-        steps = service.engine._backend.steps
+        modules = service.backend.modules
         kind: dict[str, Any] = {
-            "embedding": {"pooling": "+".join(steps.poolings) if steps else "mean"}
+            "embedding": {"pooling": "+".join(modules.poolings) if modules else "mean"}
         }
         if config.kind.has_classes:
             ids = {label: index for index, label in enumerate(config.labels)}

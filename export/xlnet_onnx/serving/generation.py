@@ -2,18 +2,20 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import BaseModel
 from starlette.responses import Response, StreamingResponse
 
-from xlnet_ref.tasks import records
-from xlnet_ref.tasks.generate import MAX_NEW_TOKENS, Generation
+from xlnet_ref.files.results import to_json
+from xlnet_ref.options import check_whole
+from xlnet_ref.tasks.generate import MAX_NEW_TOKENS, Generation, end_of_text
 
-from .gate import refusal_for
-from .lanes import Call, Job
 from .limits import RefusalError
 from .messages import Strict, error_record, like_inputs, listed
+from .middleware import refusal_for
+from .scheduler import Call, Job
 from .service import Service
 
 _OPTIONS = (
@@ -57,28 +59,28 @@ async def generate(service: Service, request: GenerationRequest, *, as_list: boo
     options = parameters.given(*_OPTIONS)
     if parameters.do_sample:
         options.setdefault("temperature", 1.0)
-    if options.get("stop") == []:  # to a client that means no stop strings, not no end token
-        del options["stop"]
+    if "stop" in options:  # to a client, stop strings come on top of the end of text
+        options["stop"] = [*options["stop"], *end_of_text(service.backend)]
     if request.stream and isinstance(request.inputs, list):
         raise RefusalError(422, "A stream continues one prompt. Give inputs as a string.")
     count = parameters.max_new_tokens
     count = min(MAX_NEW_TOKENS, service.limits.max_new_tokens) if count is None else count
-    call = Call("generate", options, new_tokens=count)
+    call = replace(Call.of("generate", options), new_tokens=check_whole("max_new_tokens", count, 0))
     jobs = await service.prepare(call, listed(request.inputs))
     if request.stream:
         events = _events(service, jobs[0], parameters)
         return StreamingResponse(events, 200, {"Cache-Control": "no-cache"}, "text/event-stream")
-    results = zip(jobs, await service.results(jobs), strict=True)
-    found = [_record(service, job, result, parameters) for job, result in results]
+    found = [_record(service, result, parameters) for result in await service.results(jobs)]
     return like_inputs([] if as_list else request.inputs, found)
 
 
 def _record(
-    service: Service, job: Job, result: Generation, parameters: GenerationParameters
+    service: Service, result: Generation, parameters: GenerationParameters
 ) -> dict[str, Any]:
-    tokenizer = service.engine.tokenizer
-    whole = records.generation(result, job.value, tokenizer)["generated_text"]
-    record = {"generated_text": whole if parameters.return_full_text else result.text}
+    tokenizer = service.backend.tokenizer
+    record: dict[str, Any] = {
+        "generated_text": result.generated_text if parameters.return_full_text else result.text
+    }
     if parameters.details:
         at_end_token = result.stopped and result.token_ids[-1] in tokenizer.special_ids
         stop = "eos_token" if at_end_token else "stop_sequence"
@@ -113,7 +115,7 @@ async def _events(
         while (text := await parts.get()) is not None:
             yield _event({"index": index, "token": _token(text), "generated_text": None})
             index += 1
-        record = _record(service, job, running.result()[0], parameters)
+        record = _record(service, running.result()[0], parameters)
         yield _event({"index": index, "token": _token("", special=True), **record})
     except Exception as error:  # the status has been sent
         yield _event(error_record(refusal_for(error)))
@@ -122,4 +124,4 @@ async def _events(
 
 
 def _event(record: dict[str, Any]) -> str:
-    return f"data: {records.to_json(record)}\n\n"
+    return f"data: {to_json(record)}\n\n"

@@ -1,27 +1,20 @@
 """What a server takes on, and how it says no."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass
 
-from xlnet_ref.tasks.inputs import whole
-
-
-def _limit(default: int, meaning: str) -> Any:
-    return field(default=default, metadata={"help": meaning})
+from xlnet_ref.options import Options, whole
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
-    max_body_bytes: int = _limit(2_000_000, "bytes in one request")
-    max_texts: int = _limit(256, "inputs in one request")
-    max_tokens: int = _limit(131_072, "tokens that one request makes the model read")
-    max_new_tokens: int = _limit(1024, "tokens generated for one prompt")
-    max_requests: int = _limit(256, "requests running or waiting; further ones get 429")
-    max_batch_tokens: int = _limit(1536, "tokens in one shared batch; more on a GPU")
+class Limits(Options):
+    title = "limits"
 
-    def __post_init__(self) -> None:
-        for limit in fields(self):
-            whole(limit.name, getattr(self, limit.name), 1)
+    max_body_bytes: int = whole(2_000_000, "bytes in one request")
+    max_texts: int = whole(256, "inputs in one request")
+    max_tokens: int = whole(131_072, "tokens that one request makes the model read")
+    max_new_tokens: int = whole(1024, "tokens generated for one prompt")
+    max_requests: int = whole(256, "requests running or waiting; further ones get 429")
+    max_batch_tokens: int = whole(None, "tokens in one shared batch (1536, or 8192 on a GPU)")
 
     def require(self, name: str, count: int, what: str) -> None:
         if count > (most := getattr(self, name)):

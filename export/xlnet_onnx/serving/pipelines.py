@@ -8,14 +8,15 @@ from pydantic import ConfigDict, Field, ValidationError, field_validator
 from starlette.responses import Response
 
 from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION, SINGLE_LABEL
-from xlnet_ref.tasks import records
+from xlnet_ref.tasks import choose, fill, tag
 from xlnet_ref.tasks.answer import Candidate
+from xlnet_ref.tasks.task import tasks_of
 
 from .embeddings import EmbedOptions, EmbedRequest, predictions, vectors
 from .generation import GenerationRequest, generate
-from .lanes import Call
 from .limits import RefusalError
 from .messages import Options, Pair, Question, Strict, invalid, json_response, like_inputs, listed
+from .scheduler import Call
 from .service import Service
 
 _FUNCTIONS = {"softmax": SINGLE_LABEL, "sigmoid": MULTI_LABEL, "none": REGRESSION}
@@ -37,7 +38,7 @@ class TextClassification(Strict):
     async def answer(self, service: Service) -> Response:
         given = self.parameters
         options = EmbedOptions(truncate=given.truncation).cut(service) | given.given("max_length")
-        call = Call("classify", options, _FUNCTIONS.get(given.function_to_apply or ""))
+        call = Call.of("classify", options, _FUNCTIONS.get(given.function_to_apply or ""))
         results = await service.run(call, listed(self.inputs))
         return json_response([predictions(result)[: given.top_k] for result in results])
 
@@ -62,7 +63,7 @@ class ZeroShotClassification(Strict):
         options = self.parameters.given(
             "multi_label", labels="candidate_labels", template="hypothesis_template"
         )
-        results = await service.run(Call("zero_shot", options), listed(self.inputs))
+        results = await service.run(Call.of("zero_shot", options), listed(self.inputs))
         return like_inputs(self.inputs, [predictions(result) for result in results])
 
 
@@ -80,9 +81,9 @@ class TokenClassification(Strict):
         ignored = self.parameters.ignore_labels
         if "O" not in ignored:
             raise RefusalError(422, 'Only entities are listed. Add "O" to ignore_labels.')
-        call = Call("tag", self.parameters.given(aggregation="aggregation_strategy"))
+        call = Call.of("tag", self.parameters.given(aggregation="aggregation_strategy"))
         found = [
-            [each for each in records.tagging(x)["entities"] if each["entity_group"] not in ignored]
+            [each for each in tag.TASK.json(x)["entities"] if each["entity_group"] not in ignored]
             for x in await service.run(call, listed(self.inputs))
         ]
         return like_inputs(self.inputs, found)
@@ -105,7 +106,7 @@ class QuestionAnswering(Strict):
         options = given.given("top_k", max_answer_length="max_answer_len", window="max_seq_len")
         options["no_answer_threshold"] = 0.5 if given.handle_impossible_answer else 1.0
         found = []
-        for result in await service.run(Call("answer", options), listed(self.inputs)):
+        for result in await service.run(Call.of("answer", options), listed(self.inputs)):
             spans: list[Candidate] = [result, *result.candidates[bool(result.answer) :]]
             best = [
                 {"answer": x.answer, "score": x.score, "start": x.start, "end": x.end}
@@ -126,9 +127,9 @@ class FillMask(Strict):
 
     async def answer(self, service: Service) -> Response:
         results = await service.run(
-            Call("fill", self.parameters.given("top_k")), listed(self.inputs)
+            Call.of("fill", self.parameters.given("top_k")), listed(self.inputs)
         )
-        found = [records.fillings(result)["candidates"] for result in results]
+        found = [fill.TASK.json(result)["candidates"] for result in results]
         for candidate in (each for candidates in found for each in candidates):
             if len(candidate["token"]) == 1:
                 candidate |= {key: candidate[key][0] for key in ("token", "token_str")}
@@ -176,8 +177,8 @@ class MultipleChoice(Strict):
     parameters: Strict = Strict()
 
     async def answer(self, service: Service) -> Response:
-        results = await service.run(Call("choose", {}), listed(self.inputs))
-        return like_inputs(self.inputs, [records.choice(result) for result in results])
+        results = await service.run(Call.of("choose", {}), listed(self.inputs))
+        return like_inputs(self.inputs, [choose.TASK.json(result) for result in results])
 
 
 PIPELINES: dict[str, Any] = {
@@ -211,13 +212,14 @@ class AnyRequest(Strict):
 
 
 def _pipeline(service: Service, request: AnyRequest) -> Any:
-    config, inputs = service.engine.config, request.inputs
+    config, inputs = service.backend.config, request.inputs
     if "candidate_labels" in (request.parameters or {}):
         return ZeroShotClassification
     if isinstance(inputs, dict) and "source_sentence" in inputs:
         return SentenceSimilarity
-    found = _BY_TASK[config.kind.tasks[0]]
-    has_blank = any(mask in str(inputs) for mask in service.masks)
+    found = next(_BY_TASK[task.name] for task in tasks_of(config) if task.name in _BY_TASK)
+    tokenizer = service.backend.tokenizer
+    has_blank = any(mask in str(inputs) for mask in (fill.MASK, tokenizer.piece(tokenizer.mask_id)))
     return TextGeneration if found is FillMask and config.has_memory and not has_blank else found
 
 

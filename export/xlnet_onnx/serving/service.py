@@ -4,33 +4,29 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.tasks.generate import generate_each
-from xlnet_ref.tasks.inputs import WINDOW
-from xlnet_ref.tasks.methods import Tasks
-from xlnet_ref.tasks.sampling import Sampling
+from xlnet_ref.tasks.task import tasks_of
 
-from ..engine import Engine
-from .lanes import Call, Job, Lane
+from ..running.backend import OnnxBackend
 from .limits import Limits, RefusalError
 from .metrics import Metrics
+from .scheduler import Call, Job, Scheduler
 
-SHORT = 256  # tokens; longer inputs run beside the short ones, in a lane of their own
-STEP = 32  # tokens that cost as much as one more call of the model
+SHORT = 256  # tokens; longer inputs run beside the short ones, with their own scheduler
 INLINE = 4096  # characters that are tokenized sooner than a thread is woken
 
 
 class Service:
-    def __init__(self, engine: Engine, limits: Limits) -> None:
-        self.engine, self.limits, self.metrics = engine, limits, Metrics()
-        self.masks = {"<mask>", engine.tokenizer.piece(engine.tokenizer.mask_id)}
-        lane = partial(Lane, engine._backend, budget=limits.max_batch_tokens, metrics=self.metrics)
-        self._short, self._long = lane(_run_task, width=1), lane(_run_task, width=8)
-        self._generation = lane(_run_generation, width=4)
+    def __init__(self, backend: OnnxBackend, limits: Limits) -> None:
+        self.backend, self.limits, self.metrics = backend, limits, Metrics()
+        new = partial(Scheduler, backend, budget=limits.max_batch_tokens, metrics=self.metrics)
+        self._short, self._long = new(_run_task, width=1), new(_run_task, width=8)
+        self._generation = new(_run_generation, width=4)
 
     async def run(self, call: Call, values: Sequence[Any]) -> list[Any]:
         return await self.results(await self.prepare(call, values))
@@ -40,70 +36,49 @@ class Service:
         if not values:
             raise RefusalError(422, "The request has no input. Send at least one.")
         self.limits.require("max_texts", len(values), "inputs")
-        if sum(len(text) + 1 for text in _strings([values, call.options])) <= INLINE:
+        if sum(len(text) + 1 for text in _strings([values, vars(call.options)])) <= INLINE:
             return self._jobs(call, values)
         return await asyncio.to_thread(self._jobs, call, values)
 
     async def results(self, jobs: list[Job]) -> list[Any]:
-        lanes: dict[Lane, list[Job]] = defaultdict(list)
+        queues: dict[Scheduler, list[Job]] = defaultdict(list)
         for job in jobs:
-            lane = self._short if job.tokens <= SHORT else self._long
-            lanes[self._generation if job.call.task == "generate" else lane].append(job)
+            scheduler = self._short if job.tokens <= SHORT else self._long
+            queues[self._generation if job.call.generates else scheduler].append(job)
         waiting = [asyncio.wrap_future(job.result) for job in jobs]
         try:
-            for lane, queued in lanes.items():
-                lane.submit(queued)
+            for scheduler, queued in queues.items():
+                scheduler.submit(queued)
             return list(await asyncio.gather(*waiting))
         finally:
             for job in jobs:  # after one has failed, or the caller has left
                 job.result.cancel()
 
     def _jobs(self, call: Call, values: Sequence[Any]) -> list[Job]:
-        # With no input, a task only checks the head and the options.
-        if call.task == "generate":
-            self.engine.generate_many([], max_new_tokens=call.new_tokens, **call.options)
-            self.limits.require("max_new_tokens", call.new_tokens, "new tokens")
-        else:
-            getattr(self.engine, call.task)([], **call.options)
-        shared = self._count(
-            [call.options.get(name) for name in ("labels", "template", "priming", "stop")]
-        )
-        jobs = [Job(call, x, self._cost(call, x, shared), index) for index, x in enumerate(values)]
+        list(call.task(self.backend, [], call.options))  # which checks the head and the options
+        self.limits.require("max_new_tokens", call.new_tokens, "new tokens")
+        with_each = ("labels", "template", "priming", "stop")
+        shared = self._count([call.options.given().get(name) for name in with_each])
+        jobs = [Job(call, x, self._cost(call, x) + shared, index) for index, x in enumerate(values)]
         tokens = sum(job.tokens for job in jobs)
         self.limits.require("max_tokens", tokens, "tokens to read")
         self.metrics.tokens.observe(tokens)
         return jobs
 
     def _count(self, value: Any) -> int:
-        return sum(len(self.engine.tokenizer.ids(text)) for text in _strings(value))
+        return sum(len(self.backend.tokenizer.ids(text)) for text in _strings(value))
 
-    def _cost(self, call: Call, value: Any, shared: int) -> int:
+    def _cost(self, call: Call, value: Any) -> int:
         """About how many tokens the model reads for this input."""
-        options: Mapping[str, Any] = call.options
-        tokens = self._count(value) + len(self.engine.tokenizer.form.ids(()))
-        tokens = min(tokens, options.get("max_length") or tokens)
-        if call.task == "zero_shot":
-            tokens *= len(options["labels"])
-        elif call.task == "choose":
-            tokens *= len(value["options"])
-        elif call.task == "answer" and tokens > (window := options.get("window") or WINDOW):
-            tokens *= max(2, window // (options.get("stride") or window))
-        elif call.task == "fill":
-            rows = options.get("samples") or options.get("top_k") or 0
-            tokens += sum(map(value.count, self.masks)) * (STEP + rows)
-        return tokens + shared
+        tokens = self._count(value) + len(self.backend.tokenizer.layout.ids(()))
+        tokens = min(tokens, getattr(call.options, "max_length", None) or tokens)
+        return call.task.cost(tokens, value, call.options)
 
     def warm_up(self) -> None:
         """Run the bundle's own task once, so that no caller waits for a graph to open."""
-        engine, text = self.engine, "A few words that warm the model up."
-        examples = {
-            "answer": (text, text),
-            "choose": (text, text, [text, text]),
-            "fill": f"{text} <mask>",
-        }
-        for task in engine.config.kind.tasks:
+        for task in tasks_of(self.backend.config):
             with suppress(XLNetError):  # a model that was trained left to right cannot fill
-                getattr(engine, task)([examples.get(task, text)])
+                list(task(self.backend, [task.input.example], task.option_class.of()))
                 return
 
 
@@ -116,11 +91,10 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def _run_task(backend: Any, jobs: list[Job]) -> None:
-    call, tasks = jobs[0].call, Tasks()
-    tasks._backend = backend
+    call = jobs[0].call
     if call.problem:
         backend.config = replace(backend.config, problem_type=call.problem)
-    results = getattr(tasks, call.task)([job.value for job in jobs], **call.options)
+    results = list(call.task(backend, [job.value for job in jobs], call.options))
     for job, result in zip(jobs, results, strict=True):
         job.finish(result)
 
@@ -132,15 +106,10 @@ def _run_generation(backend: Any, jobs: list[Job]) -> None:
         if write := jobs[index].stream:
             write(text)
 
-    options = dict(jobs[0].call.options)
-    sampling = Sampling(**{each.name: options.pop(each.name, None) for each in fields(Sampling)})
-    for index, result in generate_each(
-        backend,
-        [job.value for job in jobs],
-        sampling,
-        max_new_tokens=[job.call.new_tokens for job in jobs],
-        stream=stream,
-        wanted=lambda index: not jobs[index].result.cancelled(),
-        **options,
-    ):
+    def is_wanted(index: int, written: int) -> bool:
+        return written < jobs[index].call.new_tokens and not jobs[index].result.cancelled()
+
+    most = max(job.call.new_tokens for job in jobs)
+    options = replace(jobs[0].call.options, max_new_tokens=most, stream=stream)
+    for index, result in generate_each(backend, [job.value for job in jobs], options, is_wanted):
         jobs[index].finish(result)

@@ -1,37 +1,37 @@
-"""A route for each task, with its method's options, and the JSON that its command prints."""
+"""A route for each task, with its options, and the JSON that its command prints."""
 
 import inspect
-from types import NoneType
-from typing import Any, get_args
+from dataclasses import MISSING, fields
+from typing import Any
 
 from fastapi import APIRouter
-from pydantic import create_model
+from pydantic import Field, create_model
 from starlette.responses import Response
 
-from xlnet_ref.tasks.methods import Tasks
-from xlnet_ref.tasks.records import RECORDS
+from xlnet_ref.options import rule_of
+from xlnet_ref.tasks import inputs
+from xlnet_ref.tasks.task import TASKS, Task
 
 from .generation import Generated, GenerationRequest, generate
-from .lanes import Call
 from .messages import Options, Pair, Question, Strict, like_inputs, listed
+from .scheduler import Call
 from .service import Service
 
-INPUTS: dict[str, Any] = {
-    "classify": str | Pair,
-    "zero_shot": str,
-    "tag": str,
-    "answer": Question,
-    "choose": Options,
-    "fill": str,
-    "score": str,
+# One input, by its kind. A new kind is read as the one that it derives from.
+BODIES: dict[type, Any] = {
+    inputs.Texts: str,
+    inputs.Pairs: str | Pair,
+    inputs.Questions: Question,
+    inputs.Choices: Options,
 }
-_NOT_FOR_CALLERS = ("context", "spans", "progress")  # the first two belong to single inputs
+_OTHER_PROTOCOLS = ("embed", "generate")  # these paths answer as Hugging Face's servers do
 
 
 def routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["tasks"])
-    for task in INPUTS:
-        _add_route(router, service, task)
+    for task in TASKS.values():
+        if task.name not in _OTHER_PROTOCOLS:
+            _add_route(router, service, task)
     streams: dict[int | str, Any] = {200: {"content": {"text/event-stream": {}}}}
 
     @router.post("/generate", response_model=Generated | list[Generated], responses=streams)
@@ -48,39 +48,38 @@ def routes(service: Service) -> APIRouter:
     return router
 
 
-def _add_route(router: APIRouter, service: Service, task: str) -> None:
-    method, title = getattr(Tasks, task), task.title().replace("_", "")
-    fields = _option_fields(method)
-    options = create_model(f"{title}Options", __base__=Strict, **fields)
+def _add_route(router: APIRouter, service: Service, task: Task[..., Any]) -> None:
+    title, known = task.name.title().replace("_", ""), _parameters(task)
+    options = create_model(f"{title}Options", __base__=Strict, **known)
+    one = next(BODIES[kind] for kind in task.input.__mro__ if kind in BODIES)
+    is_required = any(each.is_required() for each in options.model_fields.values())
     body = create_model(
         f"{title}Task",
         __base__=Strict,
-        inputs=(INPUTS[task] | list[INPUTS[task]], ...),  # type: ignore[valid-type]
-        parameters=(options, ... if "labels" in fields else options()),
+        inputs=(one | list[one], ...),  # type: ignore[valid-type]
+        parameters=(options, ... if is_required else options()),
     )
 
     async def route(request: Any) -> Response:
-        call = Call(task, request.parameters.given(*fields))
+        call = Call.of(task.name, request.parameters.given(*known))
         results = await service.run(call, listed(request.inputs))
-        return like_inputs(request.inputs, [RECORDS[task](result) for result in results])
+        return like_inputs(request.inputs, [task.json(result) for result in results])
 
     route.__annotations__["request"] = body
     router.post(
-        f"/{task}",
-        name=task,
-        description=inspect.getdoc(method),
+        f"/{task.name}",
+        name=task.name,
+        description=inspect.getdoc(task.run),
         response_model=dict[str, Any] | list[dict[str, Any]],
     )(route)
 
 
-def _option_fields(method: Any) -> dict[str, Any]:
-    """pydantic checks the plain types. The task checks the rest, and every range."""
-    fields: dict[str, Any] = {}
-    for name, each in list(inspect.signature(method).parameters.items())[2:]:
-        kinds = get_args(each.annotation) or [each.annotation]
-        is_plain = all(kind in (int, float, bool, NoneType) for kind in kinds)
-        if name == "labels":
-            fields[name] = list[str], ...
-        elif name not in _NOT_FOR_CALLERS:
-            fields[name] = each.annotation | None if is_plain else Any, each.default
-    return fields
+def _parameters(task: Task[..., Any]) -> dict[str, Any]:
+    """Whatever has a flag. pydantic checks the plain types, and the options the rest."""
+    found = {}
+    for entry in fields(task.option_class):
+        if (rule := rule_of(entry)).argument is not None:
+            default = ... if entry.default is MISSING else entry.default
+            kind = rule.kind if default is ... or rule.kind is Any else rule.kind | None
+            found[entry.name] = kind, Field(default, description=rule.help)
+    return found

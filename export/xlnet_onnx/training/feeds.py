@@ -1,11 +1,11 @@
-"""A batch, as a graph's inputs. The spec makes the masks."""
+"""A batch as a graph's inputs, and the tables that stay on the device for all batches."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from xlnet_ref.checkpoint.config import ModelConfig
-from xlnet_ref.spec.arrays import Ints
+from xlnet_ref.spec.arrays import Array, Ints
 from xlnet_ref.spec.backbone import Segment, make_view
 from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.heads import last_real, summary_weights
@@ -14,9 +14,9 @@ from xlnet_ref.spec.model import real_rows
 from xlnet_ref.spec.relative import offsets, sinusoids
 from xlnet_ref.training.trainer import Batch
 
+from ..graph.training.forward import Feeds
 from ..running.devices import Device
 from ..running.program import DeviceArray
-from .forward import Feeds
 
 
 class Sinusoids:
@@ -110,7 +110,7 @@ def _labels(config: ModelConfig, batch: Batch) -> Feeds:
     if batch.label_is_gradient:
         return feeds | {"dlogits": label.astype(np.float32)}
     if passage is None:
-        are_numbers = config.head == "sequence" and label.ndim == 2
+        are_numbers = config.kind.classifies and label.ndim == 2
         return feeds | {"label": label.astype(np.float32 if are_numbers else np.int32)}
     length = passage.allowed_BT.shape[1]
     start_B, end_B = label.astype(np.int32).T
@@ -122,3 +122,44 @@ def _labels(config: ModelConfig, batch: Batch) -> Feeds:
         "start_row": _flat(followed_B[:, None], length).repeat(length, axis=1),
         "cls_row": _flat(passage.cls_B[:, None], length),
     }
+
+
+STARTS = 2**20
+
+
+def uniform_noise(size: int) -> Array:
+    """A longer draw begins with every shorter one, so a mask does not depend on earlier batches."""
+    return np.random.default_rng(0).random(size, np.float32)
+
+
+def draw_starts(config: ModelConfig, rng: np.random.Generator) -> Ints:
+    """One for each mask: four in a layer, and four at most outside the layers."""
+    return rng.integers(STARTS, size=4 * config.n_layer + 4)
+
+
+class Noise:
+    """Dropout masks that follow from the step's generator alone, on any device.
+
+    onnxruntime's random operators keep their state in the session, so a resumed run could not
+    repeat them. Instead one long mask is drawn once, and each dropout reads it from a random start.
+    """
+
+    def __init__(self, config: ModelConfig, device: Device) -> None:
+        self._config, self._device = config, device
+        self._size = 0
+        self._masks: dict[str, DeviceArray] = {}
+
+    def covering(self, batch: int, rows: int, keys: int) -> dict[str, DeviceArray]:
+        """A graph's inputs: for each rate, 0 or 1 / (1 - rate), enough for the largest mask."""
+        c = self._config
+        by_row = batch * (rows + 1) * max(c.d_model, c.d_inner, c.n_head * keys)
+        size = STARTS + max(by_row, 2 * (rows + keys) * c.d_model)
+        if size > self._size:
+            self._size, noise = size, uniform_noise(size)
+            self._masks = {
+                f"noise/{rate}": DeviceArray.of(
+                    self._device, (noise >= rate) * np.float32(1 / (1 - rate))
+                )
+                for rate in {c.dropout, c.dropatt, c.summary_last_dropout} - {0}
+            }
+        return self._masks

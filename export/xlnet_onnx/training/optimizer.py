@@ -13,10 +13,9 @@ from xlnet_ref.training.optimizer import FLUSH_EVERY, is_decayed, layer_shares
 from xlnet_ref.training.trainer import State, UpdateRule
 
 from ..graph.builder import Builder, Value
+from ..graph.training.forward import as_matrix
 from ..running.devices import Device, share_of_cores
-from ..running.program import DeviceArray
-from .forward import as_matrix
-from .model import in_written_order
+from ..running.program import DeviceArray, in_written_order
 
 BLOCK = 2**18  # numbers at a time on a CPU, where they stay in the cache through all the passes
 Arrays = Mapping[str, DeviceArray]

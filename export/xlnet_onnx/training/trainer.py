@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 
 from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.errors import spelled
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.memory import Memory, empty_memory, keys_after
 from xlnet_ref.training.trainer import Batch, Outcome, State, Trainer, UpdateRule
 
+from ..graph.training.forward import Feeds
+from ..graph.training.model import Plan, plan
 from ..running.devices import Device, explained
-from ..running.program import DeviceArray, Program
-from .dropout import Noise, draw_starts
-from .feeds import Sinusoids, feeds_for
-from .forward import Feeds
-from .model import Plan, in_written_order, plan
+from ..running.program import DeviceArray, Program, in_written_order
+from .feeds import Noise, Sinusoids, draw_starts, feeds_for
 from .optimizer import AdamW
 
-SMALLER = "If memory ran out, lower --batch-size and raise --accumulate."
+
+def _smaller() -> str:
+    return f"If memory ran out, lower {spelled('batch_size')} and raise {spelled('accumulate')}."
 
 
 class OnnxTrainer(Trainer):
@@ -54,7 +56,7 @@ class OnnxTrainer(Trainer):
             x: DeviceArray.empty(self._device, shape, "f4") for x in graph.memory
         }
         into = kept | {value: sums[name] for name, value in graph.gradients.items()}
-        with explained("take a step", SMALLER):
+        with explained("take a step", _smaller()):
             results = program.run({**feeds, **optimizer.weights}, into)
         if share and self._has_sum:
             optimizer.accumulation.run()
@@ -93,6 +95,6 @@ class OnnxTrainer(Trainer):
     def _program(self, feeds: Feeds) -> tuple[Plan, Program]:
         if (kind := frozenset(feeds)) not in self._programs:
             graph = plan(self._config, self._like, feeds)
-            with explained("start training", SMALLER):
+            with explained("start training", _smaller()):
                 self._programs[kind] = graph, in_written_order(self._device, graph.model)
         return self._programs[kind]

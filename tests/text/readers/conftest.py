@@ -1,6 +1,6 @@
 import pytest
 
-from xlnet_ref.text.readers import ReadOptions
+from xlnet_ref.files.readers import ReadOptions
 
 
 @pytest.fixture

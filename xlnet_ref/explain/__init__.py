@@ -1,0 +1,1 @@
+"""Pictures and tables of what a model does with one sentence."""

@@ -1,0 +1,113 @@
+"""One task over the rows of a file, for the commands and for Ray. A bad row fails alone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..call.backend import Backend
+from ..errors import XLNetError
+from ..tasks.inputs import Texts
+from ..tasks.task import Record, Task, TaskOptions
+from .readers import Data, ReadOptions
+from .readers.source import Source
+
+ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Input:
+    item: Any  # what the task takes, or the XLNetError that reading it raised
+    place: str = ""
+    kept: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Job:
+    backend: Backend
+    task: Task[..., Any]
+    options: TaskOptions
+    shared: Texts  # what goes with every input
+    reading: ReadOptions | None = None
+    keep: Sequence[str] = ()
+    marks_errors: bool = False
+    kept_types: dict[str, Any] = field(default_factory=dict)  # Arrow's, if the input has them
+
+    def __post_init__(self) -> None:
+        self._run([])  # refuse a wrong head or option before waiting for any input
+
+    def read(self, data: Data) -> Iterator[Input]:
+        """Bad rows come in their places, and a fault that ends the file is raised after them."""
+        bad: list[Input] = []
+        source = Source(self.reading, self.keep, lambda e: bad.append(Input(e, "", source.kept)))
+        self.kept_types = source.kept_types
+        try:
+            for item in source.read(data, self.shared.read):
+                yield from bad
+                bad.clear()
+                yield Input(item, source.place(source.line), source.kept)
+        except XLNetError:
+            yield from bad
+            raise
+        yield from bad
+
+    def columns(self, name: str, header: Sequence[str]) -> str:
+        """Which of a table's columns will be read. It raises if that is not settled."""
+        source = Source(self.reading, self.keep, lambda _: None)
+        source.name, source.format, source.content = name, "memory", [dict.fromkeys(header)]
+        source.types = [None] * len(header)
+        list(self.shared.read(source))
+        return source.columns
+
+    def results(self, inputs: Sequence[Input]) -> Iterator[tuple[Input, Any]]:
+        """Each input with its result or, if errors are marked, its XLNetError."""
+        found = self._apart([each for each in inputs if not isinstance(each.item, XLNetError)])
+        for each in inputs:
+            result = each.item if isinstance(each.item, XLNetError) else next(found)
+            if isinstance(result, XLNetError) and not self.marks_errors:
+                raise result
+            yield each, result
+
+    def _apart(self, inputs: Sequence[Input]) -> Iterator[Any]:
+        try:
+            yield from self._run([each.item for each in inputs])
+        except XLNetError as error:
+            if len(inputs) > 1:
+                yield from self._apart(inputs[: len(inputs) // 2])
+                yield from self._apart(inputs[len(inputs) // 2 :])
+            else:
+                reason = getattr(error, "reason", error)
+                yield XLNetError(f"{inputs[0].place}: {reason}")
+
+    def _run(self, items: list[Any]) -> list[Any]:
+        options = replace(self.options, **self.shared.keywords(len(items)))
+        return list(self.task(self.backend, items, options))
+
+    def record(self, result: Any) -> Record:
+        """A vector stays an array."""
+        if isinstance(result, XLNetError):
+            return dict.fromkeys(self.example) | {ERROR: str(result)}
+        return self.task.json(result) | ({ERROR: None} if self.marks_errors else {})
+
+    def cells(self, result: Any) -> list[Any]:
+        if isinstance(result, XLNetError):
+            return [f"error: {result}"]
+        cells = self.task.cells
+        return cells(result, self.backend.config) if cells else [*self.task.json(result).values()]
+
+    def row(self, each: Input, record: Record) -> Record:
+        """The kept columns, then the result's."""
+        return {self.kept_name(name): each.kept.get(name) for name in self.keep} | record
+
+    def kept_name(self, name: str) -> str:
+        return f"input_{name}" if name in self.example else name
+
+    @cached_property
+    def example(self) -> Record:
+        """A record with every column and type, which the first rows need not show."""
+        record = self.task.blank(self.backend.config.labels)
+        if any(isinstance(value, np.ndarray) for value in record.values()):  # of what shape?
+            record = self.task.json(*self._run([self.shared.example]))
+        return record | ({ERROR: None} if self.marks_errors else {})

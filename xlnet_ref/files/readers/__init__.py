@@ -1,0 +1,37 @@
+"""The one layer through which users' files are read. docs/files.md gives its rules.
+
+Every reader is a generator that takes `ReadOptions` and a file, a folder, "-" for standard input,
+or data in memory.
+"""
+
+import logging
+from typing import TYPE_CHECKING
+
+from ...startup import importing_on_use
+from .options import ReadOptions
+
+LOG = logging.getLogger("xlnet_ref.text.readers")  # the name by which programs know this package
+_NAMES = {
+    ".choices": ("Choices", "read_choices"),
+    ".labelled": ("Labelled", "Scored", "read_labelled", "read_scored"),
+    ".questions": ("Question", "Span", "read_questions"),
+    ".source": ("Data",),
+    ".tagged": ("Tagged", "read_tagged"),
+    ".texts": ("read_lines", "read_texts"),
+}
+
+if TYPE_CHECKING:
+    from .choices import Choices, read_choices
+    from .labelled import Labelled, Scored, read_labelled, read_scored
+    from .questions import Question, Span, read_questions
+    from .source import Data
+    from .tagged import Tagged, read_tagged
+    from .texts import read_lines, read_texts
+else:  # a task on texts in memory never waits for them
+    __getattr__ = importing_on_use(__name__, {x: m for m, names in _NAMES.items() for x in names})
+
+__all__ = [
+    "LOG", "Choices", "Data", "Labelled", "Question", "ReadOptions", "Scored", "Span", "Tagged",
+    "read_choices", "read_labelled", "read_lines", "read_questions", "read_scored", "read_tagged",
+    "read_texts",
+]  # fmt: skip

@@ -1,0 +1,69 @@
+"""What a user can say about a file when its content does not settle it."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...errors import XLNetError, spelled
+from ...options import Options, choice, comma_separated, option, switch, text, whole
+
+FORMATS = ("text", "tsv", "csv", "jsonl", "json", "conll", "parquet", "fasttext")
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+
+
+def _column(help: str) -> Any:
+    return option(None, help, metavar="COLUMN")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(Options):
+    """None means "detect it". A column is given by its name, or by its number counted from 1."""
+
+    title = "reading files (detected unless given; a COLUMN is a name, or a number from 1)"
+
+    format: str | None = choice(None, "the file's format", FORMATS)
+    encoding: str | None = text(None, "such as utf-8, cp1252 or gb18030", "NAME")
+    skip_lines: int | None = whole(None, "pass over the first N lines", 0, 2**31 - 1)
+    delimiter: str | None = option(
+        None, "one character, or 'tab'", type=lambda x: _DELIMITERS.get(x, x), metavar="CHAR"
+    )
+    quotes: bool | None = switch(None, "whether double quotes enclose cells")
+    header: bool | None = switch(None, "whether the table names its columns")
+    text_column: str | int | None = _column("the text, the words or the context")
+    pair_column: str | int | None = _column("the second text of a pair")
+    label_column: str | int | None = _column("the label, target, tag or answer")
+    question_column: str | int | None = _column("the question")
+    label_separator: str | None = text(None, "what separates several labels in one cell")
+    label_flags: bool | None = switch(None, "whether a list has a 0 or 1 for every class")
+    class_columns: Sequence[str | int] | None = option(
+        None, "a column of 0 or 1 for each class", type=comma_separated, metavar="A,B,..."
+    )
+    decimal: str | None = choice(None, "the decimal mark", (".", ","))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise XLNetError(
+                f"The delimiter must be one character, such as ';', not {self.delimiter!r}."
+            )
+        if self.label_separator == "":
+            raise XLNetError("The label separator is empty. Give one such as '|'.")
+        if self.class_columns is not None:
+            if not isinstance(self.class_columns, list | tuple) or len(self.class_columns) < 2:
+                raise XLNetError(
+                    f"The class columns are {self.class_columns!r:.60}. Give a list of two or "
+                    f"more; a single one is the {spelled('label_column')}."
+                )
+            if self.label_column is not None:
+                raise XLNetError(
+                    f"Give either {spelled('label_column')} or {spelled('class_columns')}, not "
+                    "both."
+                )
+        try:
+            # Unlike codecs.lookup, this also refuses codecs such as "zip" that give no text.
+            io.TextIOWrapper(io.BytesIO(), encoding=self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise XLNetError(
+                f"Unknown encoding {self.encoding!r}. Use a name such as utf-8, cp1252 or gb18030."
+            ) from None

@@ -1,1 +1,0 @@
-"""`check_port`: one verdict on another implementation. No expected value comes from the spec."""

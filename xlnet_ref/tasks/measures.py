@@ -1,0 +1,104 @@
+"""Measuring a model on examples with answers. Its task says how, with the help of this."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+from ..call.backend import Backend
+from ..errors import XLNetError, spelled
+from ..files.readers import ReadOptions
+from .batching import in_groups
+from .task import TaskOptions, tasks_of
+
+Measures = dict[str, float]
+Gold = TypeVar("Gold")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    backend: Backend
+    data: Any  # whatever the readers take
+    reading: ReadOptions | None
+    options: Any  # the task's
+
+    @property
+    def name(self) -> str:
+        return str(self.data) if isinstance(self.data, str | os.PathLike) else "the data"
+
+    def paired(
+        self, examples: Iterable[tuple[Gold, Any]], task: Callable[..., Iterator[Result]]
+    ) -> Iterator[tuple[Gold, Result]]:
+        """Each example's gold value beside the task's result."""
+        pairs: Iterable[tuple[Gold, list[Result]]] = in_groups(
+            ((gold, [item]) for gold, item in examples),
+            lambda items: task(self.backend, items, self.options),
+        )
+        if self.options.progress:
+            from tqdm import tqdm
+
+            pairs = tqdm(pairs, unit=" examples", leave=False, disable=None)
+        return ((gold, result) for gold, (result,) in pairs)
+
+    def measured(
+        self, measure: Callable[[Any, Any], Measures], pairs: Iterable[tuple[Any, Any]]
+    ) -> Measures:
+        both = list(pairs)
+        if not both:
+            raise self.empty()
+        return measure(*zip(*both, strict=True)) | {"count": len(both)}
+
+    def problem(self, line: int, message: str) -> XLNetError:
+        unit = "line" if isinstance(self.data, str | os.PathLike) else "row"
+        return XLNetError(f"{self.name}, {unit} {line}: {message}")
+
+    def empty(self) -> XLNetError:
+        return XLNetError(f"{self.name} has nothing to evaluate on. Give a file with examples.")
+
+    def label_finder(self) -> Callable[[str, int], str]:
+        """From a file's label to the model's: by name, or else by number."""
+        labels = self.backend.config.labels
+        known = {label: label for label in labels}
+        folded = [label.casefold() for label in labels]
+        if len(set(folded)) == len(labels):
+            known = dict(zip(folded, labels, strict=True)) | known
+        # If the names are numbers themselves, such as 1 to 5 stars, a number is never an index.
+        if not any(re.fullmatch(r"-?\d+", label) for label in labels):
+            known = {
+                f"{p}{n}": label for n, label in enumerate(labels) for p in ("", "label_")
+            } | known
+
+        def find(gold: str, line: int) -> str:
+            label = known.get(gold, known.get(gold.casefold()))
+            if label is None:
+                raise self.problem(
+                    line,
+                    f"the label {gold!r:.60} is not one of the model's: {', '.join(labels):.200}. "
+                    f"Use those, or name the model's labels with {spelled('label_names')}.",
+                )
+            return label
+
+        return find
+
+
+def measure(
+    backend: Backend, data: Any, reading: ReadOptions | None, options: TaskOptions
+) -> Measures:
+    task = next((task for task in tasks_of(backend.config) if task.measures), None)
+    if task is None or task.measures is None:
+        raise XLNetError(
+            "This model has no head, so there is nothing to measure. "
+            "`xlnet-ref finetune --from` adds one."
+        )
+    for name in options.given().keys() - {"options", *(x.name for x in fields(task.option_class))}:
+        raise no_effect(name, task.name)
+    return task.measures(Evaluation(backend, data, reading, options.part(task.option_class)))
+
+
+def no_effect(option: str, task: str) -> XLNetError:
+    return XLNetError(
+        f"{spelled(option).strip('`')} has no effect on this model, whose task is {task}. Leave it "
+        "out."
+    )

@@ -1,0 +1,100 @@
+"""What a task is. Its method, command, bulk job, Ray path and route are all made from this."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, is_dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from ..call.backend import Backend
+from ..call.checks import MAX_WINDOW
+from ..checkpoint.config import ModelConfig
+from ..checkpoint.families import HEADS
+from ..errors import XLNetError
+from ..options import Keywords, Options, switch, whole
+from ..text.layout import MIN_LENGTH, MIN_WINDOW
+from .inputs import WINDOW, Texts
+
+if TYPE_CHECKING:
+    from .measures import Evaluation, Measures
+
+Record = dict[str, Any]  # a JSON object
+Result = TypeVar("Result")
+TASKS: dict[str, "Task[..., Any]"] = {}  # by name, as `Tasks` lists them
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskOptions(Options):
+    progress: bool = switch(False, "show a bar on standard error", has_flag=False)
+    window: int | None = whole(
+        None,
+        f"tokens read at once ({WINDOW}, or with like the model's most)",
+        MIN_WINDOW,
+        MAX_WINDOW,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cutting(TaskOptions):
+    max_length: int | None = whole(
+        None, "cut each input to this many tokens, the longer text of a pair first", MIN_LENGTH
+    )
+
+
+def fields_of(result: Any) -> Record:
+    return dict(vars(result))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Task(Generic[Keywords, Result]):
+    name: str
+    summary: str  # a line for --help
+    example: str  # of the command's arguments after the model
+    heads: tuple[str, ...] = tuple(HEADS)  # those that can do it
+    input: type[Texts] = Texts
+    options: Callable[Keywords, TaskOptions]
+    run: Callable[[Backend, Iterable[Any], Any], Iterator[Result]]  # one result for each input
+    result: Any  # its type, from which a file's columns follow
+    json: Callable[[Result], Record] = fields_of
+    cells: Callable[[Result, ModelConfig], list[Any]] | None = None  # to print; or else the JSON's
+    measures: Callable[["Evaluation"], "Measures"] | None = None  # for `evaluate`
+    # For the server's limits: how many tokens the model reads, given an input's own.
+    cost: Callable[[int, Any, Any], int] = field(default=lambda tokens, item, options: tokens)
+
+    @property
+    def option_class(self) -> type[TaskOptions]:
+        assert isinstance(self.options, type)
+        return self.options
+
+    def __call__(self, backend: Backend, items: Iterable[Any], options: Any) -> Iterator[Result]:
+        config = backend.config
+        if config.head not in self.heads:
+            needed = HEADS[self.heads[0]]
+            source = "run `xlnet-ref finetune`" if needed.is_trained else "use a pretrained model"
+            raise XLNetError(
+                f"{self.name} needs {needed.description}, but this model has "
+                f"{config.kind.description}. It can "
+                f"{', '.join(task.name for task in tasks_of(config))}; to get that head, {source}."
+            )
+        return self.run(backend, items, options)
+
+    def blank(self, labels: Iterable[str]) -> Record:
+        """A record with every key and type, which real ones need not show."""
+        return self.json(_blank(self.result, labels))
+
+
+def tasks_of(config: ModelConfig) -> list[Task[..., Any]]:
+    """What a model can do, beginning with what it is for."""
+    return [task for task in TASKS.values() if config.head in task.heads]
+
+
+def _blank(kind: Any, labels: Iterable[str]) -> Any:
+    if isinstance(kind, type) and is_dataclass(kind):
+        return kind(**{name: _blank(hint, labels) for name, hint in get_type_hints(kind).items()})
+    if kind is np.ndarray:
+        return np.zeros(0)
+    if get_origin(kind) is dict:
+        return dict.fromkeys(labels, 0.0)
+    if get_origin(kind) in (list, tuple):
+        return [_blank(get_args(kind)[0], labels)]
+    return _blank(get_args(kind)[0], labels) if get_args(kind) else kind()

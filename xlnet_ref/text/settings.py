@@ -1,0 +1,116 @@
+"""How a model is asked: the user's choices, and where the model expects its special tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..errors import XLNetError
+
+TRANSFORMERS = "transformers"
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """All that `like` decides. The defaults are ours; docs/checkpoints.md compares the two."""
+
+    follows_json: bool = False  # pieces and offsets come from tokenizer.json, not SentencePiece
+    spaces_words: bool = False  # given words are joined by spaces, even in Chinese
+    odd_token_to_longer: bool = False  # of a pair that is cut; otherwise to the first text
+    drops_empty_pair: bool = False  # "" is no second text
+    widest_window: bool = False  # by default, read as much at once as the model can
+    cuts_long_texts: bool = False  # tag and zero_shot read only the tokenizer's `model_max_length`
+    lone_logit_is_probability: bool = False  # unless the config says "regression"
+    denial_by_name: bool = True  # zero_shot's "no" is the class "contradiction", not the far one
+    aggregation: str | None = None  # tag's default for a text
+    pipeline_answers: bool = False  # see tasks/pipeline_spans.py
+    pipeline_fillings: bool = False  # any token may fill a blank, and the text is decoded from ids
+    optional_segments: bool = False  # an exported graph can do without token_type_ids
+
+
+CONVENTIONS = {
+    None: Conventions(),
+    TRANSFORMERS: Conventions(
+        follows_json=True,
+        spaces_words=True,
+        odd_token_to_longer=True,
+        drops_empty_pair=True,
+        widest_window=True,
+        cuts_long_texts=True,
+        lone_logit_is_probability=True,
+        denial_by_name=False,
+        aggregation="simple",
+        pipeline_answers=True,
+        pipeline_fillings=True,
+        optional_segments=True,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class TextSettings:
+    """A model answers best when it is asked as it was trained."""
+
+    like: str | None = None  # "transformers": as its tokenizer and pipelines do
+    segment_ids: bool = True  # whether the model is told which text a token belongs to
+    special_tokens: bool = False  # whether a literal "<sep>" in a text is that token
+
+    def __post_init__(self) -> None:
+        if self.like not in (None, TRANSFORMERS):
+            raise XLNetError(f'like is {self.like!r}. Give "{TRANSFORMERS}", or leave it out.')
+        for name in ("segment_ids", "special_tokens"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise XLNetError(f"{name} is {value!r}. Give True or False, or leave it out.")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """XLNet reads `A <sep> B <sep> <cls>`, and BERT `[CLS] A [SEP] B [SEP]`."""
+
+    before: tuple[int, ...]
+    between: tuple[int, ...]
+    after: tuple[int, ...]
+    summary: int  # where the token that sums up a row stands: 0 or -1
+    last_segment: int | None  # the last token's segment id, if it has its own
+    pad_segment: int
+    pad_left: bool
+    question_first: bool
+
+    def ids(self, first: Sequence[int], second: Sequence[int] | None = None) -> list[int]:
+        rest = () if second is None else (*self.between, *second)
+        return [*self.before, *first, *rest, *self.after]
+
+    def segments(self, first: int, second: int | None = None) -> list[int]:
+        """The segment ids that go with `ids`, for texts of these lengths."""
+        if second is None:
+            segments = [0] * (len(self.before) + first + len(self.after))
+        else:
+            segments = [0] * (len(self.before) + first + len(self.between))
+            segments += [1] * (second + len(self.after))
+        if self.last_segment is not None:
+            segments[-1] = self.last_segment
+        return segments
+
+
+def xlnet_layout(cls_id: int, sep_id: int) -> Layout:
+    return Layout(
+        before=(),
+        between=(sep_id,),
+        after=(sep_id, cls_id),
+        summary=-1,
+        last_segment=2,
+        pad_segment=3,
+        pad_left=True,
+        question_first=False,
+    )
+
+
+def bert_layout(cls_id: int, sep_id: int) -> Layout:
+    return Layout(
+        before=(cls_id,),
+        between=(sep_id,),
+        after=(sep_id,),
+        summary=0,
+        last_segment=None,
+        pad_segment=0,
+        pad_left=False,
+        question_first=True,
+    )
