@@ -1,4 +1,4 @@
-"""The rows of docs/differences.md that no other test pins."""
+"""The rows of the differences in docs/spec.md that no other test pins."""
 
 import json
 

@@ -130,6 +130,27 @@ def test_links_are_alive(page):
     assert not (dead := list(dead_links(page))), "\n".join(dead)
 
 
+def test_the_tests_that_the_pages_name_exist():
+    named = {name for page in PAGES for name in re.findall(r"`(test_\w+)`", prose(page))}
+    code = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
+    assert named
+    assert not named - set(re.findall(r"^def (test_\w+)", code, re.MULTILINE))
+
+
+def test_every_image_is_shown():
+    text = "".join(map(prose, PAGES))
+    assert not [x.name for x in ROOT.glob("docs/images/*") if f"images/{x.name})" not in text]
+
+
+def test_the_imports_that_no_example_runs_still_work():
+    from xlnet_onnx import ray_data
+    from xlnet_ref.text import readers
+
+    assert callable(ray_data.read) and callable(ray_data.apply)
+    for kind in "texts", "labelled", "scored", "tagged", "questions", "choices", "lines":
+        assert callable(getattr(readers, f"read_{kind}"))
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if p != TUTORIAL], ids=lambda page: page.name)
 def test_examples_run(page, example_files, tmp_path):
     folder = shutil.copytree(example_files, tmp_path / "page")
