@@ -1,5 +1,6 @@
 # Each target sets up what it needs, in its own environment. PYTHON must be 3.11 or later.
 PYTHON ?= python3
+SHARED ?= ../shared
 BIN := .venv/bin
 PEERS := .venv-peers/bin
 OLD_PEERS := .venv-peers4/bin
@@ -9,7 +10,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-long test-js test-gpu test-openvino test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity
+.PHONY: demo test test-long test-data test-peers test-js test-gpu test-openvino test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity
 
 $(BIN)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
@@ -40,7 +41,13 @@ test: $(BIN)/.dev
 	$(PYTEST)
 
 test-long: $(BIN)/.dev
-	HYPOTHESIS_PROFILE=long $(PYTEST) -m hypothesis
+	HYPOTHESIS_PROFILE=long $(PYTEST) -m 'hypothesis and not data and not peers'
+
+test-data: $(BIN)/.dev
+	XLNET_SHARED=$(SHARED) $(PYTEST) -m data
+
+test-peers: $(PEERS)/.installed
+	$(PEERS)/pytest -q -m peers tests/test_docs.py tests/test_examples.py tests/checkpoint tests/text
 
 js/node_modules/.package-lock.json: js/package-lock.json
 	npm ci --prefix js --no-audit --no-fund
@@ -56,7 +63,7 @@ $(BIN)/.openvino: $(BIN)/.dev
 	@touch $@
 
 test-openvino: $(BIN)/.openvino
-	XLNET_TEST_OPENVINO=1 $(PYTEST) tests/onnx_export/test_openvino.py
+	XLNET_TEST_OPENVINO=1 $(PYTEST) tests/onnx/graph/test_openvino.py
 
 test-floors:
 	bash .ci/floors $(PYTHON)

@@ -23,13 +23,13 @@ from hypothesis import Phase, settings
 
 from .mutant import SPEC, Mutant, is_graph
 
-TESTS = ["tests/test_golden.py", "tests/spec", "tests/test_bert.py"]
+TESTS = ["tests/spec", "tests/call/test_public_call.py"]
 # Collecting costs more than most tests do, so a fresh import tries these alone first.
 FIRST = [
     *("tests/spec/test_run.py", "tests/spec/test_masks.py"),
-    *("tests/test_golden.py::test_golden_case", "tests/spec/test_ops.py"),
+    *("tests/spec/test_golden.py::test_golden_case", "tests/spec/test_ops.py"),
 ]
-GRAPH_TESTS = ["tests/onnx_export/test_paper.py"]
+GRAPH_TESTS = ["tests/onnx/graph/test_paper.py"]
 EXAMPLES, CPU_SECONDS, MEMORY_BYTES = 8, 120, 2 << 30
 VERDICT = Path("verdict.txt")
 

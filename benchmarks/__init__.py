@@ -1,1 +1,1 @@
-"""Benchmarks and experiments. docs/speed.md and docs/experiments.md have the results."""
+"""Benchmarks and experiments. docs/results.md and docs/results.md have the results."""

@@ -1,6 +1,6 @@
 """Run `xlnet_ref.check_port` on transformers' XLNet. Needs torch and transformers.
 
-It fails, in just the places that docs/differences.md lists. `Port` also shows how to wrap a model.
+It fails, in just the places that docs/spec.md lists. `Port` also shows how to wrap a model.
 """
 
 from types import SimpleNamespace

@@ -1,6 +1,6 @@
 """Classify a text file with Ray Data: `python ray_classify.py BUNDLE FILE [WORKERS]`.
 
-Prints one JSON object for each line, in the file's order. docs/bulk.md has the command that goes
+Prints one JSON object for each line, in the file's order. docs/files.md has the command that goes
 from Parquet or CSV to Parquet, and says how to run either on a cluster.
 """
 

@@ -1,4 +1,4 @@
-"""Writing cases to disk. docs/testing.md describes the format."""
+"""Writing cases to disk. docs/contributing.md describes the format."""
 
 import json
 import sys

@@ -1,5 +1,5 @@
 // Runs a bundle from `xlnet-onnx export`, from text to labels and vectors, in Node or a browser.
-// docs/javascript.md says how, and where it differs from Python.
+// docs/deploying.md says how, and where it differs from Python.
 
 const FORMAT_VERSION = 3;
 const WINDOW = 512;

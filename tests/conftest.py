@@ -28,10 +28,16 @@ settings.register_profile(  # a software GPU is slow, and shrinking on it would 
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "shared" in item.fixturenames:
+            item.add_marker("data")
+
+
 @pytest.fixture(scope="session")
 def shared():
-    """Real data and the authors' cases, which are kept outside the repository."""
-    folder = Path(__file__).parents[2] / "shared"
-    if not (folder / "authors").is_dir():
-        pytest.skip("no shared folder beside the checkout")
+    """Real data and the authors' cases, from outside the repository. `make test-data` names it."""
+    folder = Path(os.environ["XLNET_SHARED"])
+    assert (folder / "authors").is_dir(), f"{folder} does not hold the data"
     return folder

@@ -328,7 +328,7 @@ def masked_rel_attn(
     """
     J = list(range(len(visible) - len(H), len(visible)))
     seen = np.array([j < 0 or visible[j] for j in J])  # memory comes before every order
-    if not seen.any():  # a softmax cannot give weights that are all 0: see docs/differences.md
+    if not seen.any():  # a softmax cannot give weights that are all 0: see docs/spec.md
         return np.zeros_like(Q)
     A, _ = scores(p, i, Q, J, H, segment)
     P = np.exp(log_softmax(np.where(seen[:, None], A, -np.inf)))

@@ -1,1 +1,1 @@
-"""Our answers beside transformers', from text, on trained weights. docs/parity.md has the table."""
+"""Our answers beside transformers', from text, on trained weights. See docs/results.md."""

@@ -144,7 +144,7 @@ def small_model(name, data, peers, cache):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.parity", description=__doc__)
     add = parser.add_argument
-    add("--data", type=Path, help="the folder that docs/parity.md describes")
+    add("--data", type=Path, help="the folder that docs/results.md describes")
     add("--model", help="compare this hub id or folder, in place of the table's models")
     add("--only", metavar="TEXT", default="", help="the table's models with this in their name")
     add("--peer", default=sys.executable, metavar="PYTHON", help="one that has transformers")

@@ -1,4 +1,4 @@
-"""Inputs and right answers from the public files that docs/parity.md lists."""
+"""Inputs and right answers from the public files that docs/results.md lists."""
 
 import random
 from dataclasses import dataclass

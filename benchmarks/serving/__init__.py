@@ -1,1 +1,1 @@
-"""The server beside a pipeline behind a plain route. docs/serving.md reports the results."""
+"""The server beside a pipeline behind a plain route. docs/deploying.md reports the results."""

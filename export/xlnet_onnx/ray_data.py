@@ -1,4 +1,4 @@
-"""Any batch task on a Ray cluster, through Ray Data. docs/bulk.md is its manual."""
+"""Any batch task on a Ray cluster, through Ray Data. docs/files.md is its manual."""
 
 import argparse
 import os
@@ -195,13 +195,17 @@ class _Worker:
         self.job = job_on(reopened(*origin))
 
     def __call__(self, batch: Any) -> Any:
-        job, rows = self.job, []
-        try:
-            for each, result in job.results(list(job.read(batch))):
-                rows.append(job.row(each, job.record(_unplaced(result))))
-        except XLNetError as error:
-            raise _unplaced(error) from None
-        return next(arrow_tables(job, [rows]))
+        return mapped_rows(self.job, batch)
+
+
+def mapped_rows(job: Job, table: Any) -> Any:
+    """One Arrow table of results."""
+    try:
+        found = job.results(list(job.read(table)))
+        rows = [job.row(each, job.record(_unplaced(result))) for each, result in found]
+    except XLNetError as error:
+        raise _unplaced(error) from None
+    return next(arrow_tables(job, [rows]))
 
 
 def _unplaced(result: Any) -> Any:

@@ -1,15 +1,14 @@
 import argparse
 import shlex
 
-from xlnet_ref.cli.reading import add_read_options, read_options
-
+from xlnet_ref.cli.common import add_flags, from_flags
 from xlnet_ref.files.readers import ReadOptions, read_labelled
 
 
 def parse(line):
     parser = argparse.ArgumentParser()
-    add_read_options(parser)
-    return read_options(parser.parse_args(shlex.split(line)))
+    add_flags(parser, ReadOptions)
+    return from_flags(ReadOptions, parser.parse_args(shlex.split(line)))
 
 
 def test_everything_is_detected_by_default():

@@ -13,7 +13,7 @@ from tests.models import random_checkpoint, random_model
 from tests.tasks.helpers import LONG, TEXTS, model, softmax, spy
 from xlnet_ref import Model, XLNetError, permutation_masks
 from xlnet_ref.tasks import blanks
-from xlnet_ref.tasks.generate import generate_each
+from xlnet_ref.tasks.generate import GenerateOptions, generate_each
 
 
 @pytest.fixture(scope="module", params=["numpy", "onnx"])
@@ -144,9 +144,11 @@ def test_padding_changes_no_limit_on_memory(settings):
 def test_rows_leave_as_they_stop(monkeypatch):
     lm = model("language")
     seen, limits = spy(lm, monkeypatch), [4, 1, 9]
-    found = generate_each(
-        lm._backend, ["a", "b", "c"], max_new_tokens=limits, wanted=lambda n: n < 2 or len(seen) < 2
-    )
+
+    def is_wanted(index, written):
+        return written < limits[index] and (index < 2 or len(seen) < 2)
+
+    found = generate_each(lm._backend, ["a", "b", "c"], GenerateOptions(), is_wanted)
     assert [(n, len(result.token_ids)) for n, result in found] == [(1, 1), (2, 2), (0, 4)]
     assert [len(segment.token_BT) for segment, _ in seen] == [3, 2, 1, 1]
 

@@ -8,7 +8,7 @@ from tests.models import random_checkpoint
 from tests.tasks.helpers import LONG, TEXTS, bert, call, model
 from xlnet_ref import Model, XLNetError, load
 from xlnet_ref.checkpoint.safetensors_file import write_tensors
-from xlnet_ref.checkpoint.sentence import read_steps, write_steps
+from xlnet_ref.checkpoint.sentence import read_modules, write_steps
 
 WEIGHT = np.random.default_rng(0).normal(size=(3, 32)).astype(np.float32)
 FLAGS = {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": True}
@@ -29,7 +29,7 @@ def folder_with(path, *steps, **settings):
 
 
 def following(folder):
-    return Model(replace(random_checkpoint("bare", text=True), steps=read_steps(folder)))
+    return Model(replace(random_checkpoint("bare", text=True), steps=read_modules(folder)))
 
 
 @pytest.mark.parametrize("layer", [0, 1, 2, -1, -2, -3])
@@ -79,7 +79,7 @@ def test_a_folders_steps_are_taken_unless_a_pooling_is_named(tmp_path):
 )
 def test_a_step_that_we_lack_is_refused_also_after_saving(tmp_path, steps, name):
     (copy := tmp_path / "copy").mkdir()
-    write_steps(read_steps(folder_with(tmp_path, *steps)), copy)
+    write_steps(read_modules(folder_with(tmp_path, *steps)), copy)
     with pytest.raises(XLNetError, match=name):
         following(copy).embed(["a"])
     assert following(copy).embed(["a"], pooling="mean").shape == (1, 16)
@@ -89,4 +89,4 @@ def test_a_step_that_we_lack_is_refused_also_after_saving(tmp_path, steps, name)
 def test_a_damaged_list_of_steps_is_named(tmp_path, content):
     (tmp_path / "modules.json").write_text(content)
     with pytest.raises(XLNetError, match=r"modules\.json is damaged"):
-        read_steps(tmp_path)
+        read_modules(tmp_path)

@@ -3,6 +3,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,6 @@ from tests.tasks.helpers import LONG, model, spy
 from xlnet_ref import Model, permutation_masks
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.tasks.decoding import Sampling, Writer
-from xlnet_ref.tasks.generate import generate_each
 
 GREEDY = Path(__file__).with_name("greedy")
 CASES = [json.loads(line) for line in (GREEDY / "tokens.jsonl").read_text().splitlines()]
@@ -35,13 +35,12 @@ def test_greedy_tokens_are_those_of_transformers(case):
 def test_steps_equal_the_one_pass_factorization(objective, reread, window, prompt):
     lm, new, steps = model("language", objective=objective, mem_len=100), [50, 17, 99, 23, 64], []
 
-    class Forced(Sampling):
-        def draw(self, logits, rng):
-            steps.append(logits)
-            return new[len(steps) - 1]
+    def forced(_, logits, rng):
+        steps.append(logits)
+        return new[len(steps) - 1]
 
-    options = {"max_new_tokens": len(new), "reread": reread, "window": window}
-    list(generate_each(lm._backend, [prompt], Forced(), **options))
+    with mock.patch.object(Sampling, "draw", forced):
+        lm.generate(prompt, max_new_tokens=len(new), reread=reread, window=window)
     positions = range(len(prompt + new))
     masks = permutation_masks(positions, None if objective == "ar" else positions[len(prompt) :])
     out = lm([prompt + new], perm_mask=masks.perm_mask, target_mapping=masks.target_mapping)
@@ -49,7 +48,9 @@ def test_steps_equal_the_one_pass_factorization(objective, reread, window, promp
 
 
 def sampler(*options):
-    sampling = Sampling(*options)
+    sampling = Sampling(
+        **dict(zip(["temperature", "top_k", "top_p", "seed"], options, strict=False))
+    )
     return partial(sampling.draw, rng=sampling.new_rng())
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests.models import SIZES, small_tokenizer
 from xlnet_ref.checkpoint.tokenizer_files import save_tokenizer
-from xlnet_ref.cli import finetune, pretrain
+from xlnet_ref.cli import training
 from xlnet_ref.cli.common import new_program, run_program
 from xlnet_ref.training.loop import add_gradients
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
@@ -73,8 +73,7 @@ def gradients(job, config, tensors, step):
 
 def main(*words):
     parser, commands = new_program("xlnet-ref", "", "")
-    pretrain.register(commands)
-    finetune.register(commands)
+    training.register(commands)
     try:
         return run_program(parser, [*map(str, words), "--quiet", "--json"])
     except SystemExit as exit:

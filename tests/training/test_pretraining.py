@@ -25,7 +25,19 @@ from xlnet_ref.training.recipe import Recipe
 from xlnet_ref.training.rows import TwoSegments
 from xlnet_ref.training.trainer import State, UpdateRule
 
-RECIPE = Recipe("plm", 2, 1, 16, 8, 12, 8, 1 / 3, True, True, False)
+RECIPE = Recipe(
+    objective="plm",
+    batch_size=2,
+    accumulate=1,
+    length=16,
+    reuse_len=8,
+    mem_len=12,
+    perm_size=8,
+    target_share=1 / 3,
+    spans=True,
+    bi_data=True,
+    next_sentence=False,
+)
 SHORT = ["--length", 16, "--batch-size", 4, "--steps", 2]
 
 

@@ -10,10 +10,12 @@ import xlnet_ref
 from tests.models import SIZES, random_model, small_tokenizer
 from tests.training.runs import REVIEWS, result_of, write_corpus, write_reviews
 from xlnet_ref import XLNetError, XLNetWarning
-from xlnet_ref.cli import finetune, pretrain
+from xlnet_ref.cli import training
 from xlnet_ref.cli.common import new_program
 from xlnet_ref.files.readers import ReadOptions
-from xlnet_ref.training.options import FinetuneOptions, PretrainOptions, ReadKeywords, flag
+from xlnet_ref.training.corpus import Source
+from xlnet_ref.training.finetuning import FinetuneOptions
+from xlnet_ref.training.pretraining import PretrainOptions
 
 SHAPE = SIZES | {"vocab_size": 30, "initializer_range": 0.2}
 # Each id is followed by the next, so that a model can predict them all.
@@ -97,20 +99,33 @@ def test_errors_name_keywords(small, options, message):
 
 
 @pytest.mark.parametrize(
-    ("command", "kind"), [(finetune, FinetuneOptions), (pretrain, PretrainOptions)]
+    ("command", "kind"), [("finetune", FinetuneOptions), ("pretrain", PretrainOptions)]
 )
 def test_every_keyword_but_a_function_has_its_flag(command, kind):
     _, commands = new_program("xlnet-ref", "", "")
-    command.register(commands)
-    (parser,) = commands.choices.values()
-    flags = {
-        action.dest: action.option_strings[0]
-        for action in parser._actions[::-1]
-        if action.option_strings
-    }
-    expected = {name: flag(name) for name in kind.__annotations__.keys() - {"callback", "sampler"}}
-    assert {n: f for n, f in flags.items() if n not in ("help", "version", "json")} == expected
-    assert list(ReadKeywords.__annotations__) == [field.name for field in fields(ReadOptions)]
+    training.register(commands)
+    flags = {x.dest for x in commands.choices[command]._actions if x.option_strings}
+    expected = {field.name for field in fields(kind)} - {"callback", "sampler"}
+    assert flags - {"help", "version", "json"} == expected
+
+
+@pytest.mark.parametrize("missing", ["typo.txt", "typo", "my folder/a typo"])
+def test_a_missing_file_among_others_is_not_taken_for_text(tmp_path, missing):
+    files = [str(write_corpus(tmp_path)), missing]
+    with pytest.raises(XLNetError, match=f"{missing} is not a file or folder"):
+        xlnet_ref.pretrain(files, out=tmp_path / "out")
+    with pytest.raises(XLNetError, match=r"a\.txt is not a file or folder"):
+        xlnet_ref.pretrain(["a.txt", "b.txt"], out=tmp_path / "out")
+    lines = ["A line of text.", ".", "And one more."]
+    assert Source.of(lines, "corpus", ReadOptions()).items == lines
+
+
+@pytest.mark.filterwarnings("error::xlnet_ref.XLNetWarning")
+def test_only_the_loss_of_a_trained_head_is_warned_of(tmp_path):
+    options = {"steps": 1, "quiet": True, "overwrite": True, "out": tmp_path / "out"}
+    xlnet_ref.finetune("classify", REVIEWS, source=random_model(text=True), **options)
+    with pytest.warns(XLNetWarning, match="no head that fits"):
+        xlnet_ref.finetune("classify", REVIEWS, source=random_model("token", text=True), **options)
 
 
 def test_create_takes_a_dict_a_file_or_a_size(tmp_path):

@@ -15,7 +15,19 @@ from xlnet_ref.training.corpus import Corpus, corpus_files, corpus_lines, write_
 from xlnet_ref.training.recipe import Recipe
 from xlnet_ref.training.rows import TwoSegments
 
-RECIPE = Recipe("plm", 4, 2, 32, 16, 24, 16, 1 / 6, True, True, True)
+RECIPE = Recipe(
+    objective="plm",
+    batch_size=4,
+    accumulate=2,
+    length=32,
+    reuse_len=16,
+    mem_len=24,
+    perm_size=16,
+    target_share=1 / 6,
+    spans=True,
+    bi_data=True,
+    next_sentence=True,
+)
 CLS, SEP, EOD = 3, 4, 7
 FIRST, SIZE = 10, 300
 

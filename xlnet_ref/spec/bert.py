@@ -1,7 +1,7 @@
 """BERT, the baseline that XLNet is set against, built from the same parts.
 
 It has one stream, no order and no memory. Positions and segments are absolute: their embeddings
-are added to the tokens' once, so a score has the content term alone. docs/bert.md compares the two.
+are added to the tokens' once, so a score has the content term alone. docs/spec.md compares the two.
 A is a row of the position table, and S one of the segment table.
 """
 

@@ -28,7 +28,7 @@ def method(
     """Register a task, and give its method. `finish` may make something else of the results."""
     TASKS[task.name] = task
 
-    def run(self: Tasks, items: Iterable[Any], options: Any) -> list[Result]:
+    def run(self: "Tasks", items: Iterable[Any], options: Any) -> list[Result]:
         results = collected(task(self._backend, items, options), items, options.progress)
         return finish(self._backend, results, options) if finish else results
 

@@ -1,4 +1,4 @@
-"""A bundle's graphs, with their inputs and outputs. docs/graphs.md describes them."""
+"""A bundle's graphs, with their inputs and outputs. docs/deploying.md describes them."""
 
 from collections.abc import Callable
 from dataclasses import replace

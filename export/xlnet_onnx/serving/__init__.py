@@ -1,1 +1,1 @@
-"""A bundle behind HTTP. docs/serving.md is its manual."""
+"""A bundle behind HTTP. docs/deploying.md is its manual."""

@@ -46,7 +46,9 @@ class Columns:
         """Follow the options. Each role is given with the first word of its option's name."""
         for role, kind in roles.items():
             if (given := getattr(options, f"{kind}_column")) is not None:
-                self.roles[role] = self.index(given, spelled(f"{kind}_column"), [*self.roles.values()])
+                self.roles[role] = self.index(
+                    given, spelled(f"{kind}_column"), [*self.roles.values()]
+                )
 
     def find(self, role: str, groups: Sequence[str], flag: str = "", needed: bool = False) -> None:
         free = {i: name for i, name in enumerate(self.names) if i not in self.roles.values()}

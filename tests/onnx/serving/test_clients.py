@@ -6,7 +6,8 @@ import pytest
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError, ValidationError
 from numpy.testing import assert_allclose
-from xlnet_ref.tasks.records import RECORDS
+
+from xlnet_ref.tasks.task import TASKS
 
 KEY, TEXTS = "secret", ["a fine film", "the value of a name"]
 LABELS = ("contradiction", "neutral", "entailment")
@@ -162,7 +163,7 @@ def test_predict_reads_pairs_and_batches_as_text_embeddings_inference_does(expor
 def test_each_task_has_a_route_with_its_options(exported, serve, head, task, value, options):
     engine = exported(head, **{"labels": TAGS} if head == "token" else {}).engine
     client = serve(engine)
-    expected = near(RECORDS[task](getattr(engine, task)([value], **options)[0]))
+    expected = near(TASKS[task].json(getattr(engine, task)([value], **options)[0]))
     for inputs, results in ((value, expected), ([value] * 2, [expected] * 2)):
         body = {"inputs": inputs, "parameters": options}
         assert client.post(f"/{task}", json=body).json() == results
@@ -175,7 +176,7 @@ def test_openapi_describes_every_route_and_no_page_loads_scripts(exported, serve
     client.headers["Authorization"] = f"Bearer {KEY}"
     paths = client.get("/openapi.json").json()["paths"]
     assert {"/", "/predict", "/v1/embeddings", "/generate", "/pipeline/fill-mask"} <= set(paths)
-    assert {f"/{task}" for task in RECORDS} <= set(paths)
+    assert {f"/{task}" for task in TASKS} <= set(paths)
     for post in (path["post"] for path in paths.values() if "post" in path):
         assert "$ref" in post["requestBody"]["content"]["application/json"]["schema"]
         assert {"200", "413", "429"} <= set(post["responses"])

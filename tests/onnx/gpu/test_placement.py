@@ -9,8 +9,8 @@ import pytest
 import xlnet_onnx
 from tests.devices import DEVICE, KIND
 from tests.models import random_inputs
-from tests.onnx_export.bundles import RELEASED
-from tests.onnx_training.batches import take_every_kind_of_step
+from tests.onnx.bundles import RELEASED
+from tests.onnx.training.batches import take_every_kind_of_step
 from xlnet_onnx.running.devices import Device, find_device
 from xlnet_onnx.running.program import DeviceArray, Program
 from xlnet_ref import XLNetWarning, permutation_masks

@@ -5,16 +5,16 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from xlnet_ref.tasks.records import RECORDS
 
 import xlnet_onnx
 import xlnet_ref
 from tests.models import random_checkpoint
-from tests.onnx_export.bundles import RELEASED, edit_manifest
+from tests.onnx.bundles import RELEASED, edit_manifest
 from xlnet_onnx.cli import main
 from xlnet_onnx.running.backend import OnnxBackend
 from xlnet_onnx.running.bundle import describe_file, read_manifest
 from xlnet_ref import XLNetError
+from xlnet_ref.tasks.task import TASKS
 
 TEXTS = ["a fine film", "the value of a name", "an object"]
 
@@ -141,7 +141,7 @@ def test_expect_notices_a_score_that_moved(exported):
 )
 def test_expect_compares_each_task(exported, head, task, inputs, options):
     pair = exported(head, **{"labels": ("O", "B-PER", "I-PER")} if head == "token" else {})
-    rows = [RECORDS[task](result) for result in getattr(pair.model, task)(inputs, **options)]
+    rows = [TASKS[task].json(result) for result in getattr(pair.model, task)(inputs, **options)]
     assert xlnet_onnx.verify(pair.bundle, texts=inputs, expect=rows).ok
     report = xlnet_onnx.verify(pair.bundle, texts=inputs, expect=[rows[1], rows[0], rows[2]])
     assert [each.row for each in report.differences] == [1, 2]
@@ -160,3 +160,12 @@ def test_a_dump_that_cannot_be_compared_is_refused(exported, tmp_path, content, 
     (tmp_path / "old.jsonl").write_text(content)
     with pytest.raises(XLNetError, match=message):
         xlnet_onnx.verify(exported().bundle, texts=TEXTS, expect=tmp_path / "old.jsonl")
+
+
+def test_texts_may_be_an_array_and_threads_may_be_given(exported, capsys):
+    pair, texts = exported(), np.array(["the class", "a name"])
+    expect = [each.label for each in pair.model.classify(texts)]
+    report = xlnet_onnx.verify(pair.bundle, texts=texts, expect=expect, threads=1)
+    assert (report.ok, report.expected_rows) == (True, 2)
+    assert main(["verify", str(pair.bundle), "--threads", "0"]) == 2
+    assert "--threads is 0" in capsys.readouterr().err

@@ -1,13 +1,13 @@
 import json
-import pickle
 
 import pytest
 
 from tests.local_ray import on_ray  # noqa: F401
 from tests.tasks.helpers import TAGS, model
-from xlnet_onnx.ray_data import _Worker, pool
+from xlnet_onnx.ray_data import mapped_rows, pool
 from xlnet_ref.files.job import Job
 from xlnet_ref.files.results import to_json
+from xlnet_ref.tasks.task import TASKS
 
 # One cluster for everything, because starting it takes longer than the work.
 JOBS = """
@@ -64,20 +64,14 @@ def test_two_cpus_give_the_engines_rows(exported, on_ray, tmp_path):  # noqa: F8
 )
 def test_a_workers_batches_share_one_schema_whatever_their_rows(task, head, options):
     pa = pytest.importorskip("pyarrow")
-    job = Job(
-        model(head, labels=TAGS) if task == "tag" else model(head),
-        task,
-        options,
-        None,
-        ["id"],
-        True,
-    )
+    made, record = model(head, labels=TAGS) if task == "tag" else model(head), TASKS[task]
+    job = Job(made._backend, record, record.options(**options), record.input(), None, ["id"], True)
     row = {"id": 1, "context": "A block.", "question": "A <mask>?", "options": ["a", "b"]}
-    good = _Worker(pickle.dumps(job))(pa.Table.from_pylist([row]))
-    bad = _Worker(pickle.dumps(job))(pa.Table.from_pylist([row | {"question": ["no text"]}]))
+    good = mapped_rows(job, pa.Table.from_pylist([row]))
+    bad = mapped_rows(job, pa.Table.from_pylist([row | {"question": ["no text"]}]))
     assert good.schema == bad.schema and "must be a string" in bad["error"][0].as_py()
     ((each, result),) = job.results(list(job.read([row])))
-    assert good.to_pylist() == [json.loads(to_json(job.row(each, job.record(each.item, result))))]
+    assert good.to_pylist() == [json.loads(to_json(job.row(each, job.record(result))))]
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,11 @@ def test_export_records_agreement_and_warns_when_it_is_poor(exported, tmp_path):
     measured = json.loads((tmp_path / "manifest.json").read_text())["measured"]
     assert measured["text_rows"] == 2
     assert 1e-4 < measured["error"] < 0.15
-    assert measured["label_agreement"] in (0, 0.5, 1)
+    pairs = zip(
+        *(x.classify(["a", "b"]) for x in (exported().model, xlnet_onnx.load(tmp_path))),
+        strict=True,
+    )
+    assert measured["label_agreement"] == np.mean([a.label == b.label for a, b in pairs])
 
 
 @pytest.mark.parametrize(

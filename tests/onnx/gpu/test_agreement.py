@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 import xlnet_onnx
 from tests.devices import DEVICE, KIND
 from tests.models import random_checkpoint
-from tests.onnx_export.bundles import RELEASED
-from tests.onnx_training.batches import CASES, random_batch, trainers
+from tests.onnx.bundles import RELEASED
+from tests.onnx.training.batches import CASES, random_batch, trainers
 from xlnet_onnx.cli import main
 from xlnet_onnx.running.devices import find_device
 from xlnet_ref import XLNetError

@@ -19,7 +19,7 @@ import xlnet_ref
 from tests.checkpoint.files import FIXTURES
 from tests.fuzzing import works_or_raises_our_error
 from tests.models import random_inputs, random_model
-from tests.onnx_export.bundles import RELEASED, edit_manifest
+from tests.onnx.bundles import RELEASED, edit_manifest
 from xlnet_onnx.building import exporter
 from xlnet_onnx.cli import main
 from xlnet_onnx.graph import backbone, layer, relative

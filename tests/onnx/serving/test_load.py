@@ -197,10 +197,16 @@ def test_refusals_come_before_any_work(exported, serve, body, status, message):
 def test_bodies_that_are_not_json_or_have_no_stated_length(exported, serve):
     client = serve(exported().engine, max_body_bytes=20_000)
     headers = {"Content-Type": "application/json"}
-    for content in (b"{", b"\xff\xfe\xfd", b"", b"[" * 9000, b'{"inputs": "\\ud800"}'):
+    refusals = {
+        b"{": 422,
+        b"\xff\xfe\xfd": 400,
+        b"": 422,
+        b"[" * 9000: 400,
+        b'{"inputs": "\\ud800"}': 422,
+    }
+    for content, status in refusals.items():
         response = client.post("/", content=content, headers=headers)
-        assert response.status_code in (200, 400, 422)
-        assert response.is_success or response.json()["error"]
+        assert (response.status_code, response.json()["error_type"]) == (status, "validation")
     assert "Content-Type" in client.post("/", data={"inputs": "a"}).json()["error"]
     assert client.post("/", content=iter([b" " * 9000] * 3), headers=headers).status_code == 413
 
@@ -269,3 +275,11 @@ def test_a_damaged_bundle_or_a_taken_port_stops_the_start(exported, tmp_path, ca
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main(["serve", str(bundle), "--port", str(taken.getsockname()[1])]) == 2
     assert "Choose another --host or --port" in capsys.readouterr().err
+
+
+def test_a_stop_string_leaves_the_end_of_text_on(exported, serve):
+    first = exported("language").model.generate("the class", max_new_tokens=3).token_ids[0]
+    engine = xlnet_onnx.load(exported("language").bundle, threads=1)
+    engine.config.extra["eos_token_id"] = first
+    body = {"inputs": "the class", "parameters": {"stop": ["no such text"], "details": True}}
+    assert serve(engine).post("/generate", json=body).json()["details"]["generated_tokens"] == 1

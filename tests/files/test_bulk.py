@@ -15,11 +15,11 @@ import pytest
 
 from tests.cli.test_tasks import load
 from tests.tasks.helpers import model
-from xlnet_ref.cli import printing, tasks
+from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import new_program, run_program
 from xlnet_ref.files import bulk
 from xlnet_ref.files.journal import open_journal
-from xlnet_ref.files.results import to_json
+from xlnet_ref.files.results import line, to_json
 
 pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
 
@@ -151,7 +151,8 @@ def test_a_marked_vector_is_nan(run):
 
 KILLED = """
 import os, signal, sys
-from xlnet_ref.cli import bulk, journal, main
+from xlnet_ref.cli import main
+from xlnet_ref.files import bulk, journal
 bulk.CHUNK_CHARACTERS, append, count = 160, journal.Journal._append, iter(range(9))
 def dying(self, entry):
     if next(count) == 3:
@@ -241,7 +242,7 @@ def test_a_bar_shows_on_a_terminal_only(run, monkeypatch):
 
 def test_printed_cells_survive_a_csv_reader_and_stay_text():
     cells = ['"open', 'a "b"', "=1+1", " @SUM(A1)", "-", "-1.5", "-0.5 1e-07", "a\tb\n"]
-    (found,) = csv.reader(io.StringIO(printing.line(cells, ["-4Xk", "=A1"])), delimiter="\t")
+    (found,) = csv.reader(io.StringIO(line(cells, ["-4Xk", "=A1"])), delimiter="\t")
     assert found == ["-4Xk", "'=A1", *cells[:2], "'=1+1", "' @SUM(A1)", *cells[4:7], "a b "]
 
 

@@ -10,6 +10,7 @@ import pytest
 from tests.checkpoint.files import FIXTURES, edit_json
 from tests.models import small_tokenizer
 from tests.text.vocabularies import small_wordpiece
+from xlnet_ref.checkpoint.families import HEADS
 from xlnet_ref.checkpoint.tokenizer_checks import default_differences, json_fault
 from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer, save_tokenizer
 from xlnet_ref.errors import XLNetError
@@ -86,11 +87,16 @@ def test_segment_ids_and_special_tokens_can_be_set_alone(name, like, literal):
     assert (tokenizer.sep_id in ids) == ((1, 6) in spans) == literal
 
 
-def test_the_note_names_what_differs():
-    four, five = (default_differences(find_tokenizer(SAVED / f"xlnet{n}")) for n in (4, 5))
-    assert "segment ids" in five and "segment ids" not in four and "--like transformers" in four
-    assert default_differences(find_tokenizer(SAVED / "xlnet5", **LIKE)) is None
-    assert default_differences(small_tokenizer()) is None
+def test_the_notice_comes_only_where_answers_differ():
+    four, five = (find_tokenizer(SAVED / f"xlnet{n}") for n in (4, 5))
+    classifier, tagger = HEADS["sequence"], HEADS["token"]
+    assert default_differences(five, classifier) == (
+        'Scores will differ from transformers\'. For its own, give `like="transformers"`.'
+    )
+    assert default_differences(four, classifier) is None
+    assert default_differences(four, tagger).startswith("Spans may differ")
+    assert default_differences(find_tokenizer(SAVED / "xlnet5", **LIKE), tagger) is None
+    assert default_differences(small_tokenizer(), tagger) is None
 
 
 @pytest.mark.parametrize("options", [{"like": "hf"}, {"segment_ids": "no"}, {"special_tokens": 1}])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.models import generators, random_checkpoint
-from tests.onnx_training.batches import (
+from tests.onnx.training.batches import (
     BERT_CASES,
     CASES,
     gradients_of,

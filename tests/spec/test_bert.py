@@ -13,7 +13,7 @@ from xlnet_ref import XLNetError
 from xlnet_ref.checkpoint.initial import with_new_head
 from xlnet_ref.checkpoint.load import load_checkpoint
 
-GOLDEN = Path(__file__).parents[1] / "golden/bert_cases"
+GOLDEN = Path(__file__).parents[2] / "golden/bert_cases"
 NAMES = ("bare", "masked", "classes", "number", "flags", "tags", "choices", "answers")
 CASES = [f"{family}_{name}" for family in ("bert", "distilbert") for name in NAMES]
 

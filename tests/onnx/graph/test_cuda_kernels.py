@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from tests.models import HEADS
-from tests.onnx_training.batches import take_every_kind_of_step
+from tests.onnx.training.batches import take_every_kind_of_step
 from xlnet_onnx.running.devices import Device
 
 KERNELS = json.loads((Path(__file__).parent / "cuda_kernels.json").read_text())["kernels"]

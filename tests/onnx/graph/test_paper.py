@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.models import generators, random_checkpoint
-from tests.onnx_training.batches import gradients_of, trainers
+from tests.onnx.training.batches import gradients_of, trainers
 from tests.spec.drawn import VOCABULARY, batches, examples
 from tests.spec.examples import assert_close, text_of
 from tests.spec.on_paper import by_paper, keywords_of, log_p_of

@@ -11,7 +11,6 @@ import uvicorn
 from huggingface_hub import constants
 
 import xlnet_onnx
-from tests.onnx_export.conftest import exported  # noqa: F401
 from xlnet_onnx.serving.app import bind
 
 

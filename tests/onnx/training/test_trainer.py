@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.devices import DEVICE
 from tests.models import generators, random_checkpoint
-from tests.onnx_training.batches import gradients_of, random_batch, trainers
+from tests.onnx.training.batches import gradients_of, random_batch, trainers
 from xlnet_onnx.running.devices import Device, find_device
 from xlnet_onnx.training import optimizer
 from xlnet_onnx.training.feeds import STARTS, Noise
