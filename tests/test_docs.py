@@ -157,6 +157,13 @@ def test_examples_run(page, example_files, tmp_path):
     assert not (failed := list(failures(page, folder))), "\n\n".join(failed)
 
 
+@pytest.mark.peers
+@pytest.mark.parametrize("page", [p for p in PAGES if PEER_IMPORT.search(p.read_text("utf-8"))])
+def test_examples_with_transformers_run(page, example_files, tmp_path):
+    assert find_spec("transformers")
+    test_examples_run(page, example_files, tmp_path)
+
+
 def test_the_tutorial_starts_from_nothing_and_makes_what_the_other_pages_use(
     example_files, tmp_path
 ):

@@ -7,9 +7,7 @@ import pytest
 
 import xlnet_ref
 
-pytest.importorskip("torch")
-pytest.importorskip("transformers")
-
+pytestmark = pytest.mark.peers
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 

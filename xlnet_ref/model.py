@@ -11,10 +11,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .call.backend import every_row, reading_summary
 from .call.labels import has_labels, loss_for, own_loss
-from .call.numpy_backend import NumpyBackend
-from .call.numpy_call import NumpyCall
-from .call.request import Keywords
-from .call.results import Output, TrainingStep, named_logits
+from .call.numpy_backend import NumpyBackend, NumpyCall
+from .call.request import Keywords, Output, TrainingStep, named_logits
 from .checkpoint.config import ModelConfig
 from .checkpoint.contents import Checkpoint
 from .checkpoint.initial import add_tokens
@@ -202,3 +200,9 @@ class Model(Tasks):
             hidden_states=shown.hidden_states,
             **named_logits(self.config, request, step.logits),
         )
+
+
+def float32_copy(model: Model) -> Checkpoint:
+    """For training to change."""
+    tensors = {name: tensor.astype(np.float32) for name, tensor in model.tensors.items()}
+    return replace(model._checkpoint, tensors=tensors)

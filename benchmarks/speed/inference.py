@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import xlnet_ref
-from xlnet_onnx.running.blocks import BLOCK_ROWS
+from xlnet_onnx.running.encoder import BLOCK_ROWS
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.files.readers import read_texts
 

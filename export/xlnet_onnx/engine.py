@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from xlnet_ref.call.labels import has_labels, loss_for
-from xlnet_ref.call.request import Keywords, parse_request
-from xlnet_ref.call.results import Output, named_logits
+from xlnet_ref.call.request import Keywords, Output, named_logits, parse_request
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.model import Logits, real_rows
 from xlnet_ref.tasks import Tasks

@@ -202,8 +202,10 @@ def test_adding_tokens_needs_a_tokenizer():
 
 
 @pytest.mark.parametrize("head", HEADS)
+@pytest.mark.peers
 def test_transformers_loads_every_head(tmp_path, head):
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     ours = saved(tmp_path, head, dtype="float32", labels=tuple("abc"))
     architecture = getattr(transformers, XLNET.heads[head].architecture)
     theirs, report = architecture.from_pretrained(tmp_path, output_loading_info=True)

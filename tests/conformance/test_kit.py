@@ -11,8 +11,8 @@ import pytest
 
 import xlnet_ref
 from xlnet_ref import XLNetError
-from xlnet_ref.conformance.port import Port
-from xlnet_ref.conformance.remedies import diagnose
+from xlnet_ref.conformance.cases import Port
+from xlnet_ref.conformance.probes import diagnose
 from xlnet_ref.spec import activations, attention, backbone, ops, relative
 
 

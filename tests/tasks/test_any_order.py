@@ -12,7 +12,7 @@ import xlnet_onnx
 from tests.models import random_checkpoint, random_model
 from tests.tasks.helpers import LONG, TEXTS, model, softmax, spy
 from xlnet_ref import Model, XLNetError, permutation_masks
-from xlnet_ref.tasks import blanks
+from xlnet_ref.tasks import fill
 from xlnet_ref.tasks.generate import GenerateOptions, generate_each
 
 
@@ -32,7 +32,7 @@ def test_the_cache_gives_the_states_of_the_whole_pass(either, data):
     backend, length = lm._backend, data.draw(st.integers(1, 12))
     assert backend.keeps_positions
     order = data.draw(st.lists(st.integers(0, length - 1), min_size=1, unique=True))
-    cached, plain = (kind(backend, length, order) for kind in (blanks.Caching, blanks.Rereading))
+    cached, plain = (kind(backend, length, order) for kind in (fill.Caching, fill.Rereading))
     token_BT, parent_B = np.arange(20, 20 + length)[None], np.zeros(1, int)
     for turn, blank in enumerate(order):
         expected = plain.states(token_BT, parent_B, blank)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tasks.helpers import LONG, TAGS, TEXTS, model, spy
-from xlnet_ref.tasks import batching, inputs
+from xlnet_ref.tasks import inputs, windows
 
 NUMBERS = {
     "classify": lambda texts: [r.score for r in model("sequence").classify(texts, window=64)],
@@ -42,7 +42,7 @@ def test_a_result_is_the_same_alone_and_in_any_batch(task):
 
 @given(st.lists(st.integers(0, 40) | st.integers(0, 700), max_size=200))
 def test_batches_keep_to_their_budgets(lengths):
-    batches = list(batching.plan(lengths, 512, 1536, 32))
+    batches = list(windows.plan(lengths, 512, 1536, 32))
     assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
     for sizes in ([lengths[index] for index in batch] for batch in batches if len(batch) > 1):
         assert max(sizes) <= 512 and max(sizes) * len(sizes) <= 1536
@@ -57,11 +57,11 @@ def test_short_texts_share_calls(monkeypatch):
 
 def test_an_endless_input_is_read_a_chunk_at_a_time():
     numbers = count()
-    results = batching.in_batches(
+    results = windows.in_batches(
         numbers, lambda n: 50 + n % 9, 512, lambda ns: [-n for n in ns], model("bare")._backend
     )
     assert [next(results) for _ in range(5)] == [0, -1, -2, -3, -4]
-    assert next(numbers) <= batching.CHUNK_TOKENS / 50
+    assert next(numbers) <= windows.CHUNK_TOKENS / 50
 
 
 def test_threads_can_share_a_model():
@@ -74,7 +74,7 @@ def test_threads_can_share_a_model():
 def test_a_progress_bar_gets_results_sooner():
     def read_before_the_first_result(progress):
         numbers = count()
-        results = batching.in_batches(numbers, lambda n: 50, 512, list, model("bare")._backend)
+        results = windows.in_batches(numbers, lambda n: 50, 512, list, model("bare")._backend)
         inputs.collected(islice(results, 1), [0], progress)
         return next(numbers)
 

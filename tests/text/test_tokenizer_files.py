@@ -47,8 +47,10 @@ def test_either_saved_form_is_enough(tmp_path, options, removed):
 
 
 @pytest.mark.parametrize("options", [(False, False), (True, False), (False, True)])
+@pytest.mark.peers
 def test_transformers_loads_what_we_save(tmp_path, options):
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     save_tokenizer(ours := variant(*options), tmp_path)
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
     assert len(theirs) == len(ours)

@@ -18,11 +18,9 @@ from tests.training.runs import (
 )
 from xlnet_ref.training import supervision
 from xlnet_ref.training.corpus import Corpus, corpus_lines, write_tokens
-from xlnet_ref.training.corpus_batches import CorpusBatches
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
-from xlnet_ref.training.pretraining import _next_sentence_head
-from xlnet_ref.training.recipe import Recipe
-from xlnet_ref.training.rows import TwoSegments
+from xlnet_ref.training.pretraining import CorpusBatches, _next_sentence_head
+from xlnet_ref.training.rows import Recipe, TwoSegments
 from xlnet_ref.training.trainer import State, UpdateRule
 
 RECIPE = Recipe(

@@ -12,8 +12,7 @@ from xlnet_ref.spec import objectives
 from xlnet_ref.spec.losses import IGNORED
 from xlnet_ref.training import rows
 from xlnet_ref.training.corpus import Corpus, corpus_files, corpus_lines, write_tokens
-from xlnet_ref.training.recipe import Recipe
-from xlnet_ref.training.rows import TwoSegments
+from xlnet_ref.training.rows import Recipe, TwoSegments
 
 RECIPE = Recipe(
     objective="plm",

@@ -13,8 +13,7 @@ from ..spec.answers import Passage
 from ..spec.arrays import Array, Ints
 from ..spec.model import Loss
 from . import checks
-from .request import Request
-from .results import named_logits
+from .request import Request, named_logits
 
 
 def has_labels(request: Request) -> bool:

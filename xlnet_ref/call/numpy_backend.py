@@ -1,11 +1,16 @@
-"""The spec as a backend."""
+"""The spec as a backend, and the array call's keywords that it alone takes."""
 
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from ..checkpoint.config import ModelConfig
-from ..checkpoint.names import backbone_prefix, to_tree
+from ..checkpoint.contents import Checkpoint
+from ..checkpoint.names import attention_output, backbone_prefix, to_tree
 from ..checkpoint.sentence import SentenceModules
 from ..spec import bert, model
 from ..spec.answers import Passage
@@ -14,7 +19,9 @@ from ..spec.backbone import Segment
 from ..spec.config import Run
 from ..spec.ops import take_rows
 from ..text.tokenizer import Tokenizer
+from . import checks
 from .backend import Backend, Identity, Mems
+from .request import Keywords, id_shapes, parse_request
 
 
 @dataclass
@@ -66,3 +73,72 @@ class NumpyBackend(Backend):
     @property
     def fingerprint(self) -> list[int]:
         return [zlib.crc32(tensor.tobytes()) for tensor in self.tensors.values()]
+
+
+class NumpyCall:
+    """One call's checked request, and a backend that follows the checkpoint's own config."""
+
+    def __init__(
+        self,
+        backend: NumpyBackend,
+        checkpoint: Checkpoint,
+        input_ids: ArrayLike | None,
+        inputs_embeds: ArrayLike | None,
+        head_mask: ArrayLike | None,
+        keywords: Keywords,
+    ) -> None:
+        config = checkpoint.config
+        dtype = backend.parameters.backbone.embedding_VD.dtype
+        self.backend = replace(backend, config=config)
+        embedded = None
+        if inputs_embeds is not None:
+            shapes = [(*shape, config.d_model) for shape in id_shapes(backend)]
+            embedded = checks.reals("inputs_embeds", inputs_embeds, dtype, *shapes)
+        self.request = parse_request(self.backend, input_ids, embedded, keywords)
+        self._kept_LH: Array | None = None
+        if head_mask is not None:
+            full = config.n_layer, config.n_head
+            kept = checks.reals("head_mask", head_mask, dtype, full[1:], full)
+            self._kept_LH = np.broadcast_to(kept, full)
+            masked = checkpoint.tensors | self.masked_outputs(checkpoint.tensors)
+            self.backend.parameters = to_tree(config, masked)
+
+    def masked_outputs(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
+        """Masking a head scales its output projection, and so the gradient of that as well."""
+        if self._kept_LH is None:
+            return {}
+        config, masked = self.backend.config, {}
+        for depth, kept_H in enumerate(self._kept_LH):
+            weight = tensors[name := attention_output(config, depth)]
+            by_head_DHE = weight.reshape(config.d_model, config.n_head, -1)
+            masked[name] = (by_head_DHE * kept_H[:, None]).reshape(weight.shape)
+        return masked
+
+    def observe(self, attentions: bool, hidden_states: bool) -> dict[str, Array]:
+        """A dict that the pass will fill with the values asked for."""
+        wanted = ("probability",) * attentions + ("embedding", "forward/output") * hidden_states
+        seen: dict[str, Array] = {}
+
+        def observer(name: str, value: Array) -> None:
+            if name.endswith(wanted):
+                seen[name] = value
+
+        self.backend.run = Run(observer=observer)
+        return seen
+
+    def attentions(self, seen: dict[str, Array]) -> tuple[Any, ...]:
+        """[B, H, T, K] for each layer; with targets, paired with the queries' [B, H, P, K]."""
+        layers = [value for name, value in seen.items() if name.endswith("probability")]
+        if self._kept_LH is not None:
+            layers = [p * H[:, None, None] for p, H in zip(layers, self._kept_LH, strict=True)]
+        by_stream = [self._streams(probability, axis=2) for probability in layers]
+        return tuple(streams if len(streams) == 2 else streams[0] for streams in by_stream)
+
+    def hidden_states(self, seen: dict[str, Array]) -> tuple[Array, ...]:
+        """The embeddings, then each layer's output; with targets, the two streams alternate."""
+        states = [value for name, value in seen.items() if not name.endswith("probability")]
+        return tuple(stream for state in states for stream in self._streams(state, axis=1))
+
+    def _streams(self, stacked: Array, axis: int) -> tuple[Array, ...]:
+        content, query = np.split(stacked, [self.request.segment.token_BT.shape[1]], axis)
+        return (content, query) if query.size else (content,)

@@ -1,13 +1,17 @@
-"""The golden cases: finding and reading them. docs/conformance.md describes the format."""
+"""The golden cases, and the port that is run on them. docs/conformance.md gives their format."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ..checkpoint.safetensors_file import read_tensors, write_tensors
+from .compare import measure
 
 Arrays = dict[str, NDArray[Any]]
 CASE = "case.npz"
@@ -71,3 +75,81 @@ def result(output: Any, name: str) -> NDArray[Any]:
         return np.asarray(getattr(output, name))
     logits = result(output, name.replace("log_probs", "logits"))
     return np.asarray(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+
+
+PLAIN = "transformers/plain"
+Edit = Callable[[str, NDArray[Any]], NDArray[Any]]  # a tensor's name and value -> its new value
+OUTPUTS = ("logits", "last_hidden_state", "_log_probs")  # inner values are each port's own affair
+
+
+class WrongAnswerError(Exception):
+    """The port ran, and its answer is not the right one."""
+
+
+@dataclass
+class Port:
+    load: Callable[[Path], Any]
+    tolerance: float
+    scratch: Path
+    _models: dict[Any, Any] = field(default_factory=dict)
+
+    def model(self, case: str = PLAIN, edit: Edit | None = None, **settings: Any) -> Any:
+        """The port's model for a copy of a case's checkpoint, with some of it changed."""
+        key = case, edit, *sorted(settings.items())
+        if key not in self._models:
+            source, folder = case_folder(case), Path(tempfile.mkdtemp(dir=self.scratch))
+            config = json.loads((source / "config.json").read_text("utf-8"))
+            dropped = [f"layer.{m}." for m in range(config["n_layer"])]
+            config |= settings
+            tensors = {
+                name: edit(name, value) if edit else value
+                for name, value in read_tensors(source / "model.safetensors")[0].items()
+                if not any(layer in name for layer in dropped[config["n_layer"] :])
+            }
+            (folder / "config.json").write_text(json.dumps(config), "utf-8")
+            write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
+            model = self.load(folder)
+            if config["bi_data"] and getattr(getattr(model, "config", None), "bi_data", 1) is False:
+                raise NotImplementedError("the port turns off bi_data, which is for pretraining")
+            self._models[key] = model
+        return self._models[key]
+
+    def expect(self, name: str, found: Any, expected: Any) -> None:
+        departure = measure(name, expected, np.asarray(found))
+        if departure.error > self.tolerance:
+            raise WrongAnswerError(departure)
+
+    def expect_change(self, what: str, before: Any, after: Any) -> None:
+        if measure(what, before, after).error <= self.tolerance:
+            raise WrongAnswerError(f"{what} changes nothing")
+
+    def expect_outputs(self, model: Any, case: Case) -> None:
+        memory = _start(case)
+        for inputs, outputs in case.segments:
+            output = model(**_unlabelled(inputs), **memory)
+            for name, value in outputs.items():
+                if name.endswith(OUTPUTS):
+                    expected = np.ma.masked_array(value, ~counted(name, value, inputs))
+                    self.expect(name, result(output, name), expected)
+            memory = memory and memory | {"mems": output.mems}
+
+    def expect_gradients(self, model: Any, case: Case) -> None:
+        if not hasattr(model, "loss_and_gradients"):
+            raise NotImplementedError("the port has no loss_and_gradients")
+        memory, (*earlier, (last, _)) = _start(case), case.segments
+        for inputs, _ in earlier:
+            memory["mems"] = model(**inputs, **memory).mems
+        step = model.loss_and_gradients(**last, **memory)
+        self.expect("loss", step.loss, case.loss)
+        for name, expected in case.gradients.items():
+            self.expect(f"the gradient of {name}", step.gradients[name], expected)
+
+
+def _start(case: Case) -> dict[str, Any]:
+    return {"use_mems": True} if len(case.segments) > 1 else {}
+
+
+def _unlabelled(inputs: Arrays) -> Arrays:
+    """`start_positions` stays: the beam head's ends depend on it."""
+    labels = ("labels", "end_positions", "is_impossible")
+    return {name: value for name, value in inputs.items() if name not in labels}

@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 
 from ..call.backend import Mems, every_row
 from ..call.labels import has_labels, loss_for
-from ..call.numpy_backend import NumpyBackend
-from ..call.numpy_call import NumpyCall
-from ..call.request import Keywords, Request
-from ..call.results import named_logits
+from ..call.numpy_backend import NumpyBackend, NumpyCall
+from ..call.request import Keywords, Request, named_logits
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.names import to_tensors
 from ..errors import XLNetError

@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import XLNetError
-from .cases import Case, case_folder, listed_cases, read_case
-from .port import PLAIN, Port, WrongAnswerError
-from .probes import PROBES, Probe
-from .remedies import diagnose
+from .cases import PLAIN, Case, Port, WrongAnswerError, case_folder, listed_cases, read_case
+from .probes import PROBES, Probe, diagnose
 
 DRAWS = 3  # of each probe's inputs
 Check = tuple[str, str, Callable[[], None]]  # its name, the mistake that it points to, and itself

@@ -13,10 +13,10 @@ from ..text.tokenizer import Tokenizer
 from . import answer, choose, classify, embed, fill, generate, score, tag, zero_shot
 from .answer import SpanOptions
 from .classify import ClassifyOptions
+from .decoding import Tokens
 from .embed import stacked
 from .generate import GenerateOptions, Generation
 from .inputs import collected
-from .language import Tokens
 from .measures import Measures, measure
 from .tag import TagOptions
 from .task import TASKS, Result, Task

@@ -21,11 +21,10 @@ from ..text import layout
 from ..text.layout import AnswerWindow
 from ..text.tokenizer import Span
 from . import inputs, metrics, pipeline_spans
-from .batching import in_batches, in_groups
 from .measures import Evaluation, Measures
-from .recurrence import checked, segment_of
 from .spans import Findings, beam_search, span_search
 from .task import Task, TaskOptions
+from .windows import checked, in_batches, in_groups, segment_of
 
 MAX_ANSWER_LENGTH = 64
 

@@ -12,10 +12,9 @@ from ..files import readers
 from ..spec.losses import log_softmax
 from ..text import layout
 from . import inputs, metrics
-from .batching import in_groups
 from .measures import Evaluation, Measures
-from .recurrence import Document, summary_logits
 from .task import Cutting, Record, Task
+from .windows import Document, in_groups, summary_logits
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,8 +18,8 @@ from ..spec.losses import log_softmax, sigmoid
 from ..text import layout
 from . import inputs, metrics
 from .measures import Evaluation, Measures, no_effect
-from .recurrence import summary_logits
 from .task import Cutting, Task
+from .windows import summary_logits
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,8 +24,8 @@ from ..spec.heads import last_real
 from ..spec.losses import sigmoid
 from ..text import layout
 from . import inputs
-from .recurrence import Document, Windows, joined, read_documents, weighted_mean
 from .task import Cutting, Task
+from .windows import Document, Windows, joined, read_documents, weighted_mean
 
 POOLINGS = ("mean", "cls", "max", "none")
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {

@@ -21,10 +21,18 @@ from ..options import (
 from ..spec.arrays import Array
 from ..text import layout
 from . import inputs
-from .decoding import Sampling, Writer, penalized
-from .language import KEPT_TOKENS, Tokens, asking_next, ids_of, require_factorization
-from .recurrence import checked, keeping, memory_bound, remembered
+from .decoding import (
+    KEPT_TOKENS,
+    Sampling,
+    Tokens,
+    Writer,
+    asking_next,
+    ids_of,
+    penalized,
+    require_factorization,
+)
 from .task import Task, TaskOptions
+from .windows import checked, keeping, memory_bound, remembered
 
 MAX_NEW_TOKENS = 32
 GENERATION_WINDOW = 2048  # wide, as past it the tokens may differ from those of transformers

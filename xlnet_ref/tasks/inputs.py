@@ -12,7 +12,7 @@ from ..errors import XLNetError, spelled
 from ..options import Options, option
 from ..text import layout
 from ..text.tokenizer import Tokenizer
-from .batching import CHUNK_SHARE
+from .windows import CHUNK_SHARE
 
 if TYPE_CHECKING:
     from ..files.readers.source import Source
@@ -109,7 +109,7 @@ class Choices(Questions):
         return self.context or "", text, self.option
 
     def read(self, source: "Source") -> Iterator[Any]:
-        from ..files.readers.choices import choices
+        from ..files.readers.questions import choices
 
         if self.given():
             return super().read(source)

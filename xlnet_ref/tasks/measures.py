@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from ..call.backend import Backend
 from ..errors import XLNetError, spelled
 from ..files.readers import ReadOptions
-from .batching import in_groups
 from .task import TaskOptions, tasks_of
+from .windows import in_groups
 
 Measures = dict[str, float]
 Gold = TypeVar("Gold")

@@ -21,8 +21,7 @@ from ..spec.objectives import plm
 from ..text import layout
 from ..text.tokenizer import Span
 from . import inputs
-from .batching import in_batches
-from .language import (
+from .decoding import (
     RANDOM,
     Order,
     Tokens,
@@ -34,8 +33,8 @@ from .language import (
     require_factorization,
 )
 from .measures import Evaluation, Measures
-from .recurrence import checked, keeping, memory_bound
 from .task import Task, TaskOptions
+from .windows import checked, in_batches, keeping, memory_bound
 
 _PADDING = -2  # in place of a rank
 

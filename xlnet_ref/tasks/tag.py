@@ -19,11 +19,10 @@ from ..text import layout
 from ..text.tokenizer import Span, Token, Tokenizer
 from ..text.words import first_tokens, join_words, split_words
 from . import inputs, metrics, schemes
-from .batching import in_groups
 from .measures import Evaluation, Measures
-from .recurrence import Document, joined, logits_reader, read_documents
 from .schemes import AGGREGATIONS, grouped, units
 from .task import Record, Task, TaskOptions
+from .windows import Document, in_groups, joined, logits_reader, read_documents
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,10 +12,9 @@ from ..errors import XLNetError, spelled
 from ..options import option, switch, text
 from ..text import layout
 from . import inputs
-from .batching import in_groups
 from .classify import Classification, ClassifyOptions, classification
-from .recurrence import Document, summary_logits
 from .task import Record, Task
+from .windows import Document, in_groups, summary_logits
 
 TEMPLATE = "This example is {}."
 

@@ -11,7 +11,7 @@ from ..spec.answers import Passage
 from ..spec.arrays import Array, Ints
 from ..spec.backbone import Segment
 from ..spec.losses import IGNORED
-from ..tasks.recurrence import Document, segments, weighted_mean
+from ..tasks.windows import Document, segments, weighted_mean
 from ..text import layout
 from .examples import Encoder, Example
 from .loop import Part

@@ -17,7 +17,7 @@ from ..errors import XLNetError, spelled, warn
 from ..files.readers import Choices, Labelled, Question, Scored, Tagged
 from ..options import Options, choice, comma_separated, instance
 from ..spec.losses import IGNORED
-from ..tasks.recurrence import Document
+from ..tasks.windows import Document
 from ..text import layout
 from ..text.tokenizer import Tokenizer
 from ..text.words import align_words, join_words

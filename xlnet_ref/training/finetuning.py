@@ -34,8 +34,7 @@ from .loop import Record, Schedule
 from .numpy_trainer import NumpyTrainer
 from .options import TrainingOptions
 from .run_folder import Progress, Trained, launched, open_run
-from .sizes import nearest_size
-from .start import digest, model_settings, starting_point, with_head
+from .start import digest, model_settings, nearest_size, starting_point, with_head
 from .supervision import train
 from .trainer import NewTrainer, Trainer
 

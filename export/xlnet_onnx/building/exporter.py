@@ -11,15 +11,13 @@ from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.config_file import config_json
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.sentence import write_modules
-from xlnet_ref.checkpoint.tokenizer_checks import default_differences
-from xlnet_ref.checkpoint.tokenizer_files import save_tokenizer
+from xlnet_ref.checkpoint.tokenizer_files import default_differences, save_tokenizer
 from xlnet_ref.errors import XLNetError, spelled, warn
 from xlnet_ref.version import __version__
 
 from ..checking.agreement import tolerance_for
 from ..checking.probes import Text, checked_texts, english, random_batches, text_batches
-from ..checking.stored import answers_to_store
-from ..checking.verification import Report, compare, source_sha256, spec_for
+from ..checking.verification import Report, answers_to_store, compare, source_sha256, spec_for
 from ..graph.inference import Graph, Options, WeightsFile
 from ..graph.model import build
 from ..running.backend import OnnxBackend, Settings

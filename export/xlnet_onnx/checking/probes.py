@@ -14,7 +14,7 @@ from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.heads import last_real
 from xlnet_ref.spec.masks import visible_in_order
 from xlnet_ref.tasks.inputs import token_pairs
-from xlnet_ref.tasks.recurrence import segment_of
+from xlnet_ref.tasks.windows import segment_of
 from xlnet_ref.text import layout
 
 Text = str | tuple[str, str]

@@ -17,7 +17,7 @@ from xlnet_ref.errors import XLNetError, XLNetWarning
 from xlnet_ref.tasks import backend_of
 from xlnet_ref.version import __version__
 
-from ..checking.stored import check_alone
+from ..checking.verification import check_alone
 from ..engine import Engine
 from ..running.backend import OnnxBackend
 from . import embeddings, pipelines, tasks

@@ -9,13 +9,39 @@ from functools import partial
 from inspect import ismethod
 from typing import Any
 
+from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector
+
 from xlnet_ref.call.backend import Backend
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.tasks.generate import GenerateOptions
 from xlnet_ref.tasks.inputs import ItemError
 from xlnet_ref.tasks.task import TASKS, Task
 
-from .metrics import Metrics
+SIZES = [4**power for power in range(10)]
+SECONDS = [0.001 * 2**power for power in range(17)]
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(f"te_{name}", meaning, labels, registry=registry)
+
+        def histogram(name: str, meaning: str, buckets: list[float]) -> Histogram:
+            return Histogram(f"te_{name}", meaning, buckets=buckets, registry=registry)
+
+        # These three only grow, but a Counter would add `_total` to their names.
+        self.requests = gauge("request_count", "Requests for work")
+        self.successes = gauge("request_success", "Requests answered")
+        self.failures = gauge("request_failure", "Requests refused, failed or left", "err")
+        self.waiting = gauge("queue_size", "Inputs that wait for a batch")
+        self.seconds = histogram("request_duration", "Seconds to answer a request", SECONDS)
+        self.tokens = histogram("request_input_length", "Tokens in a request", SIZES)
+        self.batch_size = histogram("batch_next_size", "Inputs in a batch", SIZES)
+        self.batch_tokens = histogram("batch_next_tokens", "Tokens in a batch", SIZES)
+
 
 MOST_PROMPTS = 32
 

@@ -14,8 +14,7 @@ from xlnet_ref.tasks.task import tasks_of
 
 from ..running.backend import OnnxBackend
 from .limits import Limits, RefusalError
-from .metrics import Metrics
-from .scheduler import Call, Job, Scheduler
+from .scheduler import Call, Job, Metrics, Scheduler
 
 SHORT = 256  # tokens; longer inputs run beside the short ones, with their own scheduler
 INLINE = 4096  # characters that are tokenized sooner than a thread is woken

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import xlnet_onnx
 from tests.devices import DEVICE
 from tests.models import generators, random_inputs
-from xlnet_onnx.running import blocks
+from xlnet_onnx.running import encoder
 from xlnet_ref import XLNetError
 from xlnet_ref.call.backend import every_row, plain_segment
 
@@ -52,7 +52,7 @@ def test_any_tree_of_calls_equals_the_spec(exported, way, rng, positioned, block
     ours = ours.published() if way == "published" else ours
     held = [(None, None)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "BLOCK_ROWS", block)
+        patch.setattr(encoder, "BLOCK_ROWS", block)
         for _ in range(6):
             mems, spec_mems = held[rng.integers(len(held))] if rng.random() < 0.4 else held[-1]
             if mems and rng.random() < 0.3:

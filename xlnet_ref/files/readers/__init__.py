@@ -12,18 +12,16 @@ from .options import ReadOptions
 
 LOG = logging.getLogger("xlnet_ref.text.readers")  # the name by which programs know this package
 _NAMES = {
-    ".choices": ("Choices", "read_choices"),
     ".labelled": ("Labelled", "Scored", "read_labelled", "read_scored"),
-    ".questions": ("Question", "Span", "read_questions"),
+    ".questions": ("Choices", "Question", "Span", "read_choices", "read_questions"),
     ".source": ("Data",),
     ".tagged": ("Tagged", "read_tagged"),
     ".texts": ("read_lines", "read_texts"),
 }
 
 if TYPE_CHECKING:
-    from .choices import Choices, read_choices
     from .labelled import Labelled, Scored, read_labelled, read_scored
-    from .questions import Question, Span, read_questions
+    from .questions import Choices, Question, Span, read_choices, read_questions
     from .source import Data
     from .tagged import Tagged, read_tagged
     from .texts import read_lines, read_texts

@@ -9,11 +9,10 @@ from typing import Any
 from ...errors import spelled
 from . import names
 from .columns import Columns
-from .delimited import split_records
 from .options import ReadOptions
 from .rows import OBJECT_FORMATS, read_rows
 from .source import MAX_LINE, Data, Source
-from .table import first_records
+from .table import first_records, split_records
 from .values import BadValueError, as_label, as_list, as_text, shown
 
 _ENTITY_TAG = re.compile(r"O|[BIESLUM]-\S+")
