@@ -8,7 +8,7 @@ from tests.models import random_checkpoint
 from tests.tasks.helpers import LONG, TEXTS, bert, call, model
 from xlnet_ref import Model, XLNetError, load
 from xlnet_ref.checkpoint.safetensors_file import write_tensors
-from xlnet_ref.checkpoint.sentence import read_modules, write_steps
+from xlnet_ref.checkpoint.sentence import read_modules, write_modules
 
 WEIGHT = np.random.default_rng(0).normal(size=(3, 32)).astype(np.float32)
 FLAGS = {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": True}
@@ -79,7 +79,7 @@ def test_a_folders_steps_are_taken_unless_a_pooling_is_named(tmp_path):
 )
 def test_a_step_that_we_lack_is_refused_also_after_saving(tmp_path, steps, name):
     (copy := tmp_path / "copy").mkdir()
-    write_steps(read_modules(folder_with(tmp_path, *steps)), copy)
+    write_modules(read_modules(folder_with(tmp_path, *steps)), copy)
     with pytest.raises(XLNetError, match=name):
         following(copy).embed(["a"])
     assert following(copy).embed(["a"], pooling="mean").shape == (1, 16)

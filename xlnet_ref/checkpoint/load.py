@@ -14,13 +14,7 @@ from . import hub, matching, tf_checkpoint
 from .config import ModelConfig, numbered_labels, with_labels
 from .config_file import parse_config
 from .contents import Checkpoint
-from .folder import (
-    AUTHORS_CONFIG,
-    WEIGHT_SUFFIXES,
-    find_config,
-    find_weights,
-    open_weights,
-)
+from .folder import AUTHORS_CONFIG, WEIGHT_SUFFIXES, find_config, find_weights, open_weights
 from .model_files import Stored, read_json
 from .names import shapes
 from .sentence import model_folder, read_modules

@@ -11,11 +11,7 @@ from ..call.backend import Backend
 from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError, spelled
 from ..files import readers
-from ..options import (
-    number,
-    option,
-    whole,
-)
+from ..options import number, option, whole
 from ..spec.losses import sigmoid
 from ..text import layout
 from ..text.layout import AnswerWindow

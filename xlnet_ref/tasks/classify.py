@@ -10,9 +10,7 @@ from ..call.backend import Backend
 from ..checkpoint.config import MULTI_LABEL, REGRESSION, ModelConfig
 from ..errors import XLNetError
 from ..files import readers
-from ..options import (
-    number,
-)
+from ..options import number
 from ..spec.arrays import Array
 from ..spec.losses import log_softmax, sigmoid
 from ..text import layout

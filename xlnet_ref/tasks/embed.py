@@ -11,12 +11,7 @@ from ..call.backend import Backend, Mems
 from ..checkpoint.config import ModelConfig
 from ..checkpoint.sentence import Dense, Normalize, SentenceModules
 from ..errors import XLNetError, spelled
-from ..options import (
-    check_whole,
-    choice,
-    switch,
-    whole,
-)
+from ..options import check_whole, choice, switch, whole
 from ..spec.activations import ACTIVATIONS
 from ..spec.arrays import Array
 from ..spec.backbone import Segment

@@ -14,10 +14,7 @@ import numpy as np
 
 from ..call.backend import Backend, Mems
 from ..errors import XLNetError
-from ..options import (
-    check_whole,
-    whole,
-)
+from ..options import check_whole, whole
 from ..spec.arrays import Array, Ints
 from ..spec.backbone import Segment
 from ..spec.masks import CONTEXT, visible_in_order

@@ -10,14 +10,7 @@ import numpy as np
 from ..call.backend import Backend, Mems
 from ..call.checks import MAX_WINDOW
 from ..errors import XLNetError, spelled
-from ..options import (
-    check_whole,
-    function,
-    number,
-    option,
-    text,
-    whole,
-)
+from ..options import check_whole, function, number, option, text, whole
 from ..spec.arrays import Array
 from ..text import layout
 from . import inputs

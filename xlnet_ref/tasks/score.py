@@ -12,10 +12,7 @@ from ..call.backend import Backend, Mems, plain_segment
 from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError, warn
 from ..files import readers
-from ..options import (
-    option,
-    whole,
-)
+from ..options import option, whole
 from ..spec.masks import CONTEXT
 from ..spec.objectives import plm
 from ..text import layout

@@ -10,9 +10,7 @@ import numpy as np
 from ..call.backend import Backend
 from ..errors import spelled, warn
 from ..files import readers
-from ..options import (
-    choice,
-)
+from ..options import choice
 from ..spec.arrays import Array
 from ..spec.losses import log_softmax
 from ..text import layout

@@ -80,7 +80,7 @@ class Origin(Options):
         "start from a checkpoint folder or a hub id",
         str | os.PathLike | Model,
         "a folder, a hub id or a model from xlnet_ref",
-        flag=spelled("source"),
+        flag="--from",
         metavar="MODEL",
     )
     size: str | None = choice(None, "start from random weights (default: tiny)", tuple(SIZES))
