@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 import xlnet_ref
-from xlnet_ref.files.readers import read_labelled
+from xlnet_ref.text.readers import read_labelled
 
 
 def accuracies(source: str, path: str, count: int = 2000) -> dict[str, float]:

@@ -30,13 +30,13 @@ class XLNetWarning(UserWarning):
     """The work goes on, but not quite as the user may have expected."""
 
 
-def spelled(option: str, value: str | bool | None = None) -> str:
+def spelled(option: str, value: str | int | None = None) -> str:
     """For a message: a flag if the running command has one, and otherwise Python's keyword."""
     flags = FLAGS.get()
     if flags is None or option not in flags:
         given = "" if value is None else f'="{value}"' if isinstance(value, str) else f"={value}"
         return f"`{option}{given}`" + " in Python" * (flags is not None)
-    if isinstance(value, str):
+    if not isinstance(value, bool | None):
         return f"{flags[option]} {value}"
     return flags[option].replace("--", "--no-") if value is False else flags[option]
 

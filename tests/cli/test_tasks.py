@@ -110,7 +110,7 @@ def test_questions_and_examples_come_from_files(run, tmp_path):
         (["answer", "span", "Why?"], "--context"),
         (["choose", "choice", "Why?"], "--option"),
         (["generate", "language", "a", "--temperature", "nan"], "temperature"),
-        (["generate", "language", "a", "--max-new-tokens", "-1"], "max_new_tokens"),
+        (["generate", "language", "a", "--max-new-tokens", "-1"], "--max-new-tokens is -1"),
     ],
 )
 def test_a_mistake_exits_with_one_message(run, argv, message):

@@ -18,6 +18,7 @@ from tests.tasks.helpers import model
 from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import new_program, run_program
 from xlnet_ref.files import bulk
+from xlnet_ref.files.job import Job
 from xlnet_ref.files.journal import open_journal
 from xlnet_ref.files.results import line, to_json
 
@@ -185,11 +186,8 @@ def test_a_killed_job_resumes_to_the_same_bytes(run, monkeypatch):
         assert main(argv + refused) == 2
     assert main(["embed", "other", *argv[2:], "--resume"]) == 2
 
-    seen, embed = [], xlnet_ref.Model.embed
-    monkeypatch.setattr(
-        xlnet_ref.Model, "embed", lambda self, texts, **k: seen.extend(texts) or embed(self, texts)
-    )
-    monkeypatch.setattr("xlnet_ref.cli.task_runs._options", lambda *_: {})
+    seen, embed = [], Job._run
+    monkeypatch.setattr(Job, "_run", lambda job, texts: seen.extend(texts) or embed(job, texts))
     assert main([*argv, "--resume"]) == 0
     assert TEXTS[0] not in seen and TEXTS[-1] in seen
     assert main(f"{command} b.parquet".split()) == 0

@@ -25,11 +25,11 @@ def test_nothing_has_gone(part):
 def test_the_imports_that_the_docs_showed():
     from xlnet_onnx import ray_data
     from xlnet_ref import paper
-    from xlnet_ref.files import readers
     from xlnet_ref.spec.ops import Linear, linear
+    from xlnet_ref.text import readers
 
     assert all(map(callable, [ray_data.apply, paper.layer, Linear, linear]))
-    assert readers.LOG.name == "xlnet_ref.files.readers"
+    assert readers.LOG.name == "xlnet_ref.text.readers"
     (row,) = readers.read_labelled([("a", "b")], readers.ReadOptions(format=None))
     assert (row.text, row.labels) == ("a", ("b",))
 

@@ -29,7 +29,7 @@ def folder_with(path, *steps, **settings):
 
 
 def following(folder):
-    return Model(replace(random_checkpoint("bare", text=True), steps=read_modules(folder)))
+    return Model(replace(random_checkpoint("bare", text=True), modules=read_modules(folder)))
 
 
 @pytest.mark.parametrize("layer", [0, 1, 2, -1, -2, -3])

@@ -30,7 +30,7 @@ MISTAKES = [
     ("zero_shot", {"template": "It is."}, "template"),
     ("zero_shot", {"entailment": None}, "trained on entailment"),
     ("embed", {"pooling": "min"}, "pooling"),
-    *(("embed", {"layer": layer}, "layer is") for layer in (3, -4, None)),
+    *(("embed", {"layer": layer}, "layer is") for layer in (3, -4, 0.5)),
     ("embed", {"normalize": "yes"}, "normalize"),
     ("tag", {"aggregation": "none"}, "aggregation"),
     ("tag", {"texts": [{"text": "a", "text_pair": "b"}]}, "str"),

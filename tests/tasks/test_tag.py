@@ -54,7 +54,7 @@ def test_bmes_bilou_and_iobes_mark_the_same_entities(tags):
 
 
 def test_numbered_tags_mark_no_entities():
-    with pytest.warns(XLNetWarning, match="--label-names"):
+    with pytest.warns(XLNetWarning, match="`label_names`"):
         (result,) = model("token").tag([TEXTS[0]])
     assert result.words and not result.entities
 

@@ -142,7 +142,9 @@ def test_a_head_is_kept_if_it_fits_and_otherwise_it_says_so(
         tmp_path / "out",
     ]
     _, said = result_of(capsys, "finetune", "classify", write_reviews(tmp_path), *options)
-    assert ("random weights" in said and "logits_proj.weight" in said) != kept
+    assert ("random weights" in said and "logits_proj.weight" in said) == (
+        head == "sequence" and not kept
+    )
     tuned = xlnet_ref.load(tmp_path / "out")
     assert (tuned.config.labels, tuned.config.bi_data) == (saved, False)
     for name, tensor in tuned.tensors.items():
@@ -257,8 +259,7 @@ def test_a_bert_learns_the_same_tasks(tmp_path, model_type, name):
     config = random_model(model_type=model_type, max_positions=64, **shape).config
     start = xlnet_ref.create(config, tokenizer=small_wordpiece(model_type=model_type))
     options = {"steps": 80, "learning_rate": 0.005, "dropout": 0, "out": tmp_path, "quiet": True}
-    with pytest.warns(xlnet_ref.XLNetWarning, match="random weights"):
-        trained = xlnet_ref.finetune(task, rows, source=start, eval=rows, **options)
+    trained = xlnet_ref.finetune(task, rows, source=start, eval=rows, **options)
     assert trained.measures[measure] >= least
     assert trained.model.evaluate(rows)[measure] == trained.measures[measure]
 

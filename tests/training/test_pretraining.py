@@ -21,6 +21,7 @@ from xlnet_ref.training.corpus import Corpus, corpus_lines, write_tokens
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
 from xlnet_ref.training.pretraining import CorpusBatches, _next_sentence_head
 from xlnet_ref.training.rows import Recipe, TwoSegments
+from xlnet_ref.training.supervision import plot_loss
 from xlnet_ref.training.trainer import State, UpdateRule
 
 RECIPE = Recipe(
@@ -101,7 +102,7 @@ def test_a_model_that_knows_only_frequencies_has_the_unigram_loss(corpus):
 
 def test_it_beats_the_unigram_model_and_leaves_a_model(pretrain, tmp_path, capsys, monkeypatch):
     pytest.importorskip("matplotlib")
-    monkeypatch.setattr(supervision, "plot_loss", supervision.plot_loss)
+    monkeypatch.setattr(supervision, "plot_loss", plot_loss)
     (tmp_path / "corpus.txt").write_text("the name of the class is a list of code\n" * 400)
     budget = ["--length", 16, "--steps", 80, "--learning-rate", 0.02, "--dropout", 0]
     result, _ = result_of(capsys, *pretrain, *budget)
@@ -132,7 +133,7 @@ def test_each_ablation_changes_the_result(pretrain, capsys):
 
 
 def test_without_matplotlib_there_is_a_warning(pretrain, capsys, monkeypatch):
-    monkeypatch.setattr(supervision, "plot_loss", supervision.plot_loss)
+    monkeypatch.setattr(supervision, "plot_loss", plot_loss)
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert "needs matplotlib" in result_of(capsys, *pretrain, *SHORT)[1]
 
@@ -144,8 +145,8 @@ def test_without_matplotlib_there_is_a_warning(pretrain, capsys, monkeypatch):
         (["--reuse-len", 14], "at most 11"),
         (["--perm-size", 9], "at most 8"),
         (["--objective", "ar", "--spans"], "every token is a target"),
-        (["--target-share", 0], "must be in (0, 1]"),
-        (["--learning-rate", "nan"], "must be in"),
+        (["--target-share", 0], "Give a number in (0, 1]"),
+        (["--learning-rate", "nan"], "Give a number in"),
         (["--vocab-size", 100], "--vocab-size is for a new vocabulary"),
         (["--eval", "absent.txt"], "absent.txt is not a file"),
         (["--length", 100_000], "fit in one window"),

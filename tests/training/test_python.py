@@ -70,21 +70,20 @@ def test_a_callback_stops_a_run_that_can_then_resume(small):
 
 def test_a_model_that_is_trained_further_stays_as_it_was(tmp_path):
     start, copy = (xlnet_ref.create(SHAPE, tokenizer=small_tokenizer()) for _ in range(2))
-    with pytest.warns(XLNetWarning, match="random weights"):
-        xlnet_ref.finetune("classify", REVIEWS, source=start, steps=1, out=tmp_path, quiet=True)
+    xlnet_ref.finetune("classify", REVIEWS, source=start, steps=1, out=tmp_path, quiet=True)
     assert same_weights(start, copy)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"learning_rate": "high"}, r"`learning_rate` must be in \(0, inf\), not 'high'"),
-        ({"steps": 2.5}, "`steps` must be a whole number"),
+        ({"learning_rate": "high"}, r"learning_rate is 'high'. Give a number in \(0, inf\)"),
+        ({"steps": 2.5}, "steps is 2.5. Give a whole number"),
         ({"steps": 1, "epochs": 1}, "only one of `steps` and `epochs`"),
         ({"learning_rte": 1}, "Did you mean learning_rate"),
         ({"source": "lm"}, "only one of `source` and `config`"),
-        ({"callback": 3}, "`callback` must be a function"),
-        ({"resume": "yes"}, "^`resume` must be True or False"),
+        ({"callback": 3}, "callback is 3. Give a function"),
+        ({"resume": "yes"}, "^resume is 'yes'. Give True or False"),
         ({"label_names": ["a", "b"]}, "examples, row 1: the label 'true'.*`label_names`"),
         ({"label_column": "stars"}, "stars"),
         ({"steps": 2, "learning_rate": 1e30}, "a lower `learning_rate`"),

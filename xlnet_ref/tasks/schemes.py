@@ -44,12 +44,12 @@ def spread(tag: str, count: int, labels: Collection[str]) -> list[str]:
     if count == 1 or not _PREFIXED.fullmatch(tag):
         return [tag] * count
 
-    def spelled(usual: str, other: str) -> str:
+    def named(usual: str, other: str) -> str:
         return other + rest if other + rest in labels else usual + rest
 
-    first = "B" + rest if prefix in "BS" else spelled("I", "M")
-    last = spelled("E", "L") if prefix in "ES" else spelled("I", "M")
-    return [first, *[spelled("I", "M")] * (count - 2), last]
+    first = "B" + rest if prefix in "BS" else named("I", "M")
+    last = named("E", "L") if prefix in "ES" else named("I", "M")
+    return [first, *[named("I", "M")] * (count - 2), last]
 
 
 def _parts(tag: str) -> tuple[str, str]:

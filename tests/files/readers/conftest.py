@@ -1,6 +1,17 @@
+from dataclasses import fields
+
 import pytest
 
+from xlnet_ref.errors import FLAGS
 from xlnet_ref.files.readers import ReadOptions
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_command():
+    """Messages name flags."""
+    before = FLAGS.set({x.name: "--" + x.name.replace("_", "-") for x in fields(ReadOptions)})
+    yield
+    FLAGS.reset(before)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import logging
 import numpy as np
 import pytest
 
-from xlnet_ref.errors import XLNetError, XLNetWarning
+from xlnet_ref.errors import FLAGS, XLNetError, XLNetWarning
 from xlnet_ref.files import readers
 from xlnet_ref.files.readers import ReadOptions, Span, read_labelled, read_scored, read_texts
 
@@ -150,12 +150,13 @@ def test_data_in_memory():
     ("data", "message"),
     [
         ([("a", 1), ("b",)], r"the data, row 2: .*\(text, label\)"),
-        ([{"x": "a", "label": 1}], "Name it with text_column"),
+        ([{"x": "a", "label": 1}], "Name it with `text_column`"),
         ({"text": ["a"], "label": []}, "columns of one length"),
         (None, "Give a path"),
     ],
 )
 def test_faults_in_memory_name_rows_and_keywords(data, message):
+    FLAGS.set(None)
     with pytest.raises(XLNetError, match=message):
         list(read_labelled(data))
 

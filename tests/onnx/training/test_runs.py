@@ -20,7 +20,6 @@ from tests.training.runs import (
 )
 from xlnet_onnx.cli import main
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*start from random weights")
 LONG_REVIEWS = [(" ".join([text] * (1 + n % 9)), label) for n, (text, label) in enumerate(REVIEWS)]
 
 

@@ -131,8 +131,9 @@ def _labels(row: dict[str, Any], options: ReadOptions) -> tuple[tuple[str, ...],
     # A list of the classes that apply would be in order, and have none twice.
     if options.label_flags is None and set(labels) <= set(_FLAGS) and labels != sorted(set(labels)):
         raise BadValueError(
-            f"{shown(value)} looks like one flag for each class. Pass {spelled('label_flags')} if "
-            f"it is, or {spelled('label_flags', False)} if it lists the classes that apply."
+            f"{shown(value)} looks like one flag for each class. Pass "
+            f"{spelled('label_flags', True)} if it is, or {spelled('label_flags', False)} if it "
+            "lists the classes that apply."
         )
     return tuple(dict.fromkeys(labels)), True
 

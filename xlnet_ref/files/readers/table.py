@@ -259,7 +259,7 @@ def _header(source: Source, records: Sequence[Record]) -> int | None:
             raise source.problem(
                 record.line,
                 f"cannot tell if {shown(record.cells[0])} is a header under a title, or data. Pass "
-                f"{spelled('skip_lines')} {record.line - 1} or {spelled('header', False)}.",
+                f"{spelled('skip_lines', record.line - 1)} or {spelled('header', False)}.",
             )
     index = next((i for i, record in enumerate(top) if record.filled > 1), 0)
     return index if source.options.header or _is_header(source, *records[index:]) else None
@@ -286,13 +286,14 @@ def _is_header(source: Source, first: Record, *below: Record) -> bool:
         return True
     if over_numbers or (len(columns) > 1 and (over_classes or (words and not wordy))):
         doubt = (
-            f"cannot tell if {row} is a header or data. Pass {spelled('header')} or "
+            f"cannot tell if {row} is a header or data. Pass {spelled('header', True)} or "
             f"{spelled('header', False)}."
         )
         raise source.problem(first.line, doubt)
     if not wordy or any(_repeats(column, 2) for column in columns):
         source.warn(
-            first.line, f"{row} is read as data. Pass {spelled('header')} if it names the columns."
+            first.line,
+            f"{row} is read as data. Pass {spelled('header', True)} if it names the columns.",
         )
     return False
 

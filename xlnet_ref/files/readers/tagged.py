@@ -172,7 +172,7 @@ def _word_columns(source: Source, cells: list[str], needs_tags: bool, entities: 
     if entities and options.header is None and not (is_header or any(is_tag)):
         raise BadValueError(
             f"cannot tell if {shown(' '.join(cells))} is a header or data. Pass "
-            f"{spelled('header')}, {spelled('header', False)} or {spelled('skip_lines')}."
+            f"{spelled('header', True)}, {spelled('header', False)} or {spelled('skip_lines')}."
         )
     source.columns = columns.summary()
     return columns

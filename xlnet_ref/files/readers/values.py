@@ -120,7 +120,7 @@ def as_number(value: Any, decimal: str | None) -> float:
     if isinstance(value, str) and is_number(cell):
         if decimal is None and "," in cell and _THOUSANDS_OR_FRACTION.fullmatch(cell):
             raise BadValueError(
-                f"the comma in {cell} may mark decimals or thousands. Pass {spelled('decimal')}, "
+                f"the comma in {cell} may mark decimals or thousands. Pass {spelled('decimal')} "
                 "to say which is the decimal mark."
             )
         decimal = decimal or decimal_mark(cell) or "."
