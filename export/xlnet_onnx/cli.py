@@ -176,7 +176,7 @@ def _export(args: argparse.Namespace) -> None:
         tolerance=args.tolerance,
         revision=args.revision,
         overwrite=args.overwrite,
-        inputs_embeds=args.textss_embeds,
+        inputs_embeds=args.inputs_embeds,
         **manner_options(args),
         **label_options(args),
     )
