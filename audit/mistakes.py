@@ -108,8 +108,8 @@ MISTAKES = {
     ),
     "the graph tests the length where it must test the number of keys": (
         "graph/relative",
-        "g.Squeeze(key_count), REACH",
-        "g.Squeeze(length), REACH",
+        "g.Min(start, REACH)",
+        "g.Where(g.Greater(length, REACH), g.Min(start, REACH), start)",
     ),
 }
 

@@ -134,7 +134,7 @@ with new_folder(pathlib.Path("out"), overwrite=False, own=lambda _: []) as folde
     ("name", "options", "message"),
     [
         ("notes", {}, "delete it first"),
-        ("notes", {"overwrite": False}, "--overwrite"),
+        ("notes", {"overwrite": False}, "overwrite=True"),
         ("texts", {"overwrite": True, "is_own": bool}, "also an input"),
         ("model/weights", {"overwrite": True}, "part of an input"),
         ("model", {"overwrite": True}, "not an ordinary file"),

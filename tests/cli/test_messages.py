@@ -55,6 +55,12 @@ def test_a_flag_that_is_spelled_out_exists_in_every_command_that_can_say_it():
     assert checked > 10
 
 
+def test_each_tasks_example_uses_its_own_flags():
+    for name, task in TASKS.items():
+        assert "`" not in task.example
+        assert set(re.findall(FLAG, task.example)) <= FLAGS[f"xlnet-ref {name}"]
+
+
 def test_whatever_is_spelled_is_an_option():
     known = {flag[2:].replace("-", "_") for flags in FLAGS.values() for flag in flags}
     texts = "".join(path.read_text("utf-8") for path in SOURCES)

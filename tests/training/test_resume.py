@@ -125,6 +125,15 @@ def test_only_the_same_run_is_resumed(command, tmp_path, capsys):
     assert snapshot(tmp_path / "out") != before
 
 
+def test_a_run_that_is_older_than_an_option_had_its_default(command, tmp_path, capsys):
+    result, path = result_of(capsys, *command)[0], tmp_path / "out" / STATE
+    metadata = read_tensors(path)[1]
+    del (progress := json.loads(metadata["progress"]))["settings"]["layer_decay"]
+    write_tensors(path, {}, metadata | {"progress": json.dumps(progress)})
+    assert result_of(capsys, *command, "--resume")[0] == result
+    assert "layer_decay" in refusal(capsys, *command, "--resume", "--layer-decay", 0.5)
+
+
 def test_other_folders_and_newer_states_are_refused(tmp_path, capsys):
     command, out = command_for("finetune", tmp_path), tmp_path / "out"
     out.mkdir()

@@ -176,7 +176,7 @@ def _measures(given: Evaluation) -> Measures:
 TASK = Task(
     name="answer",
     summary="Answer questions with a span of their context.",
-    example=f'"Where did Ada live?" {spelled("context")} "Ada lived in London."',
+    example='"Where did Ada live?" --context "Ada lived in London."',
     heads=("span", "beam"),
     input=inputs.Questions,
     options=AnswerOptions,

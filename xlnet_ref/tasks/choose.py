@@ -68,7 +68,7 @@ def _measures(given: Evaluation) -> Measures:
 TASK = Task(
     name="choose",
     summary="Answer multiple-choice questions.",
-    example=f'"Ice is" {spelled("option")} cold {spelled("option")} hot',
+    example='"Ice is" --option cold --option hot',
     heads=("choice",),
     input=inputs.Choices,
     options=Cutting,

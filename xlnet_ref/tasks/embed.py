@@ -155,7 +155,7 @@ def _cells(vectors: Array, _: ModelConfig) -> list[Any]:
 TASK = Task(
     name="embed",
     summary="Turn texts into vectors.",
-    example=f"{spelled('input')} texts.txt {spelled('json')}",
+    example="--input texts.txt --json",
     input=inputs.Pairs,
     options=EmbedOptions,
     run=embed,

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..call.backend import Backend, Mems
 from ..call.checks import MAX_WINDOW
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError
 from ..options import check_whole, function, number, option, text, whole
 from ..spec.arrays import Array
 from ..text import layout
@@ -228,7 +228,7 @@ class _Decoder:
 TASK = Task(
     name="generate",
     summary="Continue a prompt.",
-    example=f'"New York is" {spelled("top_p")} 0.9 {spelled("seed")} 1',
+    example='"New York is" --top-p 0.9 --seed 1',
     heads=("language",),
     input=Prompts,
     options=GenerateOptions,

@@ -123,7 +123,7 @@ def _cells(result: Classification, _: ModelConfig) -> list[Any]:
 TASK = Task(
     name="zero_shot",
     summary="Choose among any labels with an entailment model.",
-    example=f'"We won 2-0." {spelled("labels")} sport,politics',
+    example='"We won 2-0." --labels sport,politics',
     heads=("sequence",),
     options=ZeroShotOptions,
     run=zero_shot,

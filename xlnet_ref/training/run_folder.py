@@ -7,7 +7,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import MISSING, asdict, dataclass, field, replace
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -178,7 +178,10 @@ def open_run(
 
     def same_run() -> tuple[Progress, int]:
         saved, version = _read_progress(folder / STATE)
-        _check_same(folder, saved.settings, progress.settings, version)
+        # An option that is newer than the run was at its default.
+        usual = {x.name: x.default for x in fields(output)}
+        newer = {name: x for name, x in progress.settings.items() if usual.get(name) == x}
+        _check_same(folder, newer | saved.settings, progress.settings, version)
         return saved, version
 
     same_run()  # so that a refusal leaves no lock file behind
@@ -279,5 +282,5 @@ def launched(
         if ranks.leads:
             output.check([path for path in inputs if isinstance(path, str | os.PathLike)])
         else:  # they join the run that the first rank has opened
-            output = Output(out=output.out, resume=True, quiet=True)
+            output = replace(output, resume=True, overwrite=False, quiet=True, callback=None)
         yield output, ranks, accumulate

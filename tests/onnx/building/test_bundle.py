@@ -105,8 +105,8 @@ def test_export_refuses_a_graph_that_fails_only_on_a_long_memory(exported, tmp_p
     source, right = exported().source, relative.offsets
 
     def by_length(g, config, length, key_count):
-        in_table = g.LessOrEqual(g.Squeeze(length), relative.REACH)
-        return replace(right(g, config, length, key_count), in_table=in_table)
+        found, is_long = right(g, config, length, key_count), g.Greater(length, relative.REACH)
+        return replace(found, far_DR=g.Mul(found.far_DR, g.floats(is_long)))
 
     monkeypatch.setattr(backbone, "offsets", by_length)
     with pytest.raises(XLNetError, match=r"recurrent\.onnx"):
@@ -143,7 +143,7 @@ def test_a_model_that_transformers_saved_names_the_option_and_keeps_its_steps(tm
     (source / "modules.json").write_text(json.dumps(modules))
     (source / "1_Pooling").mkdir()
     (source / "1_Pooling/config.json").write_text('{"pooling_mode_max_tokens": true}')
-    with pytest.warns(XLNetWarning, match="--like transformers"):
+    with pytest.warns(XLNetWarning, match='like="transformers"'):
         xlnet_onnx.export(source, tmp_path / "bundle")
     expected = xlnet_ref.load(source).embed(["a text"], pooling="max", normalize=True)
     assert_allclose(xlnet_onnx.load(tmp_path / "bundle").embed(["a text"]), expected, atol=1e-5)

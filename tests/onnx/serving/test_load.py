@@ -202,11 +202,12 @@ def test_bodies_that_are_not_json_or_have_no_stated_length(exported, serve):
         b"\xff\xfe\xfd": 400,
         b"": 422,
         b"[" * 9000: 400,
-        b'{"inputs": "\\ud800"}': 422,
     }
     for content, status in refusals.items():
         response = client.post("/", content=content, headers=headers)
         assert (response.status_code, response.json()["error_type"]) == (status, "validation")
+    halved = client.post("/", content=b'{"inputs": "\\ud800"}', headers=headers)
+    assert halved.json() == client.post("/", json={"inputs": "\ufffd"}).json()
     assert "Content-Type" in client.post("/", data={"inputs": "a"}).json()["error"]
     assert client.post("/", content=iter([b" " * 9000] * 3), headers=headers).status_code == 413
 
