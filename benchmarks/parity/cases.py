@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xlnet_ref.tasks import metrics
+from xlnet_ref.tasks import backend_of, metrics
 from xlnet_ref.tasks.schemes import AGGREGATIONS
 from xlnet_ref.tasks.task import tasks_of
 
@@ -65,7 +65,7 @@ def cases(model, data, *, thorough):
     elif "fill" in tasks and not config.has_memory:  # the pipeline cannot fill with an XLNet
         yield Case("top five", "fill", data.blanks(), _top_five(model.tokenizer))
     else:
-        task = "sentences" if model._backend.steps else "embed"
+        task = "sentences" if backend_of(model).modules else "embed"
         yield Case("vectors", task, reviews, _neighbours)
         if thorough and (reads_long or task == "sentences"):
             yield Case("vectors, long texts", task, long[:15])

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xlnet_ref.cli import tasks, training
+from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import (
     MISMATCH,
     MISTAKE,
@@ -27,14 +27,13 @@ from xlnet_ref.cli.common import (
 from xlnet_ref.files import readers
 from xlnet_ref.files.readers import ReadOptions
 from xlnet_ref.files.results import to_json
-from xlnet_ref.tasks.task import tasks_of
+from xlnet_ref.tasks.task import TASKS, tasks_of
 
 from .engine import Engine, load
 from .ray_data import add_ray_options
 from .running.bundle import PRECISIONS, find_bundle
 from .running.devices import TARGETS, DeviceOptions, list_devices
 from .serving import command as serving
-from .training import runs
 
 if TYPE_CHECKING:
     from .checking.verification import Report
@@ -52,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     _register_export(commands)
     _register_verify(commands)
     serving.register(commands, _load, _add_engine_options)
-    training.register(commands, PROGRAM, DeviceOptions, runs.trainer_for)
+    if TASKS.keys().isdisjoint(sys.argv[1:2] if argv is None else argv[:1]):
+        _register_training(commands)  # a task answers sooner without these imports
     _register_devices(commands)
     _register_demo(commands)
     for command in tasks.register(commands, PROGRAM, _load, _add_engine_options):
@@ -134,6 +134,14 @@ def _register_verify(commands: Commands) -> None:
     add("--max-length", type=int, metavar="N", help="where it cut texts")
     _add_device_options(parser)
     _add_check_options(parser)
+
+
+def _register_training(commands: Commands) -> None:
+    from xlnet_ref.cli import training
+
+    from .training import runs
+
+    training.register(commands, PROGRAM, DeviceOptions, runs.trainer_for)
 
 
 def _register_devices(commands: Commands) -> None:

@@ -98,7 +98,7 @@ runpy.run_module("{package}", run_name="__main__")
 def test_serving_imports_neither_onnx_nor_a_framework(exported):
     program = (
         "import sys, xlnet_onnx; xlnet_onnx.load(sys.argv[1]).classify(['a']);"
-        "print(*{'onnx', 'torch', 'matplotlib'} & set(sys.modules))"
+        "print(*{'onnx', 'torch', 'matplotlib', 'xlnet_ref.training'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, exported().bundle]) == b"\n"
 

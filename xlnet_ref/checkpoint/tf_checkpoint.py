@@ -12,7 +12,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 import numpy as np
 from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
@@ -74,6 +73,8 @@ def open_bundle(index: Path) -> dict[str, Stored]:
 
 def masked_crc32c(data: bytes | NDArray[np.uint8]) -> int:
     """The checksum as it is stored: rotated, plus a constant."""
+    import google_crc32c  # here, as running a bundle does not need it
+
     crc: int = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
