@@ -11,19 +11,23 @@ pytestmark = pytest.mark.peers
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
+def example(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))  # torch needs `__file__` to be a str
+
+
 def test_the_first_target_leaks_in_transformers_and_not_here():
-    theirs, ours = runpy.run_path(EXAMPLES / "leak.py")["first_target_moves"]()
+    theirs, ours = example("leak")["first_target_moves"]()
     assert theirs > 0.1
     assert ours == 0
 
 
 def test_compare_passes_transformers_and_finds_the_fault_planted_in_it(tmp_path, capfd):
-    assert runpy.run_path(EXAMPLES / "planted_fault.py")["main"](tmp_path) == 0
+    assert example("planted_fault")["main"](tmp_path) == 0
     assert "layer2/attention/output.h departs" in capfd.readouterr().out
 
 
 def test_check_port_finds_just_the_documented_differences_in_transformers():
-    verdict = xlnet_ref.check_port(runpy.run_path(EXAMPLES / "check_transformers.py")["Port"])
+    verdict = xlnet_ref.check_port(example("check_transformers")["Port"])
     assert not verdict.skipped
     assert [failure.check for failure in verdict.failures] == [
         "a first target without context sees nothing",

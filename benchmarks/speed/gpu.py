@@ -25,7 +25,16 @@ PRECISIONS = {"fp32": (torch.float32, 1e-4), "fp16": (torch.float16, 2e-2)}
 
 
 def peer(kind: type, folder: Path, place: torch.device, dtype: torch.dtype) -> torch.nn.Module:
-    return kind.from_pretrained(folder).to(place, dtype).eval()
+    """transformers makes sinusoids and target_mapping in float32, which stops a float16 model."""
+
+    def cast(_: torch.nn.Module, values: tuple, named: dict) -> tuple[tuple, dict]:
+        made = [name for name in ("r", "target_mapping") if named.get(name) is not None]
+        return values, named | {name: named[name].to(dtype) for name in made}
+
+    model = kind.from_pretrained(folder).to(place, dtype).eval()
+    for layer in model.transformer.layer:
+        layer.register_forward_pre_hook(cast, with_kwargs=True)
+    return model
 
 
 def classification(workspace: Workspace, place: torch.device, rounds: int) -> Iterator[Row]:

@@ -1,7 +1,7 @@
 """Seeded random checkpoints at the released shapes, and their bundles. Speed ignores the values."""
 
 from dataclasses import dataclass, replace
-from itertools import islice, product
+from itertools import chain, islice, product
 from pathlib import Path
 from string import ascii_lowercase
 
@@ -14,8 +14,8 @@ from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.initial import initial_tensors
 from xlnet_ref.checkpoint.save import save_checkpoint
 from xlnet_ref.checkpoint.tokenizer_files import load_tokenizer
-from xlnet_ref.text.tokenizer import Tokenizer
-from xlnet_ref.text.vocabulary import train_tokenizer
+from xlnet_ref.text.description import to_sentencepiece
+from xlnet_ref.text.tokenizer import SPACE, SPECIAL_PIECES, Tokenizer
 
 THREADS = 2
 TWO_THREADS = Device(threads=THREADS)
@@ -32,7 +32,7 @@ CONFIGS = {
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
-    tokenizer: Path | None = None  # without one, a small made-up vocabulary
+    tokenizer: Path | None = None  # without one, a made-up vocabulary
     sentences: Path | None = None
     small: bool = False  # every model takes the small shape, to try the benchmark itself
     device: Device = TWO_THREADS
@@ -59,8 +59,11 @@ class Workspace:
 
 
 def made_up_vocabulary() -> Tokenizer:
-    words = ("".join(letters) for letters in product(ascii_lowercase, repeat=4))
-    return train_tokenizer([" ".join(islice(words, 100)) for _ in range(100)], 500)
+    """As large as the released one, so that every id has a piece."""
+    words = (SPACE + "".join(letters) for letters in product(ascii_lowercase, repeat=4))
+    pieces = islice(chain(SPECIAL_PIECES, SPACE + ascii_lowercase, words), 32000)
+    model = {"unk_id": 0, "vocab": [(piece, -1.0) for piece in pieces]}
+    return Tokenizer(to_sentencepiece({"model": model}))
 
 
 def random_text(batch: int, length: int) -> dict[str, np.ndarray]:

@@ -43,7 +43,7 @@ class Manifest:
     # From version 2 on. The defaults say what version 1 meant.
     manner: dict[str, Any] = field(default_factory=dict)  # like, segment_ids, special_tokens
     renamed: dict[str, Any] = field(default_factory=dict)  # label_names and problem_type, if given
-    stored: dict[str, Any] = field(default_factory=dict)  # see checking/stored.py
+    stored: dict[str, Any] = field(default_factory=dict)  # see checking/verification.py
 
     @property
     def fingerprint(self) -> str:
