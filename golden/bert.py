@@ -1,4 +1,4 @@
-"""Golden cases from transformers' BERT and DistilBERT, run in float64: `make golden-bert`.
+"""Golden cases from transformers' BERT and its relatives, run in float64: `make golden-bert`.
 
 It needs transformers 4, the last with `head_mask`. The format is that of the XLNet cases.
 """
@@ -19,15 +19,13 @@ from safetensors.numpy import save_file
 FOLDER = Path(__file__).with_name("bert_cases")
 VOCABULARY, WIDTH, POSITIONS, BATCH, LENGTH = 17, 12, 9, 4, 7
 COMMON = {"vocab_size": VOCABULARY, "max_position_embeddings": POSITIONS}
-SIZES = {
-    "Bert": {
-        "hidden_size": WIDTH,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 3,
-        "intermediate_size": 10,
-        "type_vocab_size": 3,
-    },
+BERT = {"hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 3}
+BERT |= {"intermediate_size": 10, "type_vocab_size": 3}
+SIZES: dict[str, dict[str, Any]] = {
+    "Bert": BERT,
     "DistilBert": {"dim": WIDTH, "n_layers": 2, "n_heads": 3, "hidden_dim": 10},
+    "Roberta": BERT | {"pad_token_id": 1},
+    "Albert": BERT | {"embedding_size": 6, "num_hidden_layers": 3},
 }
 OUTPUTS = ("last_hidden_state", "pooler_output", "logits", "start_logits", "end_logits")
 
@@ -35,7 +33,10 @@ Arrays = dict[str, np.ndarray]
 
 
 def cases(family: str) -> Iterator[tuple[str, str, dict[str, Any], Arrays]]:
-    """Each case's name, its class, its settings and its inputs. Padding has id 0, on the right."""
+    """Each case's name, its class, its settings and its inputs. Padding has id 0, on the right.
+
+    RoBERTa pads with id 1, so there its positions skip some tokens that are real.
+    """
     rng = np.random.default_rng(zlib.crc32(family.encode()))
     real = np.arange(LENGTH) < np.array([[7], [4], [6], [3]])
     text = {
@@ -43,12 +44,15 @@ def cases(family: str) -> Iterator[tuple[str, str, dict[str, Any], Arrays]]:
         "attention_mask": real.astype(np.int64),
     }
     moved = {"head_mask": np.array([[1, 0, 0.5], [0, 1, 1]])}
-    if family == "Bert":
+    if family == "Albert":  # transformers would mask every layer by the first row
+        moved["head_mask"] = moved["head_mask"][0]
+    if family != "DistilBert":
         text["token_type_ids"] = rng.integers(0, 3, real.shape)
         moved["position_ids"] = rng.integers(0, POSITIONS, real.shape)
     embedded = {name: value for name, value in text.items() if name != "input_ids"}
-    embedded["inputs_embeds"] = rng.normal(size=(BATCH, LENGTH, WIDTH))
-    activation = {"hidden_act" if family == "Bert" else "activation": "relu"}
+    width = SIZES[family].get("embedding_size", WIDTH)
+    embedded["inputs_embeds"] = rng.normal(size=(BATCH, LENGTH, width))
+    activation = {"activation" if family == "DistilBert" else "hidden_act": "relu"}
 
     def some(classes: int) -> Arrays:
         counted = real & (rng.random(real.shape) < 0.6)

@@ -38,7 +38,7 @@ export async function load(ort, folder, options = {}) {
     ? { ort: await importOrt("cpu"), device: null }
     : await chooseDevice(importOrt, device, manifest);
   const graphs = new Graphs(runtime, files, manifest, sessionOptions);
-  return new Bundle(manifest, Tokenizer, description, steps, graphs);
+  return new Bundle(manifest, Tokenizer, description, settings, steps, graphs);
 }
 
 class Bundle {
@@ -48,18 +48,18 @@ class Bundle {
   #steps;
   #graphs;
   #window;
+  #cutsLeft;
 
-  constructor(manifest, Tokenizer, description, steps, graphs) {
+  constructor(manifest, Tokenizer, description, settings, steps, graphs) {
     this.manifest = manifest;
     this.classifies = manifest.config.architectures[0].endsWith("SequenceClassification");
     this.#manner = { like: null, segment_ids: true, special_tokens: false, ...manifest.manner };
-    this.#tokenizer = new Tokenizer(inManner(description, this.#manner), {});
-    [this.#layout, this.#steps, this.#graphs] = [description.post_processor, steps, graphs];
-    const positions = manifest.config.max_position_embeddings;
-    this.#window = Math.min(
-      this.#manner.like ? LONGEST_WINDOW : WINDOW,
-      positions > 0 ? positions : Infinity,
-    );
+    const byAuthors = "spiece.model" in manifest.files && !this.#manner.like;
+    this.#tokenizer = new Tokenizer(inManner(description, this.#manner, byAuthors), {});
+    const { post_processor: layout } = description;
+    [this.#layout, this.#steps, this.#graphs] = [layout.processors?.at(-1) ?? layout, steps, graphs];
+    this.#cutsLeft = settings.truncation_side === "left";
+    this.#window = Math.min(this.#manner.like ? LONGEST_WINDOW : WINDOW, positions(manifest.config));
     /** The most tokens that it reads of a text. */
     this.maxLength = Math.min(this.#window, (!this.classifies && steps?.maxLength) || Infinity);
   }
@@ -85,7 +85,7 @@ class Bundle {
     return ids.filter((id) => id === unk_token_id).length / (ids.length || 1);
   }
 
-  /** The ids and segment ids of a text, or of it and `pair`. `maxLength` cuts their ends. */
+  /** The ids and segment ids of a text, or of it and `pair`. `maxLength` cuts them. */
   encode(text, { pair, maxLength = Infinity } = {}) {
     // To transformers, an empty second text is none.
     const texts = pair === undefined || (pair === "" && this.#manner.like) ? [text] : [text, pair];
@@ -100,8 +100,10 @@ class Bundle {
     );
     // The longer text is cut first. An odd token goes to the first; in transformers, to the longer.
     const odd = !this.#manner.like || first.length > second.length;
-    const A = first.slice(0, Math.max(room - second.length, Math.floor((room + odd) / 2)));
-    const parts = { A, B: second.slice(0, room - A.length) };
+    const cut = (ids, count) =>
+      this.#cutsLeft ? ids.slice(Math.max(ids.length - count, 0)) : ids.slice(0, count);
+    const A = cut(first, Math.max(room - second.length, Math.floor((room + odd) / 2)));
+    const parts = { A, B: cut(second, room - A.length) };
     const runs = template.map(({ Sequence, SpecialToken }) => ({
       ids: Sequence ? parts[Sequence.id] : this.#layout.special_tokens[SpecialToken.id].ids,
       segment: this.#manner.segment_ids ? (Sequence ?? SpecialToken).type_id : 0,
@@ -161,8 +163,14 @@ class Bundle {
     const vector = Float32Array.from({ length: width }, (_, d) =>
       POOL[steps.mode](Array.from({ length }, (_, t) => data[t * width + d])),
     );
-    const norm = (normalize ?? steps.normalize) ? Math.max(Math.hypot(...vector), 1e-12) : 1;
-    return vector.map((value) => value / norm);
+    const unit = (values) => {
+      const norm = Math.max(Math.hypot(...values), 1e-12);
+      return values.map((value) => value / norm);
+    };
+    // The folder's own steps come before the cut, and the caller's wish after it.
+    const whole = normalize === undefined && steps.normalize ? unit(vector) : vector;
+    const kept = whole.slice(0, steps.dimensions);
+    return normalize ? unit(kept) : kept;
   }
 
   #run(roles, text, options) {
@@ -405,6 +413,11 @@ async function bundleFiles(folder, onProgress) {
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
+/** How many tokens a model with absolute positions reads. RoBERTa's count on from its padding. */
+function positions({ max_position_embeddings: rows = Infinity, model_type, pad_token_id }) {
+  return rows > 0 ? rows - (model_type.endsWith("roberta") ? pad_token_id + 1 : 0) : Infinity;
+}
+
 const POOL = {
   mean: (column) => sum(column) / column.length,
   max: (column) => Math.max(...column),
@@ -413,7 +426,7 @@ const POOL = {
 };
 
 /** tokenizer.json says how transformers reads text. This changes it to the bundle's manner. */
-function inManner(description, manner) {
+function inManner(description, manner, byAuthors) {
   const changed = structuredClone(description);
   const { model } = changed;
   if (!manner.special_tokens) {
@@ -423,10 +436,11 @@ function inManner(description, manner) {
     changed.added_tokens = description.added_tokens.filter((token) => !isText(token));
     for (const { id, content } of description.added_tokens.filter(isText)) {
       // No word holds a space, so this piece is never matched. The authors do match <eop>.
-      if (model.type === "Unigram" && content !== "<eop>") model.vocab[id][0] = ` ${content}`;
+      if (model.type === "Unigram" && content !== "<eop>" && model.vocab[id])
+        model.vocab[id][0] = ` ${content}`;
     }
   }
-  if (!manner.like && model.type !== "WordPiece") {
+  if (byAuthors) {
     const cutters = changed.pre_tokenizer.pretokenizers;
     if (cutters.length === 1 && cutters[0].prepend_scheme === "always")
       cutters.unshift({ type: "WhitespaceSplit" });
@@ -443,6 +457,8 @@ async function readSteps({ files, config }, settings, readJson) {
   if (!("modules.json" in files)) return null;
   const optional = async (name) => (name in files ? readJson(name) : {});
   const [, pooler, ...rest] = await readJson("modules.json");
+  if (!pooler) return null; // a cross-encoder
+  const model = await optional("config_sentence_transformers.json");
   const pooling = await optional(`${pooler.path}/config.json`);
   const own = await optional("sentence_bert_config.json");
   const flagged = Object.keys(pooling).filter(
@@ -452,18 +468,21 @@ async function readSteps({ files, config }, settings, readJson) {
     pooling.pooling_mode ?? flagged.map((key) => key.replace(/^pooling_mode_|_tokens$/g, "")),
   ].flat();
   const mode = modes[0] === "cls" ? "cls_token" : modes[0];
+  const { text, common } = own.processing_kwargs ?? {};
+  const given = [own.model_args, own.tokenizer_args, own.config_args, text, common];
+  const { max_length, ...others } = Object.assign({}, ...given);
   const lacking =
+    Object.keys(others)[0] ||
     rest.find(({ type }) => !type.endsWith(".Normalize"))?.type ||
     ((modes.length !== 1 || !Object.hasOwn(POOL, mode)) && `pooling by ${modes.join(" and ")}`) ||
-    ((await optional("config_sentence_transformers.json")).default_prompt_name && "a prompt") ||
+    (model.default_prompt_name && "a prompt") ||
     (own.do_lower_case && "lower case");
-  const limits = [settings.model_max_length, config.max_position_embeddings].filter(
-    (limit) => limit > 0,
-  );
+  const limits = [settings.model_max_length, positions(config)].filter((limit) => limit > 0);
   return {
     mode,
     lacking,
     normalize: rest.length > 0,
-    maxLength: own.max_seq_length ?? Math.min(...limits),
+    dimensions: model.truncate_dim ?? undefined,
+    maxLength: max_length ?? own.max_seq_length ?? Math.min(...limits),
   };
 }

@@ -33,6 +33,7 @@ def random_checkpoint(head="language", *, seed=0, dtype="float64", text=False, *
     usual = {**FAMILIES[model_type].defaults, **SIZES, "head": head}
     usual["vocab_size"] = len(tokenizer) if text else 40
     usual["has_pooler"] = head == "bare" and model_type == "bert"
+    usual["d_embedding"] = 12 if model_type == "albert" else None
     config = ModelConfig(**usual | settings)
     rng = np.random.default_rng(seed)
     spread = 1.2 / np.sqrt(config.d_model)

@@ -168,7 +168,8 @@ def _exchange(folder: Path, old: list[Path], temporary: Path, new: list[Path]) -
 
 
 def _existing(inputs: Inputs) -> list[Path]:
-    paths = (os.path.expanduser(path) for path in inputs if path)
+    """Standard input may be a file too."""
+    paths = ("/dev/stdin" if path == "-" else os.path.expanduser(path) for path in inputs if path)
     return [Path(path) for path in paths if os.path.exists(path)]
 
 

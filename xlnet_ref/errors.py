@@ -15,6 +15,14 @@ class XLNetError(ValueError):
     """A mistake that the user can mend. The message names the cause and the next step."""
 
 
+class BackendError(XLNetError):
+    """The model could not be run, through no fault of the input."""
+
+
+class NotFiniteError(BackendError):
+    """The model gave NaN or infinity, perhaps only for some inputs."""
+
+
 class OptionError(XLNetError):
     """An option's value is not what it must be."""
 

@@ -23,6 +23,7 @@ from .spec import model as spec
 from .spec.arrays import Array
 from .spec.config import Run
 from .tasks import Tasks
+from .text.tokenizer import Tokenizer
 
 
 def load(
@@ -31,17 +32,19 @@ def load(
     revision: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
+    tokenizer: str | os.PathLike[str] | Tokenizer | None = None,
     like: str | None = None,
     segment_ids: bool | None = None,
     special_tokens: bool | None = None,
     label_names: Sequence[str] | None = None,
     problem_type: str | None = None,
 ) -> "Model":
-    """Open an XLNet, BERT or DistilBERT checkpoint: a folder, a weights file or a hub id.
+    """Open a checkpoint of XLNet or of a BERT: a folder, a weights file or a hub id.
 
     dtype: "float32", or "float64" to compare with another implementation.
     revision: a branch, tag or commit on the hub.
     overrides: config values to replace, such as {"mem_len": 128}.
+    tokenizer: a folder, a file or a hub id, in place of the checkpoint's own.
     like: "transformers" makes the tasks answer as its pipelines do for this folder.
     segment_ids: whether the tasks tell the model which text a token belongs to.
     special_tokens: whether a literal "<sep>" in a text is that token.
@@ -53,6 +56,7 @@ def load(
         dtype=dtype,
         revision=revision,
         overrides=overrides,
+        tokenizer=tokenizer,
         like=like,
         segment_ids=segment_ids,
         special_tokens=special_tokens,
@@ -177,9 +181,8 @@ class Model(Tasks):
             loss,
             Run(rng=dropout_rng),
         )
-        gradients = to_tensors(self.config, step.gradients)
+        gradients = to_tensors(self.config, call.masked(step.gradients))
         gradients = {name: gradients[name] for name in self.tensors}
-        gradients |= call.masked_outputs(gradients)
         if inputs_embeds is not None:
             gradients["inputs_embeds"] = step.dembedded_BTD.reshape(np.shape(inputs_embeds))
         shown = Output()

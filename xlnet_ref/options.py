@@ -21,6 +21,7 @@ Keywords = ParamSpec("Keywords")
 Given = TypeVar("Given", bound="Options")
 A = TypeVar("A")
 B = TypeVar("B")
+C = TypeVar("C")
 Result = TypeVar("Result")
 
 
@@ -182,6 +183,11 @@ class as_keywords(Generic[Keywords, Given]):  # noqa: N801
     def __call__(
         self, inner: Callable[[A, B, Given], Result]
     ) -> Callable[Concatenate[A, B, Keywords], Result]: ...
+
+    @overload
+    def __call__(
+        self, inner: Callable[[A, B, C, Given], Result]
+    ) -> Callable[Concatenate[A, B, C, Keywords], Result]: ...
 
     def __call__(self, inner: Callable[..., Result]) -> Callable[..., Result]:
         whole, options = inspect.signature(inner), self._options

@@ -17,6 +17,10 @@ TRAINED = [
     "distilbert/distilbert-base-cased-distilled-squad",
     "sentence-transformers/all-MiniLM-L6-v2",
     "google-bert/bert-base-cased",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "albert/albert-base-v2",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
 ]
 SMALL = ["sequence", "entailment", "token", "span", "beam", "choice", "language"]
 
@@ -40,6 +44,8 @@ def cases(model, data, *, thorough):
         labels = {"labels": [name.lower() for name in CLASSES]}
         yield Case("zero-shot labels", "zero_shot", reviews, _accuracy(labels["labels"]), labels)
         yield Case("zero-shot, long texts", "zero_shot", long[:15], None, labels)
+    elif "classify" in tasks and len(config.labels) == 1 and not config.problem_type:
+        yield Case("rankings", "rerank", data.rankings(), _first_is_right)
     elif "classify" in tasks:
         measure = _accuracy(CLASSES) if list(config.labels) == CLASSES else None
         yield Case("labels", "classify", reviews, measure)
@@ -71,6 +77,10 @@ def cases(model, data, *, thorough):
             yield Case("vectors, long texts", task, long[:15])
         if "generate" in tasks:
             yield Case("greedy tokens", "generate", data.prompts(), None, {"max_new_tokens": 8})
+
+
+def _first_is_right(results, gold):
+    return {"right text first": np.mean([a[0][0] == b for a, b in zip(results, gold, strict=True)])}
 
 
 def lessons(name, data):

@@ -64,6 +64,14 @@ class Data:
         both = zip(self.questions()[::5], self.long_texts(), strict=False)
         return [(q | {"context": f"{text} {q['context']}"}, gold) for (q, gold), (text, _) in both]
 
+    def rankings(self):
+        """A question's own passage, another's, and a text of more than 512 tokens."""
+        asked, long = [q for q, _ in self.questions()], [text for text, _ in self.long_texts()]
+        return [
+            ([q["question"], [q["context"], asked[-1 - n]["context"], text]], 0)
+            for n, (q, text) in enumerate(zip(asked[::3], long, strict=False))
+        ]
+
     def paragraphs(self, part="test"):
         if self.folder:
             texts = (self.folder / "wikitext2" / f"{part}.txt").read_text("utf-8").splitlines()

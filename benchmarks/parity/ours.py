@@ -24,7 +24,9 @@ def ask(model, task, inputs, options):
         case "embed":
             return model.embed(inputs, pooling="mean").tolist()
         case "sentences":
-            return model.embed(inputs).tolist()
+            return model.embed(inputs, **options).tolist()
+        case "rerank":
+            return [[[r.index, r.score] for r in model.rerank(*each)] for each in inputs]
         case "fill":
             return [[[f.token_ids[0], f.score] for f in each] for each in model.fill(inputs)]
         case "generate":

@@ -32,6 +32,10 @@ def opened(task, source):
         from sentence_transformers import SentenceTransformer
 
         return SentenceTransformer(source, device="cpu")
+    if task == "rerank":
+        from sentence_transformers import CrossEncoder
+
+        return CrossEncoder(source, device="cpu")
     if task not in PIPELINES:
         kind = "MultipleChoice" if task == "choose" else "QuestionAnswering"
         auto = getattr(transformers, "AutoModelFor" + kind)
@@ -70,8 +74,8 @@ def tag(pipeline, texts, aggregation):
 def answer(pipeline, questions, top_k=1, window=None, no_answer_threshold=None):
     options = {"max_seq_len": window, "handle_impossible_answer": no_answer_threshold == 0.5}
     found = (pipeline(**question, top_k=top_k, **options) for question in questions)
-    return [
-        [[[a["answer"], a["start"], a["end"]], a["score"]] for a in answers]
+    return [  # a context with fewer spans than top_k fills the list with barred ones, of score 0
+        [[[a["answer"], a["start"], a["end"]], a["score"]] for a in answers if a["score"]]
         for answers in (each if isinstance(each, list) else [each] for each in found)
     ]
 
@@ -80,8 +84,14 @@ def embed(pipeline, texts):
     return [pipeline(text, return_tensors=True)[0].mean(0).numpy() for text in texts]
 
 
-def sentences(model, texts):
-    return model.encode(texts)
+def sentences(model, texts, prompt_name=None, dimensions=None, normalize=False):
+    options = {"truncate_dim": dimensions, "normalize_embeddings": normalize}
+    return model.encode(texts, prompt_name=prompt_name, **options)
+
+
+def rerank(model, queries):
+    found = (model.rank(query, texts) for query, texts in queries)
+    return [[[each["corpus_id"], each["score"]] for each in ranked] for ranked in found]
 
 
 def fill(pipeline, texts):
@@ -123,7 +133,19 @@ def answerable(pair, questions):
     return results
 
 
-TASKS = (classify, zero_shot, tag, answer, embed, sentences, fill, generate, choose, answerable)
+TASKS = (
+    classify,
+    zero_shot,
+    tag,
+    answer,
+    embed,
+    sentences,
+    fill,
+    generate,
+    choose,
+    answerable,
+    rerank,
+)
 
 
 def ask(task, source, inputs, options):

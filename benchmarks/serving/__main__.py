@@ -2,6 +2,7 @@ import argparse
 import json
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import cycle, islice
 from pathlib import Path
@@ -22,30 +23,33 @@ THREADS, CALLERS, QUEUE = 2, 32, 64
 SHAPES = {
     "base": {"d_model": 768, "n_layer": 12, "n_head": 12, "d_head": 64, "d_inner": 3072},
     "small": {"d_model": 128, "n_layer": 4, "n_head": 4, "d_head": 32, "d_inner": 512},
+    "tiny": {"d_model": 32, "n_layer": 2, "n_head": 2, "d_head": 16, "d_inner": 64},
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks.serving")
 parser.add_argument("tokenizer", type=Path, help="a folder with xlnet-base-cased's spiece.model")
 parser.add_argument("sentences", type=Path, help="SST-2's dev file")
 parser.add_argument("--work", type=Path, default=Path("build/serving"), help="for 1.2 GB of models")
-parser.add_argument("--only", choices=["speed", "endurance"], help="endurance needs no torch")
+parser.add_argument(
+    "--only", choices=["speed", "endurance", "fairness"], help="only speed needs torch"
+)
 parser.add_argument("--quick", action="store_true", help="a small model and few requests")
 args = parser.parse_args()
 sentences = list(read_texts(args.sentences))
 
 
-def checkpoint(shape: str) -> Path:
+def checkpoint(shape: str, head: str = "sequence") -> Path:
     """Seeded random weights, on which speed does not depend."""
-    if not (path := args.work / shape).exists():
-        config = ModelConfig(**SHAPES[shape], mem_len=None, head="sequence")
+    if not (path := args.work / f"{shape}-{head}").exists():
+        config = ModelConfig(**SHAPES[shape], mem_len=None, head=head)
         tensors = initial_tensors(config, np.random.default_rng(0))
         xlnet_ref.Model(Checkpoint(config, tensors, load_tokenizer(args.tokenizer))).save(path)
     return path
 
 
-def bundle(shape: str, precision: str = "fp32") -> Path:
-    if not (path := args.work / f"{shape}-{precision}").exists():
-        xlnet_onnx.export(checkpoint(shape), path, precision, like="transformers")
+def bundle(shape: str, precision: str = "fp32", head: str = "sequence") -> Path:
+    if not (path := args.work / f"{shape}-{head}-{precision}").exists():
+        xlnet_onnx.export(checkpoint(shape, head), path, precision, like="transformers")
     return path
 
 
@@ -132,8 +136,51 @@ def endurance(requests: int) -> None:
             )
 
 
-if args.only != "endurance":
+def fairness(shape: str) -> None:
+    """A short request alone, and then every so often beside the largest that the limits allow."""
+    prompts, long = sentences[:256], " ".join(sentences)[:15_000]
+    large = {
+        "64 prompts": ("/generate", prompts[:64], {"max_new_tokens": 1024}),
+        "256 prompts": ("/generate", prompts, {"max_new_tokens": 1024}),
+        "256 texts to score": ("/score", [long[:1700]] * 256, {}),
+    }
+    for name, (path, inputs, options) in large.items():
+        with ThreadPoolExecutor(1) as pool, ours(bundle(shape, head="language")) as server:
+
+            def probe(server=server) -> float:
+                time.sleep(0.1)
+                return server.post("/generate", "A fine film", max_new_tokens=2)
+
+            idle = np.median([probe() for _ in range(21)][1:])
+            other = pool.submit(server.post, path, inputs, **options)
+            waits = np.array([probe() for _ in range(40)]) / idle
+            assert not other.done(), "the large request did not last"
+            print(
+                f"| {shape} | {name} | {1e3 * idle:.1f} | {np.median(waits):.1f} | {np.percentile(waits, 95):.1f} | {waits.max():.1f} |"
+            )
+
+
+def long_window() -> None:
+    with ours(bundle("tiny", head="language")) as server:
+        before = server.megabytes()
+        server.post("/score", " ".join(sentences)[:15_000], window=4096)
+        time.sleep(0.5)
+        sizes = before, server.megabytes("VmHWM"), server.megabytes()
+        print(
+            "15 KB in one window: {:.0f} MB before, {:.0f} at the peak, {:.0f} after.".format(
+                *sizes
+            )
+        )
+
+
+if args.only in (None, "speed"):
     speed(*(("small", 96, 5, 1) if args.quick else ("base", 256, 25, 2)))
-if args.only != "speed":
+if args.only in (None, "endurance"):
     print()
     endurance(2_000 if args.quick else 20_000)
+if args.only in (None, "fairness"):
+    print("\n| Model | Beside | Alone, ms | Times as long: median | p95 | longest |")
+    print("|---|---|--:|--:|--:|--:|")
+    for each in ("tiny", "small") if args.quick else ("tiny", "small", "base"):
+        fairness(each)
+    long_window()

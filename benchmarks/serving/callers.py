@@ -6,8 +6,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +21,19 @@ class Server:
     pid: int
     port: int
 
-    def megabytes(self) -> float:
+    def post(self, path: str, inputs: object, **parameters: object) -> float:
+        """The seconds until it has answered."""
+        body = json.dumps({"inputs": inputs, "parameters": parameters})
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=SECONDS)) as connection:
+            began = time.perf_counter()
+            connection.request("POST", path, body, {"Content-Type": "application/json"})
+            answer = (response := connection.getresponse()).read()
+            assert response.status == 200, answer
+            return time.perf_counter() - began
+
+    def megabytes(self, which: str = "VmRSS") -> float:
         lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith("VmRSS")) / 1e3
+        return next(int(line.split()[1]) for line in lines if line.startswith(which)) / 1e3
 
 
 @contextmanager

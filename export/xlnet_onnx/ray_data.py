@@ -140,6 +140,8 @@ def _run(job: Job, args: argparse.Namespace) -> None:
 def _mapped(dataset: Any, job: Job, workers: int | None) -> Any:
     import ray.data
 
+    if job.shared.joins_rows:
+        raise XLNetError("Ray gives a result for each row. Put a query and its texts in each row.")
     if not ray.is_initialized():
         ray.init()
     assert isinstance(job.backend, OnnxBackend)

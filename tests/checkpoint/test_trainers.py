@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+import xlnet_onnx
 import xlnet_ref
 from tests.models import random_model
 from xlnet_ref import XLNetError, XLNetWarning
@@ -85,8 +87,60 @@ def test_a_head_of_ones_own_is_not_taken_for_a_tagger(tmp_path):
     folder = left(
         tmp_path / "m", random_model("token"), lambda n: n.replace("transformer", "xlnet")
     )
-    with pytest.raises(XLNetError, match="Surplus: xlnet"):
+    with pytest.raises(
+        XLNetError, match=r"Surplus: the wrapper's classifier.*--architecture XLNetModel"
+    ):
         xlnet_ref.load(folder)
+
+
+def test_the_backbone_of_a_lightning_module_is_recovered(tmp_path, capsys):
+    folder, out = FIXTURES / "lightning", tmp_path / "backbone"
+    assert main(["convert", str(folder), str(out)]) == 2
+    assert "convert MODEL DIR --architecture XLNetModel" in capsys.readouterr().err
+    assert main(["convert", str(folder), str(out), "--architecture", "XLNetModel"]) == 0
+    assert "classifier.weight" in capsys.readouterr().err
+    found = xlnet_ref.load(out)(IDS).last_hidden_state
+    np.testing.assert_allclose(found, np.load(folder / "states.npy"), atol=1e-6)
+
+
+def test_only_layers_on_top_are_left_out(tmp_path):
+    model, bare = random_model("sequence", model_type="bert"), {"architectures": ["BertModel"]}
+    folder = left(tmp_path / "m", model, lambda name: name.replace("classifier", "fc"), **bare)
+    with pytest.raises(XLNetError, match="--architecture BertModel"):
+        xlnet_ref.load(folder)
+    with pytest.warns(XLNetWarning, match="fc.weight"):
+        found = xlnet_ref.load(folder, "float64", overrides=bare)
+    assert found(IDS).pooler_output.shape == (1, 16)
+    with pytest.raises(XLNetError, match=r"Surplus: encoder\.layer\.1"):
+        xlnet_ref.load(folder, overrides=bare | {"num_hidden_layers": 1})
+
+
+def test_a_missing_tokenizer_is_named_for_a_task_a_conversion_and_a_bundle(tmp_path, capsys):
+    model, whole, bare = random_model("sequence", text=True), tmp_path / "whole", tmp_path / "bare"
+    model.save(whole)
+    shutil.copytree(whole, bare, ignore=shutil.ignore_patterns("token*", "spiece.model"))
+    assert main(["classify", str(bare), "a name"]) == 2
+    assert "--tokenizer" in capsys.readouterr().err
+    named, expected = ["--tokenizer", str(whole)], model.classify(["a name"])[0].score
+    assert main(["classify", str(bare), "a name", "--json", *named]) == 0
+    assert main(["convert", str(bare), str(tmp_path / "converted"), *named]) == 0
+    xlnet_onnx.export(bare, tmp_path / "bundle", tokenizer=whole / "spiece.model")
+    assert xlnet_onnx.verify(tmp_path / "bundle", against=bare).ok
+    models = xlnet_ref.load(tmp_path / "converted"), xlnet_onnx.load(tmp_path / "bundle")
+    scores = [each.classify(["a name"])[0].score for each in models]
+    scores.append(json.loads(capsys.readouterr().out.splitlines()[0])["score"])
+    assert scores == pytest.approx([expected] * 3, abs=1e-5)
+
+
+def test_numbered_labels_take_their_names_with_a_warning(tmp_path):
+    examples, start = [("a name", "good"), ("a value", "bad")], random_model("sequence", text=True)
+    with pytest.warns(XLNetWarning, match="LABEL_0 is bad, LABEL_1 is good.*label_names"):
+        xlnet_ref.finetune(
+            "classify", examples, source=start, epochs=1, quiet=True, out=tmp_path / "a"
+        )
+    with warnings.catch_warnings(action="error"):
+        options = {"label_names": ["good", "bad"], "quiet": True, "out": tmp_path / "b"}
+        xlnet_ref.finetune("classify", examples, source=start, epochs=1, **options)
 
 
 def test_a_weights_file_under_any_name(tmp_path):

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from tests.cli.test_tasks import load
+from tests.models import random_model
 from tests.tasks.helpers import model
 from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import new_program, run_program
@@ -76,7 +77,8 @@ def test_each_format_holds_what_json_prints(run, command):
         for cells, row in zip(csv.DictReader(file), rows, strict=True):
             assert {k: v if isinstance(row[k], str) else json.loads(v.lower() if v in (
                 "True", "False") else v) for k, v in cells.items()} == row  # fmt: skip
-    assert sorted(os.listdir()) == ["a.csv", "a.jsonl", "a.parquet", "in.csv"]
+    outputs = {"a.csv", "a.jsonl", "a.parquet"}
+    assert set(os.listdir()) == {"in.csv", *outputs, *(f".{name}.job" for name in outputs)}
 
 
 def test_vectors_as_npy(run):
@@ -270,3 +272,104 @@ def test_many_labels_do_not_multiply_by_the_rows(run, monkeypatch):
         return found
 
     assert peak(100) < 2 * peak(10)
+
+
+@pytest.mark.parametrize(
+    ("line", "table", "other"),
+    [
+        ("embed judge", TABLE, "task"),
+        ("classify several", TABLE, "model"),
+        ("classify judge --max-length 5", TABLE, "--max-length"),
+        ("classify judge", TABLE + "012,one more,x\n", "input"),
+        ("classify judge", TABLE.replace("003", "903"), "input"),
+    ],
+)
+def test_resume_does_not_keep_another_jobs_results(run, line, table, other):
+    flags = "--input in.csv --output a.csv --keep id --resume"
+    run(f"classify judge {flags}")
+    before = Path("a.csv").read_bytes()
+    assert "nothing to resume. " in run(f"classify judge {flags}").err
+    Path("in.csv").write_text(table)
+    assert f"made with another {other}" in run(f"{line} {flags}", 2).err
+    Path(".a.csv.job").unlink()
+    assert "nothing records" in run(f"{line} {flags}").err
+    assert Path("a.csv").read_bytes() == before
+
+
+def test_standard_input_is_not_overwritten(run):
+    load("judge").save("model")
+    run("classify judge --input in.csv --output a.csv --keep text")
+    before, flags = Path("a.csv").read_bytes(), ["--input", "-", "--output", "a.csv", "--overwrite"]
+    with open("a.csv") as stdin:
+        command = [sys.executable, "-m", "xlnet_ref", "classify", "model", *flags]
+        ended = subprocess.run(command, stdin=stdin, capture_output=True, text=True)
+    assert (ended.returncode, Path("a.csv").read_bytes()) == (2, before)
+    assert "also an input" in ended.stderr
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "expected"),
+    [
+        (5, 4.5, 5.0),
+        (None, 3, None),
+        ({"a": 1}, {"a": 2, "b": "x"}, {"a": 1, "b": None}),
+        ([], [1], []),
+    ],
+)
+def test_a_kept_column_may_widen_late(run, early, late, expected):
+    rows = [
+        {"text": text, "price": price}
+        for text, price in zip(TEXTS, [early] * 11 + [late], strict=True)
+    ]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    run("classify judge --input in.jsonl --output a.parquet --keep price")
+    assert pq.read_table("a.parquet")["price"].to_pylist() == [expected] * 11 + [late]
+
+
+def test_a_kept_column_of_two_types_is_named(run):
+    rows = [{"text": text, "price": 5 if n < 11 else "five"} for n, text in enumerate(TEXTS)]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert (
+        "'price'" in run("classify judge --input in.jsonl --output a.parquet --keep price", 2).err
+    )
+
+
+def test_only_the_parquet_columns_in_use_are_read(run):
+    times = pa.array(range(12), pa.timestamp("ns"))
+    beyond = pa.array([2**31 - 1] * 12, pa.date32())  # no Python date is that late
+    pq.write_table(pa.table({"when": times, "odd": beyond, "text": TEXTS}), "in.parquet")
+    run("classify judge --input in.parquet --output a.parquet --keep when")
+    assert pq.read_table("a.parquet")["when"].combine_chunks() == times
+    assert "column 'odd'" in run("classify judge --input in.parquet --keep odd", 2).err
+
+
+def test_two_columns_of_text_without_a_header_are_not_paired_in_silence(run):
+    Path("in.csv").write_text(
+        "Ana Reyes,The soup was cold when it came.\nTom Baker,We liked the view from the top.\n"
+    )
+    assert "--text-column" in run("classify judge --input in.csv").err
+    assert "warning" not in run("classify judge --input in.csv --text-column 2").err
+
+
+def test_the_output_goes_to_its_place_in_one_rename(run, monkeypatch):
+    moves, replace = [], Path.replace
+    monkeypatch.setattr(
+        Path, "replace", lambda a, b: moves.append((a.name, b.name)) or replace(a, b)
+    )
+    run("classify judge --input in.csv --output a.csv")
+    assert moves[0] == ("output.partial", "a.csv")
+
+
+def test_a_running_job_is_not_called_unfinished(run):
+    with open_journal(Path("a.csv"), may_exist=False) as journal:
+        journal.start({}, resume=False)
+        assert (
+            "Another job is writing" in run("classify judge --input in.csv --output a.csv", 2).err
+        )
+
+
+def test_outputs_that_are_not_finite_are_an_error(run):
+    broken = random_model("sequence", text=True, dtype="float32")
+    broken.tensors["transformer.word_embedding.weight"][...] *= 1e37
+    failed = run("classify m --input in.csv --output a.csv", 2, load=lambda _: broken)
+    assert "NaN or infinity" in failed.err and not Path("a.csv").exists()

@@ -1,6 +1,7 @@
 """like="transformers" against what the pipelines answered. regenerate.py stored that."""
 
 import json
+import warnings
 from pathlib import Path
 
 import pytest
@@ -29,9 +30,28 @@ def test_the_numpy_model_answers_as_the_pipelines_did(folder):
     assert differences(xlnet_ref.load(HERE / folder, like="transformers"), folder) == []
 
 
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_what_is_followed_survives_saving(folder, tmp_path):
+    with warnings.catch_warnings(action="error"):
+        xlnet_ref.load(HERE / folder).save(tmp_path / "saved", overwrite=True)
+        xlnet_ref.load(HERE / folder, like="transformers").save(tmp_path / "saved", overwrite=True)
+        saved = xlnet_ref.load(tmp_path / "saved")
+    assert differences(saved, folder) == []
+
+
 @pytest.mark.parametrize(
     "folder",
     [
+        "transformers4/xlnet-question-first",
+        "transformers4/albert-QuestionAnswering",
+        "transformers5/roberta-MaskedLM",
+        "transformers5/roberta-reranker",
+        "transformers5/albert-MaskedLM",
+        "transformers5/bert-unigram-sentences",
+        "transformers5/xlnet-cuts-left",
+        "transformers5/xlnet-generation",
+        "transformers5/xlnet-lora-beside",
+        "transformers5/xlnet-no-template",
         "transformers4/xlnet-QuestionAnswering",
         "transformers4/xlnet-TokenClassification",
         "transformers5/bert-SequenceClassification",

@@ -1,4 +1,4 @@
-"""BERT and DistilBERT in NumPy, against the cases that golden/bert.py took from transformers."""
+"""BERT and its relatives in NumPy, against the cases that golden/bert.py took from transformers."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,9 @@ from xlnet_ref.checkpoint.load import load_checkpoint
 
 GOLDEN = Path(__file__).parents[2] / "golden/bert_cases"
 NAMES = ("bare", "masked", "classes", "number", "flags", "tags", "choices", "answers")
-CASES = [f"{family}_{name}" for family in ("bert", "distilbert") for name in NAMES]
+CASES = [
+    f"{family}_{name}" for family in ("bert", "distilbert", "roberta", "albert") for name in NAMES
+]
 
 
 def part(case, prefix):

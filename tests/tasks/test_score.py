@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from tests.models import random_model
 from tests.tasks.helpers import LONG, TEXTS, model, softmax
 from xlnet_ref import XLNetWarning
 from xlnet_ref.tasks import decoding
@@ -50,3 +51,13 @@ def test_windows_with_full_memory_equal_one_pass_and_say_so(monkeypatch):
         (cut,) = lm.score([LONG], window=32)
     assert whole.windows == 1 < cut.windows
     assert cut.log_probabilities == pytest.approx(whole.log_probabilities, abs=1e-10)
+
+
+@pytest.mark.parametrize("options", [{}, {"order": "random"}, {"window": 20}])
+@pytest.mark.filterwarnings("ignore:A text of more")
+def test_reading_a_window_in_steps_changes_nothing(monkeypatch, options):
+    scorer, ids = random_model("language"), [np.random.default_rng(0).integers(40, size=50)]
+    (whole,) = scorer.score(ids, **options)
+    monkeypatch.setattr("xlnet_ref.tasks.score._STEP", 4)
+    (stepped,) = scorer.score(ids, **options)
+    assert stepped.log_probabilities == pytest.approx(whole.log_probabilities, abs=1e-10)

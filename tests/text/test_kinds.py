@@ -91,7 +91,7 @@ def test_a_vocab_txt_alone(tmp_path, encoding, end):
     [
         (b"", "is empty"),
         ("\n".join(PIECES).encode("utf-16"), "not UTF-8"),
-        (b"[UNK]", r"no \[CLS\]"),
+        (b"[UNK]", r"or \[CLS\]"),
     ],
 )
 def test_a_faulty_vocab_txt(tmp_path, content, message):

@@ -10,7 +10,7 @@ import pytest
 from tests.checkpoint.files import FIXTURES, edit_json
 from tests.models import small_tokenizer
 from tests.text.vocabularies import small_wordpiece
-from xlnet_ref.checkpoint.families import HEADS
+from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.tokenizer_files import (
     default_differences,
     find_tokenizer,
@@ -94,7 +94,7 @@ def test_segment_ids_and_special_tokens_can_be_set_alone(name, like, literal):
 
 def test_the_notice_comes_only_where_answers_differ():
     four, five = (find_tokenizer(SAVED / f"xlnet{n}") for n in (4, 5))
-    classifier, tagger = HEADS["sequence"], HEADS["token"]
+    classifier, tagger = ModelConfig(head="sequence"), ModelConfig(head="token")
     assert default_differences(five, classifier) == (
         'Scores will differ from transformers\'. For its own, give `like="transformers"`.'
     )

@@ -75,7 +75,9 @@ def test_no_tokenizer(tmp_path):
 @pytest.mark.parametrize(
     ("file", "changes", "message"),
     [
-        ("tokenizer.json", {"model": {"type": "BPE"}}, "not XLNet's kind"),
+        ("tokenizer.json", {"model": {"type": "BPE"}}, "damaged"),
+        ("tokenizer_config.json", {"tokenizer_class": "CpmTokenizer"}, "CpmTokenizer"),
+        ("tokenizer_config.json", {"truncation_side": "both"}, "truncation_side"),
         ("tokenizer.json", {"added_tokens": [{"id": 900, "content": "x1"}]}, "does not fit"),
         ("tokenizer.json", {"added_tokens": [{"id": 20, "content": "x1"}]}, "does not fit"),
         ("tokenizer.json", {"model": 1}, "damaged"),

@@ -23,8 +23,8 @@ def small_wordpiece(size=400, *, lower_case=False, model_type="bert"):
     pieces += [f"##{ending}" for ending in (*letters, "ing", "ed", "es", "er", "ly", "tion")]
     words = Counter(re.findall("[A-Za-z]{2,}", " ".join(LINES))).most_common(size - len(pieces))
     ids = {piece: id_ for id_, piece in enumerate([*pieces, *dict(words)])}
-    name = {"bert": "BertTokenizer", "distilbert": "DistilBertTokenizer"}[model_type]
-    origin = Origin(tokenizer_class=name, segment_ids=model_type == "bert")
+    name = "DistilBertTokenizer" if model_type == "distilbert" else "BertTokenizer"
+    origin = Origin(tokenizer_class=name, segment_ids=model_type != "distilbert")
     return Tokenizer(describe_wordpiece(ids, "[UNK]", {"lowercase": lower_case}), origin=origin)
 
 

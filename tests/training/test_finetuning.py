@@ -251,7 +251,14 @@ def test_a_measure_that_is_not_finite_is_printed_as_null(tmp_path, capsys, monke
 
 @pytest.mark.parametrize(
     ("model_type", "name"),
-    [("bert", "classes"), ("bert", "span"), ("distilbert", "numbers"), ("distilbert", "tags")],
+    [
+        ("bert", "classes"),
+        ("bert", "span"),
+        ("distilbert", "numbers"),
+        ("distilbert", "tags"),
+        ("roberta", "classes"),
+        ("albert", "span"),
+    ],
 )
 def test_a_bert_learns_the_same_tasks(tmp_path, model_type, name):
     task, rows, measure, least = LESSONS[name]

@@ -176,7 +176,7 @@ def test_it_starts_no_tensor_from_random_weights(pretrain, tmp_path, capsys, hea
     assert missing in refusal(capsys, *pretrain[:2], *further)
 
 
-@pytest.mark.parametrize("model_type", ["bert", "distilbert"])
+@pytest.mark.parametrize("model_type", ["bert", "distilbert", "roberta", "albert"])
 def test_a_bert_goes_on_as_a_masked_language_model(tmp_path, capsys, model_type):
     random_model(text=True, model_type=model_type, max_positions=16).save(tmp_path / "start")
     (tmp_path / "corpus.txt").write_text("the name of the name of the name\n" * 400)

@@ -109,8 +109,9 @@ class Backend(ABC):
     def tokenizer(self) -> Tokenizer:
         if self.text is None:
             raise XLNetError(
-                "This model has no tokenizer, so it takes only token ids. Copy its spiece.model "
-                "or tokenizer.json into the checkpoint's folder (and export a bundle again)."
+                "This model has no tokenizer, so it takes only token ids. Name the one that it was "
+                "trained with: `xlnet-ref` and `xlnet-onnx export` take --tokenizer, and "
+                "`xlnet_ref.load` takes `tokenizer`."
             )
         return self.text
 

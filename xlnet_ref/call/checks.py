@@ -98,9 +98,9 @@ def check_window(length: int) -> None:
 
 
 def check_size(config: ModelConfig, batch: int, length: int, targets: int, memory: int) -> None:
-    if length > (config.max_positions or length):
+    if length > (config.max_tokens or length):
         raise XLNetError(
-            f"{length:,} tokens are more than this model's {config.max_positions:,} "
+            f"{length:,} tokens are more than this model's {config.max_tokens:,} "
             "positions. Cut the text, or use classify, embed or tag, which read it in windows."
         )
     check_window(length)

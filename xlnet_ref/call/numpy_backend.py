@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from ..checkpoint.config import ModelConfig
 from ..checkpoint.contents import Checkpoint
-from ..checkpoint.names import attention_output, backbone_prefix, to_tree
+from ..checkpoint.names import backbone_prefix, to_tree
 from ..checkpoint.sentence import SentenceModules
+from ..errors import NotFiniteError
 from ..spec import bert, model
 from ..spec.answers import Passage
 from ..spec.arrays import Array, Mask, leaves
@@ -53,13 +54,16 @@ class NumpyBackend(Backend):
 
     def encode(self, segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:
         p = self.parameters
-        h_BND, memory, _ = model.encode(p, self.config, segment, mems, self.run)
+        with np.errstate(all="ignore"):
+            h_BND, memory, _ = model.encode(p, self.config, segment, mems, self.run)
         if not p.backbone.layers:  # it is the last layer that picks the rows
             h_BND = take_rows(h_BND, segment.read_BN)[0]
-        return h_BND, self.owned(memory)
+        return _finite(h_BND), self.owned(memory)
 
     def head(self, h_BND: Array, real_BN: Mask, passage: Passage | None) -> model.Logits:
-        return model.head(self.parameters, self.config, h_BND, real_BN, passage, self.run)[0]
+        with np.errstate(all="ignore"):
+            logits = model.head(self.parameters, self.config, h_BND, real_BN, passage, self.run)[0]
+        return tuple(map(_finite, logits))
 
     def pooled(self, h_BTD: Array, real_BT: Mask) -> Array:
         assert isinstance(self.parameters.head, bert.Pooler)
@@ -73,6 +77,15 @@ class NumpyBackend(Backend):
     @property
     def fingerprint(self) -> list[int]:
         return [zlib.crc32(tensor.tobytes()) for tensor in self.tensors.values()]
+
+
+def _finite(x: Array) -> Array:
+    if not np.isfinite(x).all():
+        raise NotFiniteError(
+            f"The model gave NaN or infinity: its weights are damaged, or too large for {x.dtype}. "
+            "Use another copy or an earlier checkpoint."
+        )
+    return x
 
 
 class NumpyCall:
@@ -92,7 +105,7 @@ class NumpyCall:
         self.backend = replace(backend, config=config)
         embedded = None
         if inputs_embeds is not None:
-            shapes = [(*shape, config.d_model) for shape in id_shapes(backend)]
+            shapes = [(*shape, config.embedding_width) for shape in id_shapes(backend)]
             embedded = checks.reals("inputs_embeds", inputs_embeds, dtype, *shapes)
         self.request = parse_request(self.backend, input_ids, embedded, keywords)
         self._kept_LH: Array | None = None
@@ -100,19 +113,23 @@ class NumpyCall:
             full = config.n_layer, config.n_head
             kept = checks.reals("head_mask", head_mask, dtype, full[1:], full)
             self._kept_LH = np.broadcast_to(kept, full)
-            masked = checkpoint.tensors | self.masked_outputs(checkpoint.tensors)
-            self.backend.parameters = to_tree(config, masked)
+            self.backend.parameters = self.masked(backend.parameters)
 
-    def masked_outputs(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
+    def masked(self, p: model.Model) -> model.Model:
         """Masking a head scales its output projection, and so the gradient of that as well."""
         if self._kept_LH is None:
-            return {}
-        config, masked = self.backend.config, {}
-        for depth, kept_H in enumerate(self._kept_LH):
-            weight = tensors[name := attention_output(config, depth)]
-            by_head_DHE = weight.reshape(config.d_model, config.n_head, -1)
-            masked[name] = (by_head_DHE * kept_H[:, None]).reshape(weight.shape)
-        return masked
+            return p
+
+        def scaled(a: Any, kept_H: Array) -> Any:
+            if not isinstance(a, bert.Attention):
+                return replace(a, output_DHE=a.output_DHE * kept_H[:, None])
+            kept_I = kept_H.repeat(len(a.output.bias_O) // len(kept_H))
+            return replace(a, output=replace(a.output, weight_OI=a.output.weight_OI * kept_I))
+
+        backbone: Any = p.backbone
+        pairs = zip(backbone.layers, self._kept_LH, strict=True)
+        layers = tuple(replace(x, attention=scaled(x.attention, kept_H)) for x, kept_H in pairs)
+        return replace(p, backbone=replace(backbone, layers=layers))
 
     def observe(self, attentions: bool, hidden_states: bool) -> dict[str, Array]:
         """A dict that the pass will fill with the values asked for."""

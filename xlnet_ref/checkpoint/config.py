@@ -38,6 +38,7 @@ class ModelConfig(Config):
     head: str = "bare"  # a key of HEADS
     max_positions: int | None = None  # rows of the position table, if positions are absolute
     segment_count: int | None = None  # rows of the segment table, if segments are absolute
+    d_embedding: int | None = None  # if the embeddings have a width of their own
     has_pooler: bool = False  # a BERT without a task head may still summarise a text
     labels: tuple[str, ...] = ("LABEL_0", "LABEL_1")
     extra: Mapping[str, Any] = field(default_factory=dict)  # keys that we only pass on
@@ -65,6 +66,16 @@ class ModelConfig(Config):
     def has_memory(self) -> bool:
         """Only relative positions let a state be reused in the next window."""
         return self.max_positions is None
+
+    @property
+    def max_tokens(self) -> int | None:
+        """In one row, if positions are absolute."""
+        skipped = ((self.frozen_token or 0) + 1) * self.positions_skip_padding
+        return self.max_positions and self.max_positions - skipped
+
+    @property
+    def embedding_width(self) -> int:
+        return self.d_embedding or self.d_model
 
     @property
     def loss(self) -> Loss | None:

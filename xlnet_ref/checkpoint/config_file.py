@@ -10,6 +10,7 @@ from ..errors import XLNetError, warn
 from ..spec.config import Config
 from .config import MULTI_LABEL, OBJECTIVES, REGRESSION, SINGLE_LABEL, ModelConfig, numbered_labels
 from .families import FAMILIES, XLNET, Family
+from .keys import CONFIG
 
 FORMAT_VERSION = 1  # of the keys that we add to transformers' config: `dropatt` and `objective`
 MAX_PARAMETERS = 2**32
@@ -39,6 +40,7 @@ _RULES: dict[str, Rule] = {
     "n_layer": _whole(1, 256),
     "n_head": _whole(1, 2**10),
     "d_head": _whole(1, 2**14),
+    "d_embedding": _whole(1, 2**14),
     "d_inner": _whole(1, 2**17),
     "mem_len": _whole(0, 2**20, optional=True),
     "reuse_len": _whole(0, 2**20, optional=True),
@@ -120,14 +122,20 @@ def parse_config(
     return config
 
 
+def check_keys(values: dict[str, Any], family: Family, origin: str) -> None:
+    """Another family's keys are harmless: configs are often copied, and transformers reads none."""
+    own = (key for each in FAMILIES.values() for key in (*each.keys.values(), *each.required))
+    keys = replace(CONFIG, harmless=" ".join([CONFIG.harmless, *own, *_TRANSLATED, *_STALE]))
+    keys.check(values, origin, f"Use a {family.title} that was saved without it.")
+
+
 def require_known_type(values: dict[str, Any], origin: str) -> str:
     """Configs of 2019 have no `model_type`, but only BERT's count their `num_hidden_layers`."""
     is_bert = "type_vocab_size" in values and "num_hidden_layers" in values
     model_type = values.get("model_type", "bert" if is_bert else "xlnet")
     if not isinstance(model_type, str) or model_type not in FAMILIES:
-        raise XLNetError(
-            f"{origin} is for {model_type!r:.60}. Give an XLNet, BERT or DistilBERT checkpoint."
-        )
+        titles = ", ".join(family.title for family in FAMILIES.values())
+        raise XLNetError(f"{origin} is for {model_type!r:.60}. Give a checkpoint of {titles}.")
     return model_type
 
 
@@ -218,6 +226,10 @@ def _check_sizes(config: ModelConfig, origin: str) -> None:
         raise XLNetError(f"{origin}: the width must be a multiple of the number of heads.")
     if (config.frozen_token or 0) >= config.vocab_size:
         raise XLNetError(f"{origin}: pad_token_id is outside the vocabulary. Correct it.")
+    if config.positions_skip_padding and (
+        config.frozen_token is None or (config.max_tokens or 0) < 1
+    ):
+        raise XLNetError(f"{origin}: positions count from pad_token_id, so it must be among them.")
     if config.d_model % 2 and not config.max_positions:
         raise XLNetError(f"{origin}: d_model must be even, as sinusoids come in pairs.")
     per_layer = 5 * config.n_head * config.d_head + 2 * config.d_inner

@@ -1,9 +1,10 @@
-"""A record for each kind of head, and one for what XLNet's, BERT's and DistilBERT's files call
-things. `names.py` lists their tensors.
+"""A record for each kind of head, and one for what each family's files call things.
+
+`names.py` lists their tensors.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ..spec import losses
@@ -95,6 +96,8 @@ HEADS = {
 class HeadNames:
     architecture: str  # transformers' class
     output: str = ""  # the layer that gives the logits, by which the head is recognised
+    dense: str = ""  # in a BERT, the layer before that
+    norm: str = ""  # and the language head's norm
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,8 @@ class Family:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # where they are not XLNet's
     required: Mapping[str, Any] = field(default_factory=dict)  # keys with one value that we run
     needless: tuple[str, ...] = ()  # tensors that files carry without using them
+    layer: str = ""  # in a BERT, what comes before each of `parts`; {} is the layer's number
+    parts: str = ""  # query, key, value, output, norm, expand, contract, norm
 
 
 _COMMON = ("vocab_size", "initializer_range", "problem_type")
@@ -135,14 +140,18 @@ XLNET = Family(
 )
 
 
-def _bert_heads(title: str, language_output: str) -> dict[str, HeadNames]:
+def _bert_heads(
+    title: str, language: tuple[str, str, str], dense: str = "pooler.dense", sequence: str = ""
+) -> dict[str, HeadNames]:
+    """`dense` takes the first token. A `sequence` head may have that layer inside itself."""
+    own = (f"{sequence}.out_proj", f"{sequence}.dense") if sequence else ("classifier", dense)
     return {
-        "bare": HeadNames(f"{title}Model"),
-        "sequence": HeadNames(f"{title}ForSequenceClassification", "classifier"),
-        "choice": HeadNames(f"{title}ForMultipleChoice", "classifier"),
+        "bare": HeadNames(f"{title}Model", "", dense),
+        "sequence": HeadNames(f"{title}ForSequenceClassification", *own),
+        "choice": HeadNames(f"{title}ForMultipleChoice", "classifier", dense),
         "token": HeadNames(f"{title}ForTokenClassification", "classifier"),
         "span": HeadNames(f"{title}ForQuestionAnswering", "qa_outputs"),
-        "language": HeadNames(f"{title}ForMaskedLM", language_output),
+        "language": HeadNames(f"{title}ForMaskedLM", *language),
     }
 
 
@@ -159,7 +168,14 @@ BERT = Family(
     prefix="bert.",
     embedding="embeddings.word_embeddings.weight",
     tied="cls.predictions.decoder.weight",
-    heads=_bert_heads("Bert", "cls.predictions"),
+    heads=_bert_heads(
+        "Bert",
+        (
+            "cls.predictions",
+            "cls.predictions.transform.dense",
+            "cls.predictions.transform.LayerNorm",
+        ),
+    ),
     keys=_BERT_KEYS
     | {
         "d_model": "hidden_size",
@@ -181,18 +197,22 @@ BERT = Family(
         "add_cross_attention": False,
     },
     needless=(
-        "embeddings.position_ids",
-        "cls.predictions.decoder.bias",
+        *("embeddings.position_ids", "pooler.dense.weight", "pooler.dense.bias"),
         *("cls.seq_relationship.weight", "cls.seq_relationship.bias"),
-        *("pooler.dense.weight", "pooler.dense.bias"),
+        "cls.predictions.decoder.bias",
     ),
+    layer="encoder.layer.{}.",
+    parts="attention.self.query attention.self.key attention.self.value attention.output.dense "
+    "attention.output.LayerNorm intermediate.dense output.dense output.LayerNorm",
 )
 DISTILBERT = Family(
     title="DistilBERT",
     prefix="distilbert.",
     embedding=BERT.embedding,
     tied="vocab_projector.weight",
-    heads=_bert_heads("DistilBert", "vocab_projector"),
+    heads=_bert_heads(
+        "DistilBert", ("vocab_projector", "vocab_transform", "vocab_layer_norm"), "pre_classifier"
+    ),
     keys=_BERT_KEYS
     | {
         "d_model": "dim",
@@ -207,5 +227,60 @@ DISTILBERT = Family(
     defaults=_BERT_DEFAULTS
     | {"n_layer": 6, "segment_count": 0, "summary_activation": "relu", "summary_last_dropout": 0.2},
     needless=("embeddings.position_ids",),
+    layer="transformer.layer.{}.",
+    parts="attention.q_lin attention.k_lin attention.v_lin attention.out_lin "
+    "sa_layer_norm ffn.lin1 ffn.lin2 output_layer_norm",
 )
-FAMILIES = {"xlnet": XLNET, "bert": BERT, "distilbert": DISTILBERT}
+_LM_HEAD = "lm_head", "lm_head.dense", "lm_head.layer_norm"
+ROBERTA = replace(
+    BERT,
+    title="RoBERTa",
+    prefix="roberta.",
+    tied="lm_head.decoder.weight",
+    heads=_bert_heads("Roberta", _LM_HEAD, sequence="classifier"),
+    defaults={
+        **BERT.defaults,
+        "vocab_size": 50265,
+        "frozen_token": 1,
+        "positions_skip_padding": True,
+    },
+    needless=(*BERT.needless[:3], "lm_head.decoder.bias"),
+)
+XLM_ROBERTA = replace(
+    ROBERTA, title="XLM-RoBERTa", heads=_bert_heads("XLMRoberta", _LM_HEAD, sequence="classifier")
+)
+ALBERT = replace(
+    BERT,
+    title="ALBERT",
+    prefix="albert.",
+    tied="predictions.decoder.weight",
+    heads=_bert_heads(
+        "Albert", ("predictions", "predictions.dense", "predictions.LayerNorm"), "pooler"
+    ),
+    keys={
+        **BERT.keys,
+        "d_embedding": "embedding_size",
+        "summary_last_dropout": "classifier_dropout_prob",
+    },
+    defaults={
+        **BERT.defaults,
+        **{"vocab_size": 30000, "d_embedding": 128, "d_model": 4096, "n_head": 64},
+        **{"d_inner": 16384, "ff_activation": "gelu_new", "dropout": 0, "dropatt": 0},
+    },
+    required={"position_embedding_type": "absolute", "num_hidden_groups": 1, "inner_group_num": 1},
+    needless=(
+        *("embeddings.position_ids", "pooler.weight", "pooler.bias", "predictions.decoder.bias"),
+        *("sop_classifier.classifier.weight", "sop_classifier.classifier.bias"),
+    ),
+    layer="encoder.albert_layer_groups.0.albert_layers.0.",  # the same at every depth
+    parts="attention.query attention.key attention.value attention.dense "
+    "attention.LayerNorm ffn ffn_output full_layer_layer_norm",
+)
+FAMILIES = {
+    "xlnet": XLNET,
+    "bert": BERT,
+    "distilbert": DISTILBERT,
+    "roberta": ROBERTA,
+    "xlm-roberta": XLM_ROBERTA,
+    "albert": ALBERT,
+}

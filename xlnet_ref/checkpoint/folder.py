@@ -16,9 +16,9 @@ WEIGHTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".index")
+WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".index")
 _NOT_WEIGHTS = re.compile(
-    r"optimizer|scheduler|scaler|rng_state|training|model_args|weights\.bin|\."
+    r"optimizer|scheduler|scaler|rng_state|training|model_args|adapter_model|weights\.bin|\."
 )
 
 
@@ -32,6 +32,17 @@ def find_config(folder: Path, *, tensorflow: bool) -> Path:
     )
 
 
+def has_model(folder: Path) -> bool:
+    """Whether there are weights other than an adapter's."""
+    return any(os.path.lexists(folder / name) for name in WEIGHTS) or bool(_own_weights(folder))
+
+
+def _own_weights(folder: Path) -> list[Path]:
+    """A training loop of one's own names the file as it likes."""
+    files = (path for path in sorted(folder.iterdir()) if path.suffix in WEIGHT_SUFFIXES)
+    return [path for path in files if path.is_file() and not _NOT_WEIGHTS.match(path.name)]
+
+
 def find_weights(folder: Path) -> Path:
     for name in WEIGHTS:
         if os.path.lexists(folder / name):
@@ -41,9 +52,7 @@ def find_weights(folder: Path) -> Path:
         return _latest(folder, indexes)
     if indexes:
         return indexes[0]
-    # A training loop of one's own names the file as it likes.
-    own = [p for p in sorted(folder.iterdir()) if p.suffix in WEIGHT_SUFFIXES and p.is_file()]
-    own = [path for path in own if not _NOT_WEIGHTS.match(path.name)]
+    own = _own_weights(folder)
     if len(own) == 1 and (folder / CONFIG).exists():
         return own[0]
     if len(own) > 1:

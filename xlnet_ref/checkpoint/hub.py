@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import XLNetError, import_extra, warn
-from . import tokenizer_files
+from . import adapter, generation, tokenizer_files
 from .config_file import require_known_type
 from .folder import AUTHORS_CONFIG, CONFIG
 from .model_files import read_json
@@ -22,8 +22,11 @@ _ESSENTIAL = (
     *(name for name in tokenizer_files.FILES if name != tokenizer_files.NAMES),
     MODULES,
     "sentence_*_config.json",
+    PROMPTS,
+    generation.FILE,
+    adapter.SETTINGS,
 )
-_SMALL = (CONFIG, AUTHORS_CONFIG, *_ESSENTIAL, tokenizer_files.NAMES, PROMPTS)
+_SMALL = (CONFIG, AUTHORS_CONFIG, *_ESSENTIAL, tokenizer_files.NAMES)
 _WEIGHTS_BY_PREFERENCE = (
     r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?",
     r"pytorch_model(-\d+-of-\d+)?\.bin(\.index\.json)?",
@@ -53,7 +56,23 @@ def download(model_id: str, revision: str | None) -> Path:
             raise XLNetError(f"{model_id} on the hub {_without_weights(files)}")
         return small + weights
 
-    return _snapshot(model_id, revision, wanted, (CONFIG, AUTHORS_CONFIG, MODULES), _has_weights)
+    return _snapshot(
+        model_id,
+        revision,
+        wanted,
+        (CONFIG, AUTHORS_CONFIG, MODULES, adapter.SETTINGS),
+        _has_weights,
+    )
+
+
+def download_tokenizer(model_id: str) -> Path:
+    """A folder with a checkpoint's tokenizer, and its config to tell how that is read."""
+    names = (CONFIG, *tokenizer_files.FILES)
+
+    def wanted(files: list[str], _: Fetch) -> list[str]:
+        return [name for name in names if name in files]
+
+    return _snapshot(model_id, None, wanted, names, lambda _: True)
 
 
 def download_bundle(model_id: str, revision: str | None) -> Path:
@@ -113,7 +132,7 @@ def _weights(names: list[str]) -> list[str]:
         [name for name in names if re.fullmatch(pattern, name)]
         for pattern in _WEIGHTS_BY_PREFERENCE
     )
-    return next(filter(None, choices), [])
+    return next(filter(None, choices), []) + [x for x in adapter.WEIGHTS if x in names][:1]
 
 
 def _without_weights(files: list[str]) -> str:

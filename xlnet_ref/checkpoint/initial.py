@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import XLNetError
+from ..errors import XLNetError, spelled
 from ..spec.arrays import Array
 from .config import ModelConfig
 from .contents import Checkpoint
@@ -50,7 +50,9 @@ def add_tokens(checkpoint: Checkpoint, tokens: Iterable[str]) -> Checkpoint:
     """
     config, old = checkpoint.config, checkpoint.tokenizer
     if old is None:
-        raise XLNetError("The model has no tokenizer to add to. Copy its files into the folder.")
+        raise XLNetError(
+            f"The model has no tokenizer to add to. Name it with {spelled('tokenizer')}."
+        )
     tokenizer = old.with_tokens(tokens)
     size = max(config.vocab_size, len(tokenizer))  # spare rows at the end are used first
     tensors = dict(checkpoint.tensors)

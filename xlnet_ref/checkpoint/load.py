@@ -8,17 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import XLNetError, spelled, warn
+from ..errors import OptionError, XLNetError, spelled, warn
 from ..spec.arrays import Array
+from ..text.tokenizer import Tokenizer
 from . import hub, matching, tf_checkpoint
+from .adapter import Adapter, find_adapter
 from .config import ModelConfig, numbered_labels, with_labels
-from .config_file import parse_config
+from .config_file import check_keys, parse_config
 from .contents import Checkpoint
-from .folder import AUTHORS_CONFIG, WEIGHT_SUFFIXES, find_config, find_weights, open_weights
+from .folder import (
+    AUTHORS_CONFIG,
+    CONFIG,
+    WEIGHT_SUFFIXES,
+    find_config,
+    find_weights,
+    has_model,
+    open_weights,
+)
+from .generation import with_generation
 from .model_files import Stored, read_json
 from .names import shapes
 from .sentence import model_folder, read_modules
-from .tokenizer_files import find_tokenizer
+from .tokenizer_files import find_tokenizer, load_tokenizer, manner_for
 
 
 def load_checkpoint(
@@ -28,6 +39,7 @@ def load_checkpoint(
     revision: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     headless: bool = False,
+    tokenizer: str | os.PathLike[str] | Tokenizer | None = None,
     like: str | None = None,
     segment_ids: bool | None = None,
     special_tokens: bool | None = None,
@@ -39,23 +51,37 @@ def load_checkpoint(
     With `headless`, a head that is not whole is left out, and the result is a bare model.
     """
     dtype = _float_type(dtype)
+    manner: dict[str, Any] = {
+        "like": like,
+        "segment_ids": segment_ids,
+        "special_tokens": special_tokens,
+    }
     try:
         path = locate(source, revision)
-        weights = find_weights(model_folder(path)) if path.is_dir() else path
-        config, found = _described(weights, overrides)
-        tokenizer = find_tokenizer(
-            weights.parent, like=like, segment_ids=segment_ids, special_tokens=special_tokens
-        )
+        folder = model_folder(path) if path.is_dir() else path.parent
+        adapter = find_adapter(folder)
+        weights = _base_weights(path if path.is_file() else folder, adapter)
+        config, found = _described(weights, overrides, adapter)
+        if tokenizer is not None:
+            tokenizer = named_tokenizer(tokenizer, **manner)
+        for place in dict.fromkeys([folder, weights.parent]):
+            tokenizer = tokenizer or find_tokenizer(place, **manner)
         modules = read_modules(path) if path.is_dir() else None
     except OSError as error:
         raise XLNetError(
             f"Cannot read {source}: {error.strerror or error}. Check the path and its permissions."
         ) from error
-    config = matching.matched(config, found, str(weights), headless=headless)
+    config = matching.matched(
+        config,
+        found,
+        str(weights),
+        headless=headless,
+        is_chosen="architectures" in (overrides or {}),
+    )
     config = with_labels(config, label_names, problem_type)
     if tokenizer is not None and len(tokenizer) > config.vocab_size:
         raise XLNetError(
-            f"The tokenizer in {weights.parent} has {len(tokenizer)} tokens, but the model has "
+            f"The tokenizer for {weights.parent} has {len(tokenizer)} tokens, but the model has "
             f"embeddings for {config.vocab_size}. Use the tokenizer that it was trained with."
         )
     tensors = {}
@@ -98,13 +124,47 @@ def locate(source: str | os.PathLike[str], revision: str | None) -> Path:
     return path
 
 
+def named_tokenizer(source: str | os.PathLike[str] | Tokenizer, **manner: Any) -> Tokenizer:
+    """From a folder, one of a tokenizer's files, or a hub id."""
+    if isinstance(source, Tokenizer):
+        given = {name: value for name, value in manner.items() if value is not None}
+        return source.with_manner(manner_for(source.manner, source.origin, given))
+    if not isinstance(source, str | os.PathLike):
+        raise OptionError("tokenizer", source, "a path, a hub id or a model's tokenizer")
+    path = Path(os.path.expanduser(source))
+    if isinstance(source, str) and not path.exists() and hub.is_hub_id(source):
+        path = hub.download_tokenizer(source)
+    return load_tokenizer(path, **manner)
+
+
+def _base_weights(path: Path, adapter: Adapter | None) -> Path:
+    if adapter and (path.is_dir() or path.name.startswith("adapter_model")):
+        path = adapter.path.parent
+        if not has_model(path):
+            base = adapter.base()
+            try:
+                path = locate(
+                    base, None if os.path.exists(base) else adapter.settings.get("revision")
+                )
+            except XLNetError as error:
+                raise XLNetError(
+                    f"{path} is an adapter, whose base is needed too. {error} Correct "
+                    f"base_model_name_or_path in {adapter.path.name}, if the base has moved."
+                ) from error
+            path = model_folder(path)
+    return find_weights(path) if path.is_dir() else path
+
+
 def _described(
-    weights: Path, overrides: Mapping[str, Any] | None
+    weights: Path, overrides: Mapping[str, Any] | None, adapter: Adapter | None
 ) -> tuple[ModelConfig, dict[str, Stored]]:
     """The config, completed from the tensors where it is silent, and those tensors."""
     tensorflow = weights.suffix == ".index"
-    path = find_config(weights.parent, tensorflow=tensorflow)
-    values = read_json(path)
+    is_adapters = adapter and (adapter.path.parent / CONFIG).exists()
+    path = find_config(
+        adapter.path.parent if adapter and is_adapters else weights.parent, tensorflow=tensorflow
+    )
+    values = with_generation(read_json(path), path.parent)
 
     # The authors' pretraining writes a config.json, which transformers' `model_type` tells apart.
     authors = path.name == AUTHORS_CONFIG or (tensorflow and "model_type" not in values)
@@ -113,6 +173,7 @@ def _described(
         return parse_config(values, origin=str(path), authors=authors, overrides=overrides)
 
     config = parsed()
+    check_keys(values, config.family, str(path))
     if tensorflow:
         from .tf_checkpoint import open_bundle
 
@@ -122,6 +183,18 @@ def _described(
     else:
         stored = open_weights(weights)
     found = matching.short_names(stored, config.family, str(weights))
+    if adapter:
+        values["architectures"] = [adapter.architecture(config)]
+        base, found = found, adapter.merged(found, config := parsed())
+        if (table := found.get(config.family.embedding)) and table.shape:  # it may have grown
+            values["vocab_size"] = table.shape[0]
+        if not is_adapters and matching.class_count(config, base) != matching.class_count(
+            config, found
+        ):
+            values.pop("id2label", None)  # those of the head that it replaces
+        config = parsed()
+        replaced = matching.other_head_names(config) if config.kind.outputs else ()
+        found = {name: x for name, x in found.items() if name not in replaced}
     return _settled(config, found, values, overrides or {}, path), found
 
 

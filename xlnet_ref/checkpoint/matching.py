@@ -11,7 +11,14 @@ from .model_files import Stored
 from .names import Shape, head_shapes, shapes
 
 Found = dict[str, Stored]  # by name, without the backbone's prefix
-POOLER = "pooler.dense.weight"
+
+
+_OUTSIDE = "the wrapper's "  # before a tensor of its own, which is no head's whatever its name
+
+
+def short_name(name: str, family: Family) -> str:
+    short = name.removeprefix("module.").removeprefix(family.prefix)
+    return re.sub(r"Norm\.gamma$", "Norm.weight", re.sub(r"Norm\.beta$", "Norm.bias", short))
 
 
 def short_names(stored: dict[str, Stored], family: Family, origin: str) -> Found:
@@ -19,13 +26,11 @@ def short_names(stored: dict[str, Stored], family: Family, origin: str) -> Found
     stem = next(
         (n.removesuffix(family.embedding) for n in stored if n.endswith(family.embedding)), ""
     )
-    wrapper = stem.removesuffix(family.prefix)
-    if not all(name.startswith(wrapper) for name in stored):
-        wrapper = ""  # the other tensors belong to a head that is not transformers'
+    wrapper = re.sub(f"(module\\.)?{re.escape(family.prefix)}$", "", stem)
     found: Found = {}
     for name, tensor in stored.items():
-        short = name.removeprefix(wrapper).removeprefix("module.").removeprefix(family.prefix)
-        short = re.sub(r"Norm\.gamma$", "Norm.weight", re.sub(r"Norm\.beta$", "Norm.bias", short))
+        is_inside = name.startswith(wrapper)
+        short = short_name(name.removeprefix(wrapper), family) if is_inside else _OUTSIDE + name
         if short in found:
             raise XLNetError(f"{origin} has {short} twice, once as {name}. Save one model alone.")
         found[short] = tensor
@@ -70,12 +75,19 @@ def _output(config: ModelConfig, found: Found) -> Stored | None:
     return found.get(f"{config.family.heads[config.head].output}.bias")
 
 
-def matched(config: ModelConfig, found: Found, origin: str, *, headless: bool) -> ModelConfig:
-    """The config that `found` fits exactly, or an error that names every difference."""
+def matched(
+    config: ModelConfig, found: Found, origin: str, *, headless: bool, is_chosen: bool = False
+) -> ModelConfig:
+    """The config that `found` fits exactly, or an error that names every difference.
+
+    If the user has chosen the architecture, layers that lie on top of it are left out.
+    """
     head = _short(config, head_shapes(config))
     if headless and any(name not in found or found[name].shape != head[name] for name in head):
         config, head = replace(config, head="bare"), {}
-    config = replace(config, has_pooler=not config.kind.outputs and POOLER in found)
+    pooler = f"{config.family.heads['bare'].dense}.weight"
+    has_pooler = "has_pooler" in config.family.keys and pooler in found
+    config = replace(config, has_pooler=has_pooler and not config.kind.outputs)
     expected = _short(config, shapes(config))
     missing = [name for name in expected if name not in found and name != "mask_emb"]
     misshapen = [
@@ -85,7 +97,10 @@ def matched(config: ModelConfig, found: Found, origin: str, *, headless: bool) -
     ]
     tied = {config.family.tied} if config.kind.predicts_tokens else set()
     unused = found.keys() - expected.keys() - tied - set(config.family.needless)
-    other_heads = unused & _other_head_names(config)
+    other_heads = unused & other_head_names(config)
+    backbone = {name.split(".")[0] for name in expected.keys() - head.keys()}
+    on_top = {name for name in unused - other_heads if name.split(".")[0] not in backbone}
+    other_heads |= on_top if is_chosen else set()
     faults = {"Missing": missing, "Misshapen": misshapen, "Surplus": sorted(unused - other_heads)}
     if any(faults.values()):
         listed = " ".join(f"{kind}: {_listed(names)}." for kind, names in faults.items() if names)
@@ -93,6 +108,12 @@ def matched(config: ModelConfig, found: Found, origin: str, *, headless: bool) -
         if missing and head.keys() >= set(missing):
             advice = (
                 "Train that head with `xlnet-ref finetune --from`, or name another architecture."
+            )
+        if on_top and head.keys() >= set(missing) and unused <= on_top | other_heads:
+            bare = config.family.heads["bare"].architecture
+            advice = (
+                "It seems to have layers of its own on top. To recover the backbone, run "
+                f"`xlnet-ref convert MODEL DIR --architecture {bare}`."
             )
         raise XLNetError(
             f"{origin} does not fit its config ({config.architecture}). {listed} {advice}"
@@ -109,7 +130,7 @@ def _short(config: ModelConfig, named: dict[str, Shape]) -> dict[str, Shape]:
     return {name.removeprefix(config.family.prefix): shape for name, shape in named.items()}
 
 
-def _other_head_names(config: ModelConfig) -> set[str]:
+def other_head_names(config: ModelConfig) -> set[str]:
     def names(head: str) -> set[str]:
         return set(_short(config, head_shapes(replace(config, head=head, summary_use_proj=True))))
 

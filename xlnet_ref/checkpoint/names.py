@@ -15,7 +15,7 @@ from ..spec.layer import FeedForward, Layer
 from ..spec.model import Head, LanguageHead, Model
 from ..spec.ops import Linear, Norm
 from .config import ModelConfig
-from .families import BERT, XLNET
+from .families import XLNET
 
 Shape = tuple[int, ...]
 Leaf = Callable[[str, Shape], Any]  # what stands in the tree for the tensor of this name and shape
@@ -39,12 +39,6 @@ def head_shapes(config: ModelConfig) -> dict[str, Shape]:
     return found
 
 
-def attention_output(config: ModelConfig, depth: int) -> str:
-    """The weight that merges a layer's heads. Its input runs over heads, then their width."""
-    layer = _model(config, lambda name, _: name).backbone.layers[depth].attention
-    return str(layer.output_DHE if isinstance(layer, Attention) else layer.output.weight_OI)
-
-
 def to_tree(config: ModelConfig, tensors: Mapping[str, Array]) -> Model:
     """The spec's parameters. They share memory with `tensors`, so updates in place carry over."""
     dtype = next(iter(tensors.values())).dtype
@@ -55,8 +49,11 @@ def to_tree(config: ModelConfig, tensors: Mapping[str, Array]) -> Model:
 
 
 def to_tensors(config: ModelConfig, tree: Model) -> dict[str, Array]:
-    """Parameters or gradients, by name."""
-    return dict(zip(leaves(_model(config, lambda name, _: name)), leaves(tree), strict=True))
+    """Gradients, by name. A tensor that several layers share gets their sum."""
+    found: dict[str, Array] = {}
+    for name, x in zip(leaves(_model(config, lambda name, _: name)), leaves(tree), strict=True):
+        found[name] = found[name] + x if name in found else x
+    return found
 
 
 def _linear(leaf: Leaf, name: str, outputs: int, inputs: int) -> Linear:
@@ -122,22 +119,10 @@ def _head(config: ModelConfig, leaf: Leaf) -> Head | None:
     return None
 
 
-_BERT_LAYER = (
-    "encoder.layer.{}.",
-    "attention.self.query attention.self.key attention.self.value attention.output.dense "
-    "attention.output.LayerNorm intermediate.dense output.dense output.LayerNorm",
-)
-_DISTILBERT_LAYER = (
-    "transformer.layer.{}.",
-    "attention.q_lin attention.k_lin attention.v_lin attention.out_lin "
-    "sa_layer_norm ffn.lin1 ffn.lin2 output_layer_norm",
-)
-
-
 def _bert_layer(config: ModelConfig, leaf: Leaf, depth: int) -> bert.Layer:
     D, F = config.d_model, config.d_inner
-    stem, parts = _BERT_LAYER if config.family is BERT else _DISTILBERT_LAYER
-    names = (backbone_prefix(config) + stem.format(depth) + part for part in parts.split())
+    stem = backbone_prefix(config) + config.family.layer.format(depth)
+    names = (stem + part for part in config.family.parts.split())
     *attention, first_norm, expand, contract, second_norm = names
     return bert.Layer(
         bert.Attention(*(_linear(leaf, name, D, D) for name in attention)),
@@ -148,35 +133,36 @@ def _bert_layer(config: ModelConfig, leaf: Leaf, depth: int) -> bert.Layer:
 
 
 def _bert_head(config: ModelConfig, leaf: Leaf) -> Head | None:
-    D, is_bert = config.d_model, config.family is BERT
-    pooler = f"{backbone_prefix(config)}pooler.dense" if is_bert else "pre_classifier"
+    D, E, names = config.d_model, config.embedding_width, config.family.heads[config.head]
+    dense = backbone_prefix(config) * names.dense.startswith("pooler") + names.dense
     match config.head:
         case "bare":
-            return bert.Pooler(_linear(leaf, pooler, D, D)) if config.has_pooler else None
+            return bert.Pooler(_linear(leaf, dense, D, D)) if config.has_pooler else None
         case "language":
-            stem, output = "cls.predictions.transform", config.family.heads["language"].output
             return bert.MaskedHead(
-                _linear(leaf, f"{stem}.dense" if is_bert else "vocab_transform", D, D),
-                _norm(leaf, f"{stem}.LayerNorm" if is_bert else "vocab_layer_norm", D),
-                leaf(f"{output}.bias", (config.vocab_size,)),
+                _linear(leaf, dense, E, D),
+                _norm(leaf, names.norm, E),
+                leaf(f"{names.output}.bias", (config.vocab_size,)),
             )
         case "sequence" | "choice":
             outputs = 1 if config.kind.ranks_options else len(config.labels)
-            return Classifier(_linear(leaf, pooler, D, D), _linear(leaf, "classifier", outputs, D))
+            return Classifier(_linear(leaf, dense, D, D), _linear(leaf, names.output, outputs, D))
     return _head(config, leaf)  # a single layer, which has the same name as XLNet's
 
 
 def _bert(config: ModelConfig, leaf: Leaf) -> Model:
-    stem = f"{backbone_prefix(config)}embeddings"
+    stem, E = f"{backbone_prefix(config)}embeddings", config.embedding_width
+    widen = f"{backbone_prefix(config)}encoder.embedding_hidden_mapping_in"
 
     def table(name: str, rows: int | None) -> Any:
-        return leaf(f"{stem}.{name}_embeddings.weight", (rows, config.d_model)) if rows else None
+        return leaf(f"{stem}.{name}_embeddings.weight", (rows, E)) if rows else None
 
     backbone = bert.Backbone(
         table("word", config.vocab_size),
         table("position", config.max_positions),
         table("token_type", config.segment_count),
-        _norm(leaf, f"{stem}.LayerNorm", config.d_model),
+        _norm(leaf, f"{stem}.LayerNorm", E),
+        _linear(leaf, widen, config.d_model, E) if config.d_embedding else None,
         tuple(_bert_layer(config, leaf, depth) for depth in range(config.n_layer)),
     )
     return Model(backbone, _bert_head(config, leaf))

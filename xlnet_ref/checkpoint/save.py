@@ -9,6 +9,7 @@ import numpy as np
 
 from ..atomic import new_file, new_folder
 from ..errors import XLNetError
+from . import generation
 from .config_file import config_json
 from .contents import Checkpoint
 from .folder import CONFIG, SAFETENSORS
@@ -41,8 +42,11 @@ def write_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str]) -> 
         save_tokenizer(checkpoint.tokenizer, Path(folder))
     if checkpoint.modules is not None:
         write_modules(checkpoint.modules, Path(folder))
-    with new_file(Path(folder, CONFIG)) as temporary:
-        temporary.write_bytes(json.dumps(config_json(checkpoint.config), indent=2).encode() + b"\n")
+    files = {generation.FILE: checkpoint.config.extra.get(generation.KEY)}
+    for name, values in (files | {CONFIG: config_json(checkpoint.config)}).items():
+        if values is not None:
+            with new_file(Path(folder, name)) as temporary:
+                temporary.write_bytes(json.dumps(values, indent=2).encode() + b"\n")
 
 
 def _check(checkpoint: Checkpoint) -> None:
@@ -82,5 +86,6 @@ def checkpoint_files(folder: Path) -> list[Path]:
     if "xlnet_ref_format" not in config or "transformers_version" in config:
         return []
     names = [name for group in GROUPS if (folder / group[0]).exists() for name in group]
+    names += [generation.FILE] * (generation.KEY in config)
     paths = (folder / name for name in [*names, *(modules.files if modules else ())])
     return [path for path in paths if path.is_file()]

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from ..atomic import new_file
 from ..errors import XLNetError, spelled, warn
@@ -14,49 +15,56 @@ from ..text.description import (
     GENERIC_CLASSES,
     Json,
     Origin,
+    describe,
+    describe_bytes,
+    describe_fairseq,
     describe_wordpiece,
+    is_berts,
+    is_xlnets,
     model_type,
+    pieces_of,
     step,
     to_sentencepiece,
 )
 from ..text.settings import TRANSFORMERS, TextSettings
-from ..text.tokenizer import ROLES, Tokenizer
-from .families import HeadKind
+from ..text.splitter import Normalizer
+from ..text.tokenizer import ROLES, SPECIAL_PIECES, Tokenizer
+from .config import ModelConfig
+from .keys import DESCRIPTION, TOKENIZER
 from .model_files import damaged, read_bytes, read_json
 
 MODEL, JSON, VOCABULARY = "spiece.model", "tokenizer.json", "vocab.txt"
+BYTES, MERGES, FAIRSEQ = "vocab.json", "merges.txt", "sentencepiece.bpe.model"
 SETTINGS, ADDED, NAMES = "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"
-FILES = (MODEL, JSON, VOCABULARY, SETTINGS, ADDED, NAMES)
+_VOCABULARIES = (MODEL, JSON, VOCABULARY, BYTES, FAIRSEQ)  # in the order of preference
+FILES = (*_VOCABULARIES, MERGES, SETTINGS, ADDED, NAMES)
 MANNER, MANNER_VERSION = "xlnet_ref_manner", 1  # our key in the settings
 _BERT_CLASSES = {"bert": "BertTokenizer", "distilbert": "DistilBertTokenizer"}
+_JSON_CLASSES = {  # whose rules are in their tokenizer.json
+    "roberta": "RobertaTokenizer",
+    "xlm-roberta": "XLMRobertaTokenizer",
+    "albert": "AlbertTokenizer",
+}
+_OWN_IDS = "Make the ids with transformers, and use the array call on a folder without it."
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError)
 _NO_LIMIT = 10**9  # transformers writes 1e30
 
 
-def find_tokenizer(
-    folder: str | Path,
-    *,
-    like: str | None = None,
-    segment_ids: bool | None = None,
-    special_tokens: bool | None = None,
-) -> Tokenizer | None:
-    """The folder's tokenizer, or None if it has no vocabulary.
+def find_tokenizer(path: str | Path, **manner: Any) -> Tokenizer | None:
+    """From a vocabulary's file or its folder. None if there is none.
 
-    What the keywords leave open comes from the manner that it was saved with, if any.
+    `manner` has the fields of `TextSettings`. What it leaves open is as the files say.
     """
-    given = {"like": like, "segment_ids": segment_ids, "special_tokens": special_tokens}
-    given = {name: value for name, value in given.items() if value is not None}
-    TextSettings(**given)  # type: ignore[arg-type]  # a bad value is no fault of the files
-    for name in (MODEL, JSON, VOCABULARY):
-        if os.path.lexists(Path(folder, name)):
-            return _load(Path(folder, name), given)
-    return None
+    given = {name: value for name, value in manner.items() if value is not None}
+    TextSettings(**given)  # a bad value is no fault of the files
+    if os.path.isfile(path):
+        return _load(Path(path), given)
+    found = (Path(path, name) for name in _VOCABULARIES)
+    return next((_load(each, given) for each in found if os.path.lexists(each)), None)
 
 
-def load_tokenizer(path: str | Path) -> Tokenizer:
-    """Load from a folder, a SentencePiece model, a tokenizer.json or a vocab.txt."""
-    tokenizer = _load(Path(path), {}) if os.path.isfile(path) else find_tokenizer(path)
-    if tokenizer is None:
+def load_tokenizer(path: str | Path, **manner: Any) -> Tokenizer:
+    if (tokenizer := find_tokenizer(path, **manner)) is None:
         raise XLNetError(
             f"There is no tokenizer at {path}. "
             f"Name a {MODEL}, a {JSON}, a {VOCABULARY} or a folder that has one."
@@ -70,8 +78,8 @@ def save_tokenizer(tokenizer: Tokenizer, folder: str | Path) -> None:
     contents = {JSON: json.dumps(description, ensure_ascii=False).encode()}
     if isinstance(model, bytes):
         contents[MODEL] = model
-    else:
-        contents[VOCABULARY] = "".join(f"{p}\n" for p in tokenizer._vocabulary.pieces).encode()
+    elif is_berts(model):
+        contents[VOCABULARY] = "".join(f"{piece}\n" for piece in pieces_of(model)).encode()
     settings = json.dumps(_settings(tokenizer), ensure_ascii=False, indent=2)
     for name, content in {**contents, SETTINGS: settings.encode() + b"\n"}.items():
         with new_file(Path(folder, name)) as temporary:
@@ -81,24 +89,30 @@ def save_tokenizer(tokenizer: Tokenizer, folder: str | Path) -> None:
 def _settings(tokenizer: Tokenizer) -> Json:
     description, origin = tokenizer.description, tokenizer.origin
     settings: Json = {
-        f"{role}_token": tokenizer.piece(getattr(tokenizer, f"{role}_id")) for role in ROLES
+        f"{role}_token": tokenizer.piece(id_) for role, id_ in tokenizer.roles.items()
     }
-    if rules := step(description, "BertNormalizer"):
-        class_name = origin.tokenizer_class or "BertTokenizer"
+    if is_berts(description):
+        class_name, rules = origin.tokenizer_class or "BertTokenizer", description["normalizer"]
         settings |= {ours: rules[theirs] for theirs, ours in _BERT_RULES.items()}
     else:
-        # From version 5 on, transformers' XLNet class always drops accents and reads a unigram.
-        is_usual = step(description, "StripAccents") and model_type(description) == "Unigram"
-        class_name = (origin.description and origin.tokenizer_class) or (
-            "XLNetTokenizer" if is_usual else GENERIC_CLASSES[0]
-        )
         present = {tokenizer.piece(id_) for id_ in tokenizer.special_ids}
         ends = {"bos_token": "<s>", "eos_token": "</s>"}
         settings |= {role: name for role, name in ends.items() if name in present}
-        settings |= {
-            "do_lower_case": tokenizer._normalize.lower_case,
-            "keep_accents": tokenizer._normalize.keep_accents,
-        }
+        if tokenizer.is_sentencepiece:
+            # From version 5 on, transformers' XLNet class always drops accents and reads a unigram.
+            is_usual = step(description, "StripAccents") and model_type(description) == "Unigram"
+            usual = "XLNetTokenizer" if is_usual else GENERIC_CLASSES[0]
+            class_name = (origin.description and origin.tokenizer_class) or usual
+            clean = tokenizer._normalize
+        else:
+            is_named = origin.tokenizer_class in _JSON_CLASSES.values()
+            class_name = str(origin.tokenizer_class) if is_named else GENERIC_CLASSES[0]
+            clean = Normalizer(
+                bool(step(description, "Lowercase")), not step(description, "StripAccents")
+            )
+        settings |= {"do_lower_case": clean.lower_case, "keep_accents": clean.keep_accents}
+        if by_bytes := step(description, "ByteLevel"):
+            settings["add_prefix_space"] = by_bytes["add_prefix_space"]
     special = [token["content"] for token in description["added_tokens"] if token["special"]]
     settings["additional_special_tokens"] = [
         name for name in special if name not in settings.values()
@@ -106,13 +120,15 @@ def _settings(tokenizer: Tokenizer) -> Json:
     sends = tokenizer.manner.segment_ids and class_name != _BERT_CLASSES["distilbert"]
     settings |= {
         "tokenizer_class": class_name,
-        "padding_side": "left" if tokenizer.layout.pad_left else "right",
+        "padding_side": "right" if tokenizer.layout.question_first else "left",
         "model_input_names": ["input_ids", *["token_type_ids"] * sends, "attention_mask"],
         "added_tokens_decoder": {
             token["id"]: {name: value for name, value in token.items() if name != "id"}
             for token in description["added_tokens"]
         },
     }
+    if tokenizer.layout.cuts_left:
+        settings["truncation_side"] = "left"
     if tokenizer.model_max_length:
         settings["model_max_length"] = tokenizer.model_max_length
     if tokenizer.manner != TextSettings():
@@ -123,42 +139,39 @@ def _settings(tokenizer: Tokenizer) -> Json:
 def _load(path: Path, given: Json) -> Tokenizer:
     def beside(name: str) -> Json:
         # Files in the same folder as "other.model" belong to some other vocabulary.
-        belongs = path.name in (MODEL, JSON, VOCABULARY) and os.path.lexists(path.with_name(name))
+        belongs = path.name in _VOCABULARIES and os.path.lexists(path.with_name(name))
         return read_json(path.with_name(name)) if belongs else {}
 
-    suffix, settings = path.suffix.lower(), {**beside(NAMES), **beside(SETTINGS)}
-    description = read_json(path) if suffix == ".json" else beside(JSON)
-    content = b"" if suffix == ".json" else read_bytes(path)
-    old_added, config = beside(ADDED), beside("config.json")
+    settings, config = {**beside(NAMES), **beside(SETTINGS)}, beside("config.json")
+    is_json = path.suffix.lower() == ".json" and path.name != BYTES
+    description, old_added = read_json(path) if is_json else beside(JSON), beside(ADDED)
+    content = b"" if is_json else read_bytes(path)
     try:
-        is_wordpiece = suffix == ".txt" or (
-            suffix == ".json" and model_type(description) == "WordPiece"
-        )
+        name = _class_name(settings, config, path, description)
+        if not description:
+            description = _converted(path, content, settings, name)
+        model, options = _model(path, content, description, settings, name)
         # Beside a SentencePiece model, settings that list the added tokens have the last word.
-        read = (
-            {}
-            if content and not is_wordpiece and "added_tokens_decoder" in settings
-            else description
-        )
-        added, rules = _added(settings, read, old_added)
-        origin = _origin(settings, config, description, rules, is_wordpiece)
+        is_spare = model is content and "added_tokens_decoder" in settings
+        added, rules = _added(settings, {} if is_spare else description, old_added)
+        origin = _origin(settings, config, description, rules, name, model)
+        if settings.get("split_special_tokens"):
+            given = {"special_tokens": False} | given
         limit = settings.get("model_max_length", settings.get("max_len"))
-        common: Json = {
-            "added": added,
-            "manner": _manner(settings, origin, given),
-            "model_max_length": int(limit) if limit and 0 < limit < _NO_LIMIT else None,
-            "origin": origin,
-        }
-        if is_wordpiece:
-            return Tokenizer(_wordpiece(content, description, settings, origin), **common)
-        return Tokenizer(
-            to_sentencepiece(description) if suffix == ".json" else content,
-            lower_case=bool(_flag(settings, "do_lower_case") or step(read, "Lowercase")),
-            keep_accents=not step(read, "StripAccents")
-            if read
-            else bool(_flag(settings, "keep_accents")),
-            **common,
+        tokenizer = Tokenizer(
+            model,
+            added=added,
+            manner=manner_for(_saved_manner(settings), origin, given),
+            model_max_length=int(limit) if limit and 0 < limit < _NO_LIMIT else None,
+            origin=origin,
+            **options,
         )
+        TOKENIZER.warn_of_unknown(settings, path.with_name(SETTINGS))
+        DESCRIPTION.warn_of_unknown(description, path.with_name(JSON))
+        unsplit = [token for token in rules if token not in added and token not in SPECIAL_PIECES]
+        unsplit = [token for token in unsplit if token in tokenizer._ids]
+        unsplit = [token for token in unsplit if tokenizer._ids[token] not in tokenizer.special_ids]
+        return tokenizer.with_tokens(unsplit) if unsplit else tokenizer
     except XLNetError as error:
         raise XLNetError(f"Cannot load the tokenizer {path}. {error}") from error
     except UnicodeDecodeError as error:
@@ -167,38 +180,126 @@ def _load(path: Path, given: Json) -> Tokenizer:
         raise damaged(path, f"in it or the tokenizer files beside it: {error!r}") from error
 
 
+def _class_name(settings: Json, config: Json, path: Path, description: Json) -> str | None:
+    """The class that transformers would read these files with. None stands for XLNet's."""
+    name, family = (
+        settings.get("tokenizer_class") or config.get("tokenizer_class"),
+        config.get("model_type", ""),
+    )
+    if name not in GENERIC_CLASSES:
+        name = name.removesuffix("Fast") if name else None
+    if path.suffix.lower() == ".txt" or (description and model_type(description) == "WordPiece"):
+        is_replaced = family == "distilbert" and name in (*GENERIC_CLASSES, "BertTokenizer")
+        return (
+            _BERT_CLASSES.get(family, "BertTokenizer") if name is None or is_replaced else str(name)
+        )
+    by_file = {BYTES: "roberta", FAIRSEQ: "xlm-roberta"}.get(path.name, family)
+    return name or _JSON_CLASSES.get(str(by_file))
+
+
+def _converted(path: Path, content: bytes, settings: Json, name: str | None) -> Json:
+    """The tokenizer.json that transformers makes from older files, if we go by that."""
+    if path.name == BYTES:
+        merges = read_bytes(path.with_name(MERGES)).decode("utf-8-sig").splitlines()
+        return describe_bytes(
+            read_json(path), [x for x in merges if x and not x.startswith("#version")]
+        )
+    if path.name == FAIRSEQ:
+        return describe_fairseq(content)
+    if name == _JSON_CLASSES["albert"]:
+        clean = Normalizer(
+            _flag(settings, "do_lower_case") is not False, bool(_flag(settings, "keep_accents"))
+        )
+        return describe(content, clean, Origin(), like=False)
+    return {}
+
+
+def _model(
+    path: Path, content: bytes, description: Json, settings: Json, name: str | None
+) -> tuple[bytes | Json, Json]:
+    """What `Tokenizer` is made from, and its options."""
+    is_wordpiece = (
+        model_type(description) == "WordPiece" if description else path.suffix.lower() == ".txt"
+    )
+    known = (
+        *GENERIC_CLASSES,
+        *_BERT_CLASSES.values(),
+        *_JSON_CLASSES.values(),
+        "XLNetTokenizer",
+        None,
+    )
+    if name not in known and (is_wordpiece or name == "CpmTokenizer"):
+        raise XLNetError(f"It is a {name:.60} whose rules are not in its files. {_OWN_IDS}")
+    if name not in known:
+        warn(f"{path} is for {name:.60}. Any rule of that class that is not in its files is lost.")
+    if description and description["model"].get("dropout"):
+        raise XLNetError(f"Its dropout makes the tokens random. Set that to null in {JSON}.")
+    if is_wordpiece and (not description or is_berts(description) or name not in GENERIC_CLASSES):
+        return _wordpiece(content, description, settings, name), {}
+    is_sentencepiece = bool(content) and path.name not in (BYTES, FAIRSEQ, VOCABULARY)
+    if (
+        is_wordpiece
+        or name in _JSON_CLASSES.values()
+        or not (is_sentencepiece or is_xlnets(description))
+    ):
+        parts = ("added_tokens", "normalizer", "pre_tokenizer", "decoder")
+        model = {key: description[key] for key in parts if description.get(key)}
+        model["model"] = {"type": model_type(description), **description["model"]}
+        if (by_bytes := step(model, "ByteLevel")) and name == _JSON_CLASSES["roberta"]:
+            by_bytes["add_prefix_space"] = bool(_flag(settings, "add_prefix_space"))
+        return model, {}
+    read = {} if is_sentencepiece and "added_tokens_decoder" in settings else description
+    return content or to_sentencepiece(description), {
+        "lower_case": bool(_flag(settings, "do_lower_case") or step(read, "Lowercase")),
+        "keep_accents": not step(read, "StripAccents")
+        if read
+        else bool(_flag(settings, "keep_accents")),
+    }
+
+
 def _origin(
-    settings: Json, config: Json, description: Json, rules: dict[str, Json], is_wordpiece: bool
+    settings: Json,
+    config: Json,
+    description: Json,
+    rules: dict[str, Json],
+    name: str | None,
+    model: bytes | Json,
 ) -> Origin:
     major = str(config.get("transformers_version")).partition(".")[0]
     generation = None if not major.isdigit() else 5 if int(major) >= 5 else 4
     if "backend" in settings:  # only transformers 5 writes that key
         generation = 5
-    name = settings.get("tokenizer_class") or config.get("tokenizer_class")
-    if name not in GENERIC_CLASSES:
-        name = name.removesuffix("Fast") if name else None
-    if is_wordpiece and (name is None or config.get("model_type") == "distilbert"):
-        by_model = _BERT_CLASSES.get(config.get("model_type", ""), "BertTokenizer")
-        name = by_model if name in (None, *GENERIC_CLASSES, "BertTokenizer") else name
     if "model_input_names" in settings:
         sends = "token_type_ids" in settings["model_input_names"]
-    elif is_wordpiece and name not in GENERIC_CLASSES:
+    elif name in _BERT_CLASSES.values():
         sends = name != _BERT_CLASSES["distilbert"]
     else:
         sends = generation != 5
-    names = {role: token for role in ROLES if (token := settings.get(f"{role}_token"))}
-    spelled = {
-        role: token if isinstance(token, str) else token["content"] for role, token in names.items()
-    }
-    kept = None if is_wordpiece else description or None
-    return Origin(kept, generation, name, sends, rules, spelled)
+    names = {role: _content(token) for role in ROLES if (token := settings.get(f"{role}_token"))}
+    is_generic = name in GENERIC_CLASSES and bool(description)
+    processor = description.get("post_processor") or ({} if is_generic else None)
+    sides = {}
+    for part, usual in (("padding", "right" if is_generic else None), ("truncation", None)):
+        stated = (description.get(part) or {}).get("direction", "").lower()
+        sides[f"{part}_side"] = side = settings.get(f"{part}_side") or stated or usual
+        if side not in (None, "left", "right"):
+            raise XLNetError(f'Its {part}_side is {side!r:.40}. Set that to "left" or "right".')
+    kept = description if isinstance(model, bytes) and description else None
+    return Origin(kept, generation, name, sends, rules, names, processor, **sides)
 
 
-def _manner(settings: Json, origin: Origin, given: Json) -> TextSettings:
+def _content(token: str | Json) -> str:
+    return token if isinstance(token, str) else str(token["content"])
+
+
+def _saved_manner(settings: Json) -> TextSettings:
     saved = dict(settings.get(MANNER, {}))
     if saved.pop("version", MANNER_VERSION) != MANNER_VERSION:
         raise XLNetError("A newer xlnet-ref saved it. Upgrade xlnet-ref.")
-    manner = TextSettings(**saved)
+    return TextSettings(**saved)
+
+
+def manner_for(manner: TextSettings, origin: Origin, given: Json) -> TextSettings:
     if given.get("like", manner.like) != manner.like:
         manner = TextSettings(given["like"], origin.segment_ids, special_tokens=True)
     return replace(manner, **given)
@@ -211,22 +312,18 @@ _BERT_RULES = {
 }
 
 
-def _wordpiece(lines: bytes, description: Json, settings: Json, origin: Origin) -> Json:
-    known = (*_BERT_CLASSES.values(), *GENERIC_CLASSES)
-    rules = step(description, "BertNormalizer") or {}
-    if origin.tokenizer_class not in known or (
-        description and not (rules and step(description, "BertPreTokenizer"))
+def _wordpiece(lines: bytes, description: Json, settings: Json, name: str | None) -> Json:
+    rules, model = step(description, "BertNormalizer") or {}, description.get("model", {})
+    if description and not (
+        is_berts(description) and model.get("continuing_subword_prefix") == "##"
     ):
-        raise XLNetError(
-            f"It is a {origin.tokenizer_class} whose rules are not BERT's own. "
-            "Make the ids with transformers, and use the array call on a folder without it."
-        )
+        raise XLNetError(f"It is a {name} whose rules are not BERT's own. {_OWN_IDS}")
     if description:
         vocabulary = description["model"]["vocab"]
     else:
         pieces = io.TextIOWrapper(io.BytesIO(lines), "utf-8-sig")
         vocabulary = {line.rstrip(" \t\n"): id_ for id_, line in enumerate(pieces)}
-    if not description or origin.tokenizer_class not in GENERIC_CLASSES:  # the settings win
+    if not description or name not in GENERIC_CLASSES:  # the settings win
         rules = rules | {
             theirs: value
             for theirs, ours in _BERT_RULES.items()
@@ -239,7 +336,10 @@ def _wordpiece(lines: bytes, description: Json, settings: Json, origin: Origin) 
                 f"The vocabulary has capitals and no {SETTINGS} sets do_lower_case, so case is "
                 "kept. transformers would lower it: set do_lower_case to choose."
             )
-    return describe_wordpiece(vocabulary, origin.names.get("unk", "[UNK]"), rules)
+    unknown = _content(settings.get("unk_token") or model.get("unk_token", "[UNK]"))
+    found = describe_wordpiece(vocabulary, unknown, rules)
+    found["model"] |= {key: model[key] for key in ["max_input_chars_per_word"] if key in model}
+    return found
 
 
 def _flag(settings: Json, name: str) -> bool | None:
@@ -266,6 +366,10 @@ def _added(
         if type(id_) is not int or added.setdefault(text, id_) != id_:
             raise ValueError(f"the added token {text!r} has id {id_!r}")
         rules[text] = {name: bool(token[name]) for name in default_rules(False) if name in token}
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        named = settings.get(key) or ()
+        for token in named.values() if isinstance(named, dict) else named:
+            rules.setdefault(_content(token), default_rules(special=True))
     return added, rules
 
 
@@ -302,13 +406,14 @@ def json_fault(folder: Path, source: Tokenizer, texts: Iterable[str] = ()) -> st
     return None
 
 
-def default_differences(tokenizer: Tokenizer, head: HeadKind) -> str | None:
+def default_differences(tokenizer: Tokenizer, config: ModelConfig) -> str | None:
     """A notice, if transformers saved this tokenizer and would answer a usual text otherwise."""
-    origin, manner = tokenizer.origin, tokenizer.manner
+    origin, manner, head = tokenizer.origin, tokenizer.manner, config.kind
     if manner.like or origin.generation is None:
         return None
-    if manner.segment_ids != origin.segment_ids and not tokenizer.marks_continuations:
-        differ = "Scores will"
+    has_segments = config.segment_count != 0 and any(tokenizer.layout.segments(1, 1))
+    if has_segments and manner.segment_ids != origin.segment_ids:
+        differ = "Scores will" if any(tokenizer.layout.segments(1)) else "Scores of pairs will"
     elif head.tags_tokens or (head.finds_answers and not head.follows_start):
         differ = "Spans may"
     else:
@@ -318,11 +423,12 @@ def default_differences(tokenizer: Tokenizer, head: HeadKind) -> str | None:
 
 def _reader(description: Json, source: Tokenizer) -> Tokenizer:
     """A tokenizer that follows this description and nothing else."""
-    is_wordpiece = model_type(description) == "WordPiece"
     listed = description["added_tokens"]
     return Tokenizer(
-        description if is_wordpiece else to_sentencepiece(description),
+        to_sentencepiece(description) if source.is_sentencepiece else description,
         added={token["content"]: token["id"] for token in listed},
         manner=TextSettings(TRANSFORMERS, special_tokens=True),
-        origin=Origin(description, names=source.origin.names),
+        origin=Origin(
+            description, names=source.origin.names, post_processor=description["post_processor"]
+        ),
     )

@@ -37,6 +37,13 @@ class ForbiddenGlobalError(Exception):
     """The pickle names a class or function that is not on the list."""
 
 
+class Unread(dict[Any, Any]):
+    """In place of an object that Lightning saved beside the weights. Nothing is imported or run."""
+
+    def __call__(self, *_: Any) -> "Unread":
+        return Unread()
+
+
 def is_name(value: Any) -> bool:
     return type(value) is str and len(value) <= 1000
 
@@ -55,7 +62,10 @@ def dictionary(pairs: Any = ()) -> dict[str, Any]:
 
 
 def read_pickle(
-    stream: io.BytesIO, allowed: Mapping[str, Any], persistent: Callable[[Any], Any]
+    stream: io.BytesIO,
+    allowed: Mapping[str, Any],
+    persistent: Callable[[Any], Any],
+    passes_over: bool = False,
 ) -> Any:
     """The stream's next object. Raises `ForbiddenGlobalError` or one of `MALFORMED`."""
     stack: list[Any] = []
@@ -69,9 +79,9 @@ def read_pickle(
         return take(len(stack) - marks.pop())
 
     def look_up(module: Any, name: Any) -> Any:
-        if (dotted := ".".join((module, name))) not in allowed:
+        if (dotted := ".".join((module, name))) not in allowed and not passes_over:
             raise ForbiddenGlobalError(dotted[:100])
-        return allowed[dotted]
+        return allowed.get(dotted, Unread())
 
     for opcode, argument, _ in pickletools.genops(stream):
         match opcode.name:
@@ -97,12 +107,15 @@ def read_pickle(
                 stack.append([])
             case "APPEND" | "APPENDS":
                 items = take(1) if opcode.name == "APPEND" else since_mark()
-                list.extend(stack[-1], items)
+                list.extend([] if type(stack[-1]) is Unread else stack[-1], items)
             case "EMPTY_DICT":
                 stack.append({})
             case "SETITEM" | "SETITEMS":
                 items = take(2) if opcode.name == "SETITEM" else since_mark()
-                dict.update(stack[-1], dictionary(zip(items[::2], items[1::2], strict=True)))
+                pairs = zip(items[::2], items[1::2], strict=True)
+                dict.update(
+                    stack[-1], dictionary(x for x in pairs if is_name(x[0]) or not passes_over)
+                )
             case "GLOBAL" | "INST":
                 stack.append(look_up(*str(argument).split(" ", 1)))
             case "STACK_GLOBAL":
@@ -110,6 +123,8 @@ def read_pickle(
             case "REDUCE":
                 function, arguments = take(2)  # nothing is callable unless it came from `allowed`
                 stack.append(function(*arguments[:_MAX_ARGUMENTS]))
+            case "NEWOBJ" if passes_over:
+                stack[-2:] = [Unread()]
             case "BINPERSID":
                 stack.append(persistent(stack.pop()))
             case "BUILD":
@@ -122,6 +137,7 @@ def read_pickle(
 MAX_PICKLE = 2 << 20  # the list of tensors, not their numbers: about 150 bytes each
 MAX_SHARING = 32  # tensors may share storage, but not so that a tiny file fills the memory
 _MAGIC = 0x1950A86A20F9469CFC6C
+_LIGHTNING = b"pytorch-lightning_version"  # a key of its checkpoints
 _STATE_KEYS = ("state_dict", "model_state_dict", "model")  # where training loops put the weights
 _STORAGE_TYPES = {
     "torch.DoubleStorage": "float64",
@@ -237,7 +253,9 @@ def _state(stream: io.BytesIO) -> tuple[dict[str, _View], dict[str, _Storage]]:
             raise ValueError("a storage is described wrongly")
         return found
 
-    return _weights(read_pickle(stream, _ALLOWED, storage)), storages
+    return _weights(
+        read_pickle(stream, _ALLOWED, storage, _LIGHTNING in stream.getvalue())
+    ), storages
 
 
 def _weights(saved: Any) -> dict[str, _View]:

@@ -128,13 +128,15 @@ def _add_version(parser: Parser) -> None:
 def add_manner_options(parser: Parser) -> None:
     add = parser.add_argument_group("asking the model as it was trained").add_argument
     either = argparse.BooleanOptionalAction
+    add("--tokenizer", metavar="PATH", help="a folder, a file or a hub id, in place of the model's")
     add("--like", choices=[TRANSFORMERS], help="answer as its pipelines do for this folder")
     add("--segment-ids", action=either, help="whether the model is told each token's segment")
     add("--special-tokens", action=either, help="whether a literal <sep> in a text is that token")
 
 
 def manner_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("like", "segment_ids", "special_tokens")}
+    names = ("tokenizer", "like", "segment_ids", "special_tokens")
+    return {name: getattr(args, name) for name in names}
 
 
 def add_label_options(parser: Parser) -> None:

@@ -39,7 +39,7 @@ def register(commands: Commands) -> None:
         "--architecture",
         choices=[head.architecture for each in FAMILIES.values() for head in each.heads.values()],
         metavar="NAME",
-        help="the head to keep, such as XLNetModel",
+        help="the head to keep; XLNetModel leaves out any layers on top of the backbone",
     )
     parser.add_argument("--revision", help="a branch, tag or commit on the hub")
     parser.add_argument("--overwrite", action="store_true", help="replace a model in DIR")
@@ -48,7 +48,12 @@ def register(commands: Commands) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    check_folder(args.folder, overwrite=args.overwrite, own=checkpoint_files, inputs=[args.model])
+    check_folder(
+        args.folder,
+        overwrite=args.overwrite,
+        own=checkpoint_files,
+        inputs=[args.model, args.tokenizer],
+    )
     overrides = {"architectures": [args.architecture]} if args.architecture else None
     options = manner_options(args) | label_options(args)
     checkpoint = load_checkpoint(args.model, revision=args.revision, overrides=overrides, **options)

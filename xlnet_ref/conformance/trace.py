@@ -51,8 +51,7 @@ def trace(checkpoint: Checkpoint, inputs: Arrays, *, earlier: Sequence[Arrays] =
     recorder.values |= {INPUT + name: np.asarray(value) for name, value in inputs.items()}
     recorder.record_masks_and_memory()
     if step := _run(call, recorder):
-        by_name = to_tensors(checkpoint.config, step.gradients)
-        by_name |= call.masked_outputs(by_name)
+        by_name = to_tensors(checkpoint.config, call.masked(step.gradients))
         # From the head down to the embedding, which is the order that they are computed in.
         gradients = {name: by_name[name] for name in reversed(checkpoint.tensors)}
         if "inputs_embeds" in inputs:

@@ -2,13 +2,13 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..atomic import check_file, guarded_file
+from ..atomic import check_file
 from ..errors import XLNetError, warn
 from ..options import Options, choice, option, switch
 from ..tasks.task import Record
@@ -51,7 +51,8 @@ def run(job: Job, request: Request, options: BulkOptions) -> None:
         raise XLNetError("--keep copies a column of a file. Pass --input FILE.")
     if options.output is None and (options.resume or options.overwrite):
         raise XLNetError("--resume and --overwrite are about a file. Name it with --output.")
-    given = [Input(job.shared.item(text), f"TEXT {n}") for n, text in enumerate(request.texts, 1)]
+    items = job.shared.items(request.texts) if request.texts else []
+    given = [Input(item, f"TEXT {n}") for n, item in enumerate(items, 1)]
     inputs = job.read(request.input) if request.input else iter(given)
     with _Progress(job, request.input, prints=options.output is None) as progress:
         if options.output is not None:
@@ -112,7 +113,7 @@ def _write(
     inputs: Iterator[Input],
     progress: "_Progress",
 ) -> None:
-    from .journal import folder_of, open_journal  # printing need not wait for filelock
+    from .journal import Provenance, folder_of, open_journal  # printing needs no filelock
 
     faults: list[XLNetError] = []
     results.check_format(path, job)
@@ -125,21 +126,27 @@ def _write(
     folder = Path(request.input or os.devnull).resolve()
     if folder.is_dir() and path.resolve().is_relative_to(folder):
         raise XLNetError(f"{path} would be read as an input. Write it outside {request.input}.")
+    model = [job.backend.fingerprint, job.backend.config.labels]
+    settings = {"task": job.task.name, "model": model} | request.settings
+    provenance = Provenance(
+        path, settings | {"--keep": job.keep, "model's settings": job.model_settings}
+    )
     if path.exists() and not (options.overwrite or is_resumed):
         if not options.resume:
             raise XLNetError(
                 f"{path} holds earlier results. Name another file, or pass --overwrite."
             )
-        warn(f"{path} is finished, so there is nothing to resume. --overwrite starts again.")
+        provenance.require_same(inputs)
         return
     if not options.overwrite and not is_resumed:
         guard["is_own"] = lambda _: False  # nor may one that appears meanwhile be replaced
 
-    def rows(chunk: Iterable[Input], records: list[Record]) -> list[Record]:
+    def rows(chunk: Sequence[Input], records: list[Record]) -> list[Record]:
         failures = [bool(record.get(ERROR)) for record in records]
         if any(failures) and not job.marks_errors:
             raise XLNetError("This job has marked bad rows. Resume it with --on-error mark.")
         progress.add(failures)
+        provenance.add(chunk)
         marked = ({name: record.get(name) for name in job.example} for record in records)
         return [job.row(each, record) for each, record in zip(chunk, marked, strict=True)]
 
@@ -154,17 +161,17 @@ def _write(
             faults.append(error)
 
     with open_journal(path, may_exist=options.resume or options.overwrite) as journal:
-        model = [job.backend.fingerprint, job.backend.config.labels]
-        journal.start(
-            {"task": job.task.name, "model": model} | request.settings, resume=options.resume
-        )
+        journal.start(settings, resume=options.resume)
         with journal.staged.open("wb") as file:
             results.write(file, path.suffix, job, chunks())
+            file.flush()
+            os.fsync(file.fileno())
         if faults and not progress.rows:
             journal.is_needed = False
             raise faults[0]
-        with guarded_file(path, **guard) as temporary:
-            journal.staged.replace(temporary)
+        check_file(path, **guard)
+        journal.staged.replace(path)
+        provenance.write()
         journal.is_needed = bool(faults)
     if faults:
         raise XLNetError(

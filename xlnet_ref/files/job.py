@@ -1,5 +1,6 @@
 """One task over the rows of a file, for the commands and for Ray. A bad row fails alone."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..call.backend import Backend
-from ..errors import XLNetError
+from ..errors import BackendError, XLNetError
 from ..tasks.inputs import Texts
 from ..tasks.task import Record, Task, TaskOptions
 from .readers import Data, ReadOptions
 from .readers.source import Source
 
 ERROR = "error"
+_SAMPLE = "A Café's 1,299 naïve <unk> words."
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,21 @@ class Job:
 
     def __post_init__(self) -> None:
         self._run([])  # refuse a wrong head or option before waiting for any input
+
+    @property
+    def model_settings(self) -> str:
+        """A hash of what decides the answers, apart from the weights."""
+        backend, text = self.backend, self.backend.text
+        parts: list[Any] = [
+            backend.config.problem_type,
+            backend.modules and [*backend.modules.files.values()],
+        ]
+        parts += (
+            [text.encode(_SAMPLE), len(text), text.layout.cuts_left, *vars(text.manner).values()]
+            if text
+            else []
+        )
+        return f"{zlib.crc32(repr(parts).encode()):08x}"
 
     def read(self, data: Data) -> Iterator[Input]:
         """Bad rows come in their places, and a fault that ends the file is raised after them."""
@@ -74,6 +91,8 @@ class Job:
         try:
             yield from self._run([each.item for each in inputs])
         except XLNetError as error:
+            if type(error) is BackendError:  # it would mark every row
+                raise
             if len(inputs) > 1:
                 yield from self._apart(inputs[: len(inputs) // 2])
                 yield from self._apart(inputs[len(inputs) // 2 :])

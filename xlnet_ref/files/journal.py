@@ -1,4 +1,4 @@
-"""The folder in which an unfinished job keeps its results, so that it can be resumed.
+"""The folder from which an unfinished job is resumed, and the record of a finished one.
 
 `results.jsonl` has the format's version and the job's settings on its first line. Each further
 line has a chunk's records and a hash of its inputs. A line that a kill cut short is dropped.
@@ -9,7 +9,7 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,7 +17,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from filelock import FileLock, Timeout
 
-from ..errors import XLNetError
+from ..atomic import new_file
+from ..errors import XLNetError, warn
 from ..tasks.task import Record
 from .job import Input
 
@@ -28,6 +29,55 @@ _ANEW = "or start again with --overwrite"
 
 def folder_of(output: Path) -> Path:
     return output.with_name(output.name + ".unfinished")
+
+
+def record_of(output: Path) -> Path:
+    """Hidden, so that a program that reads the whole folder passes over it."""
+    return output.with_name(f".{output.name}.job")
+
+
+class Provenance:
+    """Whose results an output holds: the job's settings, and a hash of the rows that it read."""
+
+    def __init__(self, output: Path, settings: dict[str, Any]) -> None:
+        self._output, self._settings, self._hash = output, settings, hashlib.sha256()
+
+    def add(self, inputs: Iterable[Input]) -> None:
+        for each in inputs:
+            item = None if isinstance(each.item, XLNetError) else each.item
+            self._hash.update(json.dumps([item, each.kept], default=str).encode())
+
+    def write(self) -> None:
+        record = {"xlnet_ref_results": FORMAT_VERSION, "settings": self._settings}
+        with new_file(record_of(self._output)) as temporary:
+            temporary.write_text(
+                json.dumps(record | {"input": self._hash.hexdigest()}, default=str)
+            )
+
+    def require_same(self, inputs: Iterable[Input]) -> None:
+        output, record = self._output, {}
+        with suppress(OSError, ValueError, TypeError):
+            record = {**json.loads(record_of(output).read_bytes())}
+        if record.get("xlnet_ref_results") != FORMAT_VERSION:
+            warn(
+                f"{output} is finished, so there is nothing to resume, but nothing records whose "
+                "results they are. --overwrite starts again."
+            )
+            return
+        if not (changed := _changed(record.get("settings") or {}, self._settings)):
+            self.add(inputs)
+            changed = "input" * (record.get("input") != self._hash.hexdigest())
+        if changed:
+            raise XLNetError(
+                f"{output} is finished, but was made with another {changed}. "
+                f"Name another output, {_ANEW}."
+            )
+        warn(f"{output} is finished, so there is nothing to resume. --overwrite starts again.")
+
+
+def _changed(old: dict[str, Any], settings: dict[str, Any]) -> str:
+    new = json.loads(json.dumps(settings, default=str))
+    return ", ".join(key for key in old | new if old.get(key) != new.get(key))
 
 
 class Journal:
@@ -56,8 +106,7 @@ class Journal:
             self._append({"xlnet_ref_job": FORMAT_VERSION, "settings": settings})
         elif first.get("xlnet_ref_job") != FORMAT_VERSION:
             raise XLNetError(f"A later version wrote {self.folder}. Use that version, {_ANEW}.")
-        elif (old := first["settings"]) != settings:
-            changed = ", ".join(key for key in old | settings if old.get(key) != settings.get(key))
+        elif changed := _changed(first["settings"], settings):
             raise XLNetError(f"{self.folder} was made with another {changed}. Give that, {_ANEW}.")
 
     def _next_entry(self) -> Any:
@@ -80,14 +129,14 @@ def open_journal(output: Path, *, may_exist: bool) -> Iterator[Journal]:
     folder = folder_of(output)
     if folder.exists() and not (folder.is_dir() and {*os.listdir(folder)} <= {*_NAMES}):
         raise XLNetError(f"{folder} is in the way, and we did not write it. Name another output.")
-    if (folder / _RESULTS).exists() and not may_exist:
-        raise XLNetError(f"{folder} holds an unfinished job. Go on with --resume, {_ANEW}.")
     folder.mkdir(exist_ok=True)
     try:
         lock = FileLock(folder / _LOCK).acquire(blocking=False)
     except Timeout:
         raise XLNetError(f"Another job is writing {output}. Wait for it, or end it.") from None
     with lock, (folder / _RESULTS).open("a+b") as file:
+        if file.tell() and not may_exist:
+            raise XLNetError(f"{folder} holds an unfinished job. Go on with --resume, {_ANEW}.")
         file.seek(0)
         journal = Journal(folder, file)
         try:

@@ -4,11 +4,14 @@ import csv
 import io
 import json
 import math
+import pickle
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -145,15 +148,15 @@ def _npy(file: BinaryIO, job: Job, chunks: Chunks) -> None:
 def _parquet(file: BinaryIO, job: Job, chunks: Chunks) -> None:
     import pyarrow.parquet
 
-    tables = arrow_tables(job, chunks)
+    tables = arrow_tables(job, chunks, Path(file.name).parent)
     first = next(tables)
     with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
 
 
-def arrow_tables(job: Job, chunks: Chunks) -> Iterator[Any]:
-    """At least one table, and all with one schema."""
+def arrow_tables(job: Job, chunks: Chunks, folder: Path | None = None) -> Iterator[Any]:
+    """At least one table, and all with one schema. `folder` has room for the rows meanwhile."""
     import pyarrow as pa
 
     def plain(value: Any) -> Any:
@@ -161,30 +164,60 @@ def arrow_tables(job: Job, chunks: Chunks) -> Iterator[Any]:
 
     def column(name: str, rows: list[Record]) -> Any:
         values = [plain(row[name]) for row in rows]
-        if name in known:
-            return pa.array(values, known[name])
-        array = pa.array(values)  # the first rows show a kept column's type
-        kind = shown.setdefault(name, pa.string() if array.type == pa.null() else array.type)
-        if array.type not in (kind, pa.null()) and (array.type, kind) != (pa.int64(), pa.float64()):
-            raise TypeError(f"{kind} and {array.type}")
-        return array.cast(kind)
+        is_spelled = pa.types.is_temporal(types[name]) and any(type(x) is str for x in values)
+        with _of_one_type(name):
+            return (
+                pa.array(values).cast(types[name]) if is_spelled else pa.array(values, types[name])
+            )
 
-    shown: dict[str, Any] = {}
     chunks = filter(None, chunks)
-    first = next(chunks, [])
-    known = {job.kept_name(name): kind for name, kind in job.kept_types.items()}
+    chunks = chain([next(chunks, [])], chunks)  # the input's own types are known once it is open
+    kept = {job.kept_name(name): job.kept_types.get(name) for name in job.keep}
+    types = {name: kind or pa.null() for name, kind in kept.items()}
+    if untyped := [name for name, kind in kept.items() if kind is None]:
+        chunks = _after_typing(chunks, untyped, types, folder)
     for name, value in job.example.items():
-        known[name] = pa.string() if name == ERROR else pa.array([plain(value)]).type
-    for rows in chain([first], chunks):
-        try:
-            names = [*map(job.kept_name, job.keep), *job.example]
-            table = pa.table({name: column(name, rows) for name in names}, metadata={_MARK: b"1"})
-        except (TypeError, ValueError, OverflowError) as error:
-            raise XLNetError(
-                f"A kept column has values of several types ({error}), which Parquet cannot hold. "
-                "Give it one type, or write .jsonl."
-            ) from None
-        yield table
+        types[name] = pa.string() if name == ERROR else pa.array([plain(value)]).type
+    for rows in chunks:
+        yield pa.table({name: column(name, rows) for name in types}, metadata={_MARK: b"1"})
+
+
+def _after_typing(
+    chunks: Chunks, names: list[str], types: dict[str, Any], folder: Path | None
+) -> Chunks:
+    """The same chunks, once `types` fits them all: 4.5 may follow a thousand whole numbers."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    with TemporaryFile(dir=folder) as waiting:
+        for rows in chunks:
+            pickle.dump(rows, waiting)
+            for name in names:
+                with _of_one_type(name):
+                    both = types[name], pa.array([row[name] for row in rows]).type
+                    schemas = [pa.schema({name: kind}) for kind in both]
+                    types[name] = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        for name in names:
+            types[name] = pa.string() if types[name] == pa.null() else types[name]
+            with _of_one_type(name):  # Parquet has no object without keys
+                pyarrow.parquet.write_table(
+                    pa.schema({name: types[name]}).empty_table(), io.BytesIO()
+                )
+        end = waiting.tell()
+        waiting.seek(0)
+        while waiting.tell() < end:
+            yield pickle.load(waiting)
+
+
+@contextmanager
+def _of_one_type(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, OverflowError, NotImplementedError) as error:
+        raise XLNetError(
+            f"The kept column {name!r:.60} has values of several types, or of one that Parquet "
+            f"cannot hold ({error!s:.200}). Give it one type, or write .jsonl."
+        ) from None
 
 
 _WRITERS: dict[str, Any] = {

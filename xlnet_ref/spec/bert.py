@@ -3,6 +3,9 @@
 It has one stream, no order and no memory. Positions and segments are absolute: their embeddings
 are added to the tokens' once, so a score has the content term alone. docs/spec.md compares the two.
 A is a row of the position table, and S one of the segment table.
+
+RoBERTa only counts positions differently. ALBERT widens narrow embeddings, and all of its layers
+are one and the same.
 """
 
 import math
@@ -41,6 +44,7 @@ class Backbone:
     position_AD: Array
     segment_SD: Array | None  # DistilBERT has none
     norm: Norm
+    widen: Linear | None  # ALBERT's
     layers: tuple[Layer, ...]
 
 
@@ -60,30 +64,45 @@ class MaskedHead:
     bias_V: Array
 
 
+def positions(config: Config, segment: Segment) -> Ints:
+    """0, 1, 2, ... In RoBERTa, padding stands at its own id, and the tokens count on from there."""
+    if segment.position_BT is not None:
+        return segment.position_BT
+    if not config.positions_skip_padding:
+        return np.broadcast_to(np.arange(segment.token_BT.shape[1]), segment.token_BT.shape)
+    counts_BT = (segment.token_BT != config.frozen_token) | (segment.embedded_BTD is not None)
+    position_BT: Ints = np.cumsum(counts_BT, axis=1) * counts_BT + config.frozen_token
+    return position_BT
+
+
 def start_stream(
     p: Backbone, config: Config, segment: Segment, run: Run
 ) -> tuple[Array, Backward[tuple[Backbone, Array]]]:
     """h[t] = LayerNorm(embedding[token[t]] + position[t] + segment[segment_id[t]])."""
-    in_turn_BT = np.broadcast_to(np.arange(segment.token_BT.shape[1]), segment.token_BT.shape)
-    position_BT = in_turn_BT if segment.position_BT is None else segment.position_BT
     token_BTD, token_backward = embed(p.embedding_VD, segment.token_BT)
-    position_BTD, position_backward = embed(p.position_AD, position_BT)
+    position_BTD, position_backward = embed(p.position_AD, positions(config, segment))
     sum_BTD = position_BTD + (token_BTD if segment.embedded_BTD is None else segment.embedded_BTD)
     if p.segment_SD is not None:
         segment_BTD, segment_backward = embed(p.segment_SD, segment.segment_id_BT)
         sum_BTD += segment_BTD
     normed_BTD, norm_backward = layer_norm(p.norm, sum_BTD, config.layer_norm_eps)
     y_BTD, dropout_backward = dropout(normed_BTD, config.dropout, run.rng)
+    if p.widen:
+        y_BTD, widen_backward = linear(p.widen, y_BTD)
     run.show(embedding=y_BTD)
 
     def backward(dy_BTD: Array) -> tuple[Backbone, Array]:
         run.show(d_embedding=dy_BTD)
+        dwiden, dy_BTD = widen_backward(dy_BTD) if p.widen else (None, dy_BTD)
         dnorm, dsum_BTD = norm_backward(dropout_backward(dy_BTD))
         dembedding_VD = token_backward(dsum_BTD * (segment.embedded_BTD is None))
+        dposition_AD = position_backward(dsum_BTD)
         if config.frozen_token is not None:
             dembedding_VD[config.frozen_token] = 0
+        if config.positions_skip_padding:
+            dposition_AD[config.frozen_token] = 0
         dsegment_SD = None if p.segment_SD is None else segment_backward(dsum_BTD)
-        dp = Backbone(dembedding_VD, position_backward(dsum_BTD), dsegment_SD, dnorm, layers=())
+        dp = Backbone(dembedding_VD, dposition_AD, dsegment_SD, dnorm, dwiden, layers=())
         return dp, dsum_BTD
 
     return y_BTD, backward

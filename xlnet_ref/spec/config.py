@@ -15,6 +15,7 @@ class Config:
 
     n_head: int = 16
     frozen_token: int | None = None  # BERT's padding: looking it up gives its row no gradient
+    positions_skip_padding: bool = False  # RoBERTa's way to count them
     ff_activation: str = "gelu"
     layer_norm_eps: float = 1e-12
     attn_type: str = "bi"  # "uni" is causal attention

@@ -10,14 +10,15 @@ from ..call.backend import Backend
 from ..files.readers import ReadOptions
 from ..options import Keywords, as_keywords, instance
 from ..text.tokenizer import Tokenizer
-from . import answer, choose, classify, embed, fill, generate, score, tag, zero_shot
+from . import answer, choose, classify, embed, fill, generate, rerank, score, tag, zero_shot
 from .answer import SpanOptions
 from .classify import ClassifyOptions
 from .decoding import Tokens
 from .embed import stacked
 from .generate import GenerateOptions, Generation
-from .inputs import collected
+from .inputs import collected, each
 from .measures import Measures, measure
+from .rerank import Ranked, RerankOptions
 from .tag import TagOptions
 from .task import TASKS, Result, Task
 
@@ -61,6 +62,7 @@ class Tasks:
     # A model is for the first of these that its head can do.
     classify = method(classify.TASK)
     zero_shot = method(zero_shot.TASK)
+    _rerank_many = method(rerank.TASK)
     tag = method(tag.TASK)
     answer = method(answer.TASK)
     choose = method(choose.TASK)
@@ -80,6 +82,14 @@ class Tasks:
         options = replace(options, stream=stream and (lambda _, text: stream(text)))
         result: Generation = next(TASKS["generate"](self._backend, [prompt], options))
         return result
+
+    @as_keywords(RerankOptions)
+    def rerank(self, query: str, texts: Iterable[str], options: RerankOptions) -> list[Ranked]:
+        """Each text's `index` and `score` for the query, the best first."""
+        given = list(each(texts))
+        return next(
+            iter(self._rerank_many([(query, given)] if given else [], **options.given())), []
+        )
 
     @as_keywords(EvaluateOptions)
     def evaluate(

@@ -53,7 +53,7 @@ def text_logits(
 ) -> Iterator[Array]:
     tokenizer = backend.tokenizer
     size = inputs.window_for(backend.config, tokenizer, options.window)
-    pairs = inputs.token_pairs(tokenizer, texts, options.max_length)
+    pairs = inputs.token_pairs(tokenizer, texts, options.max_length, options.truncation_side)
     documents = (list(layout.windows(tokenizer, *pair, size)) for pair in pairs)
     return summary_logits(backend, documents, size)
 

@@ -11,7 +11,7 @@ from ..call.backend import Backend, Mems
 from ..checkpoint.config import ModelConfig
 from ..checkpoint.sentence import Dense, Normalize, SentenceModules
 from ..errors import XLNetError, spelled
-from ..options import check_whole, choice, switch, whole
+from ..options import check_whole, choice, switch, text, whole
 from ..spec.activations import ACTIVATIONS
 from ..spec.arrays import Array
 from ..spec.backbone import Segment
@@ -23,7 +23,7 @@ from .task import Cutting, Task
 from .windows import Document, Windows, joined, read_documents, weighted_mean
 
 POOLINGS = ("mean", "cls", "max", "none")
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+STEP_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "Identity": lambda x: x,
     "Tanh": np.tanh,
     "ReLU": lambda x: np.maximum(x, 0),
@@ -41,28 +41,61 @@ class EmbedOptions(Cutting):
     )
     layer: int = whole(-1, "0 is the embeddings, 1 the first layer and -1 the last", -math.inf)
     normalize: bool | None = switch(None, "scale to length 1 (default: if the folder says so)")
+    prompt_name: str | None = text(None, "put this prompt of the folder's before each text", "NAME")
+    dimensions: int | None = whole(
+        None, "keep only the first so many (default: as the folder says)"
+    )
+
+
+def own_length(backend: Backend) -> int | None:
+    """Where sentence-transformers cuts a text."""
+    limits = filter(None, (backend.tokenizer.model_max_length, backend.config.max_tokens))
+    return (backend.modules and backend.modules.max_length) or min(limits, default=None)
 
 
 def modules_for(backend: Backend, options: EmbedOptions) -> SentenceModules:
     """The folder's own, unless the user names a pooling."""
-    pooling, normalize = options.pooling, options.normalize
-    modules, tokenizer = backend.modules, backend.tokenizer
+    pooling, own = options.pooling, backend.modules or SentenceModules(())
     if pooling == "cls":
-        modules = SentenceModules(("last" if tokenizer.layout.summary else "first",))
-    elif pooling or modules is None:
+        modules = SentenceModules(("last" if backend.tokenizer.layout.summary else "first",))
+    elif pooling or not (own.poolings or own.lacking):
         modules = SentenceModules((pooling or "mean",))
-    elif modules.lacking:
+    elif own.lacking:
+        raise _lacks(own.lacking)
+    else:
+        modules = replace(own, max_length=own_length(backend))
+    if options.prompt_name is not None:
+        modules = replace(modules, prompt=named_prompt(backend, options.prompt_name))
+    if modules.prompt and not modules.pools_prompt:
+        raise _lacks("Pooling without the prompt")
+    if options.normalize is not None and modules.after[-1:] == (Normalize(),):
+        modules = replace(modules, after=modules.after[:-1])
+    if (width := _width(backend, replace(modules, dimensions=None))) < (options.dimensions or 0):
+        raise XLNetError(f"{spelled('dimensions')} is over this model's {width}. Leave it out.")
+    return replace(modules, dimensions=options.dimensions or modules.dimensions)
+
+
+def named_prompt(backend: Backend, name: str) -> str:
+    prompts = backend.modules.prompts if backend.modules else {}
+    if name not in prompts:
         raise XLNetError(
-            f"This sentence-transformers model has a step that embed lacks: {modules.lacking}. Use "
-            f"sentence-transformers, or name a {spelled('pooling')} to go without its modules."
+            f"The model has no prompt {name!r:.40}. It has {', '.join(prompts) or 'none':.200}. "
+            "Name one of those, or write the prompt into each text."
         )
-    elif modules.max_length is None:
-        limits = filter(None, (tokenizer.model_max_length, backend.config.max_positions))
-        modules = replace(modules, max_length=min(limits, default=None))
-    if normalize is None:
-        return modules
-    after = modules.after[:-1] if modules.after[-1:] == (Normalize(),) else modules.after
-    return replace(modules, after=(*after, Normalize()) if normalize else after)
+    return prompts[name]
+
+
+def _lacks(step: str) -> XLNetError:
+    return XLNetError(
+        f"This sentence-transformers model has a step that embed lacks: {step}. Use "
+        f"sentence-transformers, or name a {spelled('pooling')} to go without its modules."
+    )
+
+
+def _width(backend: Backend, modules: SentenceModules) -> int:
+    return int(
+        finish(modules, np.zeros((0, backend.config.d_model * len(modules.poolings)))).shape[1]
+    )
 
 
 def embed(backend: Backend, texts: Iterable[inputs.Text], options: EmbedOptions) -> Iterator[Array]:
@@ -87,7 +120,9 @@ def embed(backend: Backend, texts: Iterable[inputs.Text], options: EmbedOptions)
         first = modules.prompt + first
         if modules.lower_case:
             first, second = first.lower(), second and second.lower()
-        pair = inputs.token_pair(tokenizer, first, second, max_length or modules.max_length)
+        pair = inputs.token_pair(
+            tokenizer, first, second, max_length or modules.max_length, options.truncation_side
+        )
         if per_token:  # no token is repeated, so the rows line up with `tokenizer.encode`
             return list(layout.stream_windows(tokenizer, layout.row(tokenizer, *pair), size))
         return list(layout.windows(tokenizer, *pair, size))
@@ -113,9 +148,8 @@ def embed(backend: Backend, texts: Iterable[inputs.Text], options: EmbedOptions)
     for windows in read_documents(
         backend, documents, size, backend.encode if per_token else pooled
     ):
-        yield finish(
-            modules, joined(tokenizer, windows) if per_token else _vector(modules, windows)
-        )
+        x = finish(modules, joined(tokenizer, windows) if per_token else _vector(modules, windows))
+        yield _normalized(x) if options.normalize else x
 
 
 def _vector(modules: SentenceModules, windows: Windows) -> Array:
@@ -129,23 +163,27 @@ def finish(modules: SentenceModules, x: Array) -> Array:
     """Take the modules that follow the pooling."""
     for step in modules.after:
         if not isinstance(step, Dense):
-            x = x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
+            x = _normalized(x)
         elif step.weight_OI.shape[1] == x.shape[-1]:
-            x = _ACTIVATIONS[step.activation](x @ step.weight_OI.T + step.bias_O)
+            x = STEP_ACTIVATIONS[step.activation](x @ step.weight_OI.T + step.bias_O)
         else:
             raise XLNetError(
                 f"A Dense step takes {step.weight_OI.shape[1]} numbers, but gets {x.shape[-1]}. "
                 "Use the folder as sentence-transformers saved it, or name a `pooling`."
             )
-    return x
+    return x[..., : modules.dimensions]
+
+
+def _normalized(x: Array) -> Array:
+    unit: Array = x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
+    return unit
 
 
 def stacked(backend: Backend, vectors: list[Array], options: EmbedOptions) -> Array | list[Array]:
     if options.pooling == "none":
         return vectors
-    modules = modules_for(backend, options)
-    width = backend.config.d_model * len(modules.poolings)
-    return np.stack(vectors) if vectors else finish(modules, np.zeros((0, width), np.float32))
+    width = _width(backend, modules_for(backend, options))
+    return np.stack(vectors) if vectors else np.zeros((0, width), np.float32)
 
 
 def _cells(vectors: Array, _: ModelConfig) -> list[Any]:

@@ -142,6 +142,10 @@ def fill(backend: Backend, texts: Iterable[str], options: FillOptions) -> Iterat
         count = check_whole("top_k", options.top_k or MIN_BEAMS, 1, MAX_BEAMS)
     beams = count if is_sampling else max(count, MIN_BEAMS)
     marks = "|".join(map(re.escape, [MASK, tokenizer.piece(tokenizer.mask_id)]))
+    # The token that fills a blank brings its own space.
+    takes_space = not tokenizer.conventions.pipeline_fillings or any(
+        x["lstrip"] for x in tokenizer.description["added_tokens"] if x["id"] == tokenizer.mask_id
+    )
 
     def filled(value: str) -> list[Filling]:
         parts = re.split(marks, text := inputs.one_text(value))
@@ -149,8 +153,9 @@ def fill(backend: Backend, texts: Iterable[str], options: FillOptions) -> Iterat
             if text.strip():
                 raise XLNetError(f"{text!r:.60} has no blank. Write {MASK} for each token to fill.")
             return []
-        ids, places = tokenizer.ids(parts[0]), []
-        for part in parts[1:]:
+        read = [part.rstrip() if takes_space else part for part in parts[:-1]] + parts[-1:]
+        ids, places = tokenizer.ids(read[0]), []
+        for part in read[1:]:
             places.append(len(ids))
             ids += [tokenizer.mask_id, *_continuing(tokenizer, part)]
         rng = sampling.new_rng() if is_sampling else np.random.default_rng(seed or 0)
@@ -239,14 +244,12 @@ def _filling(
     text, tokens = parts[0], tuple(surface.strip() for surface in surfaces)
     for id_, surface, part in zip(chosen, surfaces, parts[1:], strict=True):
         # A token brings its own space, or joins the word before it. An added token is a word.
-        if not surface.startswith(" ") and tokenizer.ids(tokenizer.piece(id_)) != [id_]:
+        if not surface.startswith(" ") and id_ not in tokenizer.added_ids:
             text = text.rstrip(" ")
         elif text[-1:].strip():
             text += " "
         text += surface.strip() + part
-    if (
-        tokenizer.conventions.pipeline_fillings
-    ):  # the pipeline decodes the ids, so its text is normalized
+    if tokenizer.conventions.pipeline_fillings:  # it decodes the ids, so its text is normalized
         text = tokenizer.decode(token_T.tolist())
         tokens = tuple(tokenizer.join([tokenizer.piece(id_)]).strip() for id_ in chosen)
     return Filling(text=text, score=math.exp(score), tokens=tokens, token_ids=tuple(chosen))

@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from ..call.backend import Backend, Mems
 from ..call.checks import MAX_WINDOW
-from ..errors import XLNetError
+from ..checkpoint.generation import END_OF_TEXT, generation_settings
+from ..checkpoint.keys import GENERATION
+from ..errors import XLNetError, warn
 from ..options import check_whole, function, number, option, text, whole
 from ..spec.arrays import Array
 from ..text import layout
@@ -30,8 +33,7 @@ from .windows import checked, keeping, memory_bound, remembered
 MAX_NEW_TOKENS = 32
 GENERATION_WINDOW = 2048  # wide, as past it the tokens may differ from those of transformers
 MAX_ROWS = 64
-_STEP_TOKENS = 16  # a step takes about as long as reading this many more tokens
-_END_OF_TEXT = 2  # </s>, where transformers stops unless the config names another token
+STEP_TOKENS = 16  # a step takes about as long as reading this many more tokens
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +62,10 @@ class GenerateOptions(TaskOptions, Sampling):
     window: int = whole(
         GENERATION_WINDOW, "tokens read at once, and remembered", layout.MIN_WINDOW, MAX_WINDOW
     )
-    max_new_tokens: int = whole(MAX_NEW_TOKENS, "the most to write for each prompt", 0, 2**31)
-    repetition_penalty: float = number(1.0, "above 1 avoids repeats", "[0.001, 1000000]")
+    max_new_tokens: int = whole(
+        None, f"the most to write for each prompt (default: {MAX_NEW_TOKENS})", 0, 2**31
+    )
+    repetition_penalty: float = number(None, "above 1 avoids repeats", "[0.001, 1000000]")
     stop: Iterable[str | int] | None = option(
         None,
         "strings, or tokens such as <eod>, in place of the end of text",
@@ -75,6 +79,27 @@ class GenerateOptions(TaskOptions, Sampling):
 
 class Prompts(inputs.Texts):
     parameter = "prompts"
+
+
+def with_saved(backend: Backend, options: GenerateOptions) -> GenerateOptions:
+    """What the user left open is as generation_config.json says, or else at its default."""
+    saved = generation_settings(backend.config.extra)
+    if lacking := GENERATION.unfollowed(saved):
+        warn(
+            f"The model was saved with {', '.join(lacking)} for generating, which generate lacks. "
+            "Its tokens may differ from those of transformers."
+        )
+    defaults: dict[str, Any] = {"max_new_tokens": MAX_NEW_TOKENS, "repetition_penalty": 1.0}
+    defaults |= {name: saved[name] for name in defaults if name in saved}
+    if saved.get("do_sample") and options.temperature != 0:
+        defaults |= {"temperature": saved.get("temperature", 1), "top_p": saved.get("top_p")}
+        defaults["top_k"] = saved.get("top_k", 50) or None
+    if "stop_strings" in saved:
+        defaults["stop"] = [
+            *inputs.strings(saved["stop_strings"], "stop_strings"),
+            *end_of_text(backend),
+        ]
+    return options.part(GenerateOptions, **defaults)
 
 
 def generate(
@@ -96,6 +121,7 @@ def generate_each(
 ) -> Iterator[tuple[int, Generation]]:
     """Each prompt's index and result, as soon as it stops or is no longer `wanted`."""
     require_factorization(backend, "generate")
+    options = with_saved(backend, options)
     sampling, window, stream = options.part(Sampling), options.window, options.stream
     reread, limit = check_whole("reread", options.reread, 1, window // 2), options.max_new_tokens
     stop_ids, stop_strings = _stops(backend, options.stop)
@@ -144,7 +170,8 @@ def _generation(backend: Backend, prompt: Tokens, row: _Row, priming: str) -> Ge
 
 
 def end_of_text(backend: Backend) -> list[int]:
-    ends = backend.config.extra.get("eos_token_id", _END_OF_TEXT if backend.text else None)
+    ends = backend.config.extra.get("eos_token_id", END_OF_TEXT if backend.text else None)
+    ends = generation_settings(backend.config.extra).get("eos_token_id", ends)
     return [end for end in (ends if isinstance(ends, list) else [ends]) if type(end) is int]
 
 
@@ -178,7 +205,7 @@ def _batches(backend: Backend, rows: list[_Row], window: int, steps: int) -> Ite
         # Padding would move the cuts between windows, and would lengthen `same_length`'s reach.
         goes_alone = width >= window or (backend.config.same_length and padding > 0)
         if batch and (
-            is_full or goes_alone or padding > steps * _STEP_TOKENS or len(batch) == MAX_ROWS
+            is_full or goes_alone or padding > steps * STEP_TOKENS or len(batch) == MAX_ROWS
         ):
             yield batch
             batch = []

@@ -46,6 +46,14 @@ class Texts(Options):
         """What the task takes, for a text from the command line or a file."""
         return text
 
+    def items(self, texts: Sequence[str]) -> list[Any]:
+        return [self.item(text) for text in texts]
+
+    @property
+    def joins_rows(self) -> bool:
+        """Whether all rows of a file make one input."""
+        return False
+
     def keywords(self, count: int) -> dict[str, Any]:
         """What the task's options gain, for this many inputs."""
         return {}
@@ -117,7 +125,7 @@ class Choices(Questions):
 
 
 def longest_window(config: ModelConfig) -> int:
-    return min(config.max_positions or MAX_WINDOW, MAX_WINDOW)
+    return min(config.max_tokens or MAX_WINDOW, MAX_WINDOW)
 
 
 def window_for(config: ModelConfig, tokenizer: Tokenizer, window: int | None) -> int:
@@ -226,14 +234,18 @@ def text_pair(value: Any) -> tuple[str, str | None]:
 
 
 def token_pair(
-    tokenizer: Tokenizer, first: str, second: str | None, max_length: int | None
+    tokenizer: Tokenizer,
+    first: str,
+    second: str | None,
+    max_length: int | None,
+    side: str | None = None,
 ) -> tuple[list[int], list[int] | None]:
-    if second is None or (tokenizer.conventions.drops_empty_pair and not second):
-        return layout.cut(tokenizer, tokenizer.ids(first), None, max_length)
-    return layout.cut(tokenizer, tokenizer.ids(first), tokenizer.ids(second), max_length)
+    is_single = second is None or (tokenizer.conventions.drops_empty_pair and not second)
+    ids = tokenizer.ids(first), None if is_single else tokenizer.ids(second or "")
+    return layout.cut(tokenizer, *ids, max_length, side)
 
 
 def token_pairs(
-    tokenizer: Tokenizer, texts: Iterable[Text], max_length: int | None
+    tokenizer: Tokenizer, texts: Iterable[Text], max_length: int | None, side: str | None = None
 ) -> Iterator[tuple[list[int], list[int] | None]]:
-    return parsed(texts, lambda value: token_pair(tokenizer, *text_pair(value), max_length))
+    return parsed(texts, lambda value: token_pair(tokenizer, *text_pair(value), max_length, side))

@@ -18,7 +18,7 @@ WINDOW, OVERLAP, MAX_ANSWER_LENGTH = 384, 128, 15
 
 
 def rules(tokenizer: Tokenizer, part: AnswerWindow) -> tuple[Mask, Ints]:
-    allowed_T = np.logical_or(part.allowed, np.equal(part.row.ids, tokenizer.cls_id))
+    allowed_T = np.logical_or(part.allowed, np.equal(part.row.ids, tokenizer.roles.get("cls", -1)))
     allowed_T |= not tokenizer.layout.question_first
     return allowed_T, 1 + np.flatnonzero(allowed_T[1:])
 

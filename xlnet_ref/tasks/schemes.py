@@ -93,7 +93,7 @@ def units(
 
 def _continues(tokenizer: Tokenizer, text: str, token: Token) -> bool:
     """The pipeline's tests: a "##" makes a piece longer than its text, or no space is near."""
-    if token.id == tokenizer.unk_id:
+    if token.id == tokenizer.roles.get("unk"):
         return False
     if tokenizer.marks_continuations:
         return len(tokenizer.piece(token.id)) != token.end - token.start

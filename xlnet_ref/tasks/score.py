@@ -1,8 +1,8 @@
-"""The log-likelihood of a text: every token is a target, so one pass gives all the factors."""
+"""The log-likelihood of a text: every token is a target, so one pass can give all the factors."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError, warn
 from ..files import readers
 from ..options import option, whole
+from ..spec.arrays import Ints
 from ..spec.masks import CONTEXT
 from ..spec.objectives import plm
 from ..text import layout
@@ -31,9 +32,10 @@ from .decoding import (
 )
 from .measures import Evaluation, Measures
 from .task import Task, TaskOptions
-from .windows import checked, in_batches, keeping, memory_bound
+from .windows import checked, in_batches, keeping, memory_bound, remembered
 
 _PADDING = -2  # in place of a rank
+_STEP = 256  # targets in one call, whose memory grows with targets times tokens
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +130,7 @@ def score(backend: Backend, texts: Iterable[Tokens], options: ScoreOptions) -> I
         mems = None
         for part in parts if any(text.order for text in batch) else ():
             ids, rank = [text.ids[part] for text in batch], [r[part].tolist() for r in ranks]
-            values, mems = _one_pass(backend, ids, rank, mems, 0 if part is parts[-1] else bound)
+            values, mems = _one_window(backend, ids, rank, mems, 0 if part is parts[-1] else bound)
             for so_far, more in zip(found, values, strict=True):
                 so_far += more
         for text, log_p in zip(batch, found, strict=True):
@@ -176,12 +178,40 @@ def _covered(backend: Backend, text: Tokens, spans: Any) -> list[int]:
     ]
 
 
-def _one_pass(
+def _one_window(
     backend: Backend, ids: list[list[int]], ranks: list[list[int]], mems: Mems | None, bound: int
+) -> tuple[list[list[float]], Mems | None]:
+    """A token sees only those before it in the order, so a long text can be read in that order."""
+    length, turn_T = len(ids[0]), np.argsort(ranks[0])
+    is_shuffled = ranks[0] != sorted(ranks[0])
+    must_be_whole = (
+        CONTEXT in ranks[0]
+        or backend.config.same_length
+        or (is_shuffled and not backend.keeps_positions)
+    )
+    if len(ids) > 1 or length <= 4 * _STEP or must_be_whole:
+        return _one_pass(backend, ids, ranks, mems, bound)
+    log_p_T, everything = np.zeros(length), remembered(mems) + length
+    for part in layout.pieces(length, _STEP):
+        at_N, kept = turn_T[part], bound if part.stop == length else everything
+        own = [np.take(ids[0], at_N).tolist()], [list(range(len(at_N)))]
+        found, mems = _one_pass(backend, *own, mems, kept, at_N[None] if is_shuffled else None)
+        log_p_T[at_N] = found[0]
+    return [log_p_T.tolist()], mems
+
+
+def _one_pass(
+    backend: Backend,
+    ids: list[list[int]],
+    ranks: list[list[int]],
+    mems: Mems | None,
+    bound: int,
+    position_BT: Ints | None = None,
 ) -> tuple[list[list[float]], Mems]:
     """Each target's log-probability, and a memory of at most `bound` tokens."""
     token_BT, rank_BT = layout.pad_left(ids, 0), layout.pad_left(ranks, _PADDING)
     segment, label_BP = plm(plain_segment(token_BT, rank_BT != _PADDING), rank_BT, rank_BT >= 0)
+    segment = replace(segment, position_BT=position_BT)
     if bound:
         segment = keeping(segment, mems, token_BT.shape[1], bound)
     h_BPD, mems = backend.encode(checked(backend, segment, mems), mems)

@@ -90,12 +90,14 @@ def _of_text(
     tokenizer: Tokenizer, text: str, aggregation: str | None, limit: int | None
 ) -> _Sentence:
     ids, token_spans = tokenizer.spans(text)
+    part = slice(None)
     if limit and len(ids) > (room := layout.room(tokenizer, limit)):
         warn(
-            f"As in transformers, only the first {limit} tokens of a text are tagged. Give a "
-            f"{spelled('window')} to tag all of it."
+            f"As in transformers, only the {'last' if tokenizer.layout.cuts_left else 'first'} "
+            f"{limit} tokens of a text are tagged. Give a {spelled('window')} to tag all of it."
         )
-        del ids[room:], token_spans[room:]
+        part = layout.kept(tokenizer, len(ids), room)
+    ids, token_spans = ids[part], token_spans[part]
     spans = list(split_words(text))
     # Drop the words that the model never saw, and merge those that it saw as one token.
     merged: dict[int | None, Span] = {}
@@ -104,7 +106,7 @@ def _of_text(
             merged[token] = merged.get(token, (start, end))[0], end
     words = [(span, token) for token, span in merged.items()]
     aggregation = aggregation or tokenizer.conventions.aggregation
-    tokens = tokenizer.located(text)[: len(ids)] if aggregation else []
+    tokens = tokenizer.located(text)[part] if aggregation else []
     return _Sentence(text, ids, words, aggregation, tokens)
 
 

@@ -11,7 +11,7 @@ from ..call.checks import MAX_WINDOW
 from ..checkpoint.config import ModelConfig
 from ..checkpoint.families import HEADS
 from ..errors import XLNetError
-from ..options import Keywords, Options, switch, whole
+from ..options import Keywords, Options, choice, switch, whole
 from ..text.layout import MIN_LENGTH, MIN_WINDOW
 from .inputs import WINDOW, Texts
 
@@ -38,6 +38,9 @@ class TaskOptions(Options):
 class Cutting(TaskOptions):
     max_length: int | None = whole(
         None, "cut each input to this many tokens, the longer text of a pair first", MIN_LENGTH
+    )
+    truncation_side: str | None = choice(
+        None, "the end that is cut off (default: the tokenizer's)", ("left", "right")
     )
 
 

@@ -183,8 +183,8 @@ def joined(tokenizer: Tokenizer, windows: Windows) -> Array:
     """The windows' per-token values as one row's: no padding, and special tokens only once."""
     opening, closing = len(tokenizer.layout.before), len(tokenizer.layout.after)
     rows = [values[layout.columns(tokenizer, length, len(values))] for length, values in windows]
-    texts = [values[opening:-closing] for values in rows]
-    return np.concatenate([rows[0][:opening], *texts, rows[-1][-closing:]])
+    texts = [values[opening : len(values) - closing] for values in rows]
+    return np.concatenate([rows[0][:opening], *texts, rows[-1][len(rows[-1]) - closing :]])
 
 
 def logits_reader(backend: Backend) -> Read:

@@ -72,8 +72,8 @@ def zero_shot(
     def document(premise: list[int], hypothesis: list[int]) -> Document:
         free = layout.room(tokenizer, max_length or limit or 0, pair=True) - len(hypothesis)
         if conventions.cuts_long_texts and free > 0:  # the pipeline never cuts the hypothesis
-            premise = premise[:free]
-        pair = layout.cut(tokenizer, premise, hypothesis, max_length)
+            premise = premise[layout.kept(tokenizer, len(premise), free, options.truncation_side)]
+        pair = layout.cut(tokenizer, premise, hypothesis, max_length, options.truncation_side)
         return list(layout.windows(tokenizer, *pair, size))
 
     def group(value: inputs.Text) -> tuple[None, list[Document]]:

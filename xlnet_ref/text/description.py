@@ -1,4 +1,4 @@
-"""A tokenizer as tokenizer.json describes it, to and from a SentencePiece model."""
+"""A tokenizer as tokenizer.json describes it: from other files, and to a SentencePiece model."""
 
 import base64
 from collections.abc import Mapping
@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import XLNetError
-from .settings import Layout
 from .spiece import ends_in_digit_and_comma
 from .splitter import SPACE, SPECIAL_PIECES, Normalizer
 
@@ -24,7 +23,10 @@ class Origin:
     tokenizer_class: str | None = None
     segment_ids: bool = True  # whether that tokenizer sends token_type_ids
     rules: Mapping[str, Json] = field(default_factory=dict)  # how each added token is matched
-    names: Mapping[str, str] = field(default_factory=dict)  # WordPiece's special tokens, by role
+    names: Mapping[str, str] = field(default_factory=dict)  # the special tokens, by role
+    post_processor: Json | None = None  # if it decides the layout; {} adds no token
+    padding_side: str | None = None
+    truncation_side: str | None = None
 
 
 def steps(part: Json | None) -> list[Json]:
@@ -132,25 +134,64 @@ def describe_wordpiece(vocabulary: Mapping[str, int], unknown: str, rules: Json)
     }
 
 
-def describe_layout(places: Layout, pieces: list[str]) -> Json:
-    def template(*texts: int) -> list[Json]:
-        ids, segments = places.ids(*([text] for text in texts)), places.segments(*[1] * len(texts))
-        return [
-            {"Sequence": {"id": "BA"[id_], "type_id": segment}}
-            if id_ < 0
-            else {"SpecialToken": {"id": pieces[id_], "type_id": segment}}
-            for id_, segment in zip(ids, segments, strict=True)
-        ]
-
+def describe_bytes(vocabulary: Mapping[str, int], merges: list[str]) -> Json:
+    """RoBERTa's vocab.json and merges.txt."""
+    by_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
     return {
-        "type": "TemplateProcessing",
-        "single": template(-1),
-        "pair": template(-1, -2),
-        "special_tokens": {
-            pieces[id_]: {"id": pieces[id_], "ids": [id_], "tokens": [pieces[id_]]}
-            for id_ in sorted(places.ids([], []))
+        "pre_tokenizer": by_bytes,
+        "decoder": by_bytes,
+        "post_processor": {
+            **by_bytes,
+            "type": "RobertaProcessing",
+            **{role: [name, vocabulary[name]] for role, name in (("cls", "<s>"), ("sep", "</s>"))},
         },
+        "model": {"type": "BPE", "vocab": dict(vocabulary), "merges": merges},
     }
+
+
+def describe_fairseq(model: bytes) -> Json:
+    """XLM-RoBERTa's sentencepiece.bpe.model, whose special tokens have other ids in the model."""
+    found = describe(model, Normalizer(keep_accents=True), Origin(generation=5), like=True)
+    first, last = ([[name, 0.0] for name in x.split()] for x in ("<s> <pad> </s> <unk>", "<mask>"))
+    found["model"] |= {"vocab": [*first, *found["model"]["vocab"][3:], *last], "unk_id": 3}
+    return found | {"normalizer": step(found, "Precompiled"), "added_tokens": []}
+
+
+def is_xlnets(description: Json) -> bool:
+    """Whether it was made from a SentencePiece model, for the authors' rules."""
+    cutters = {each["type"] for each in steps(description.get("pre_tokenizer"))}
+    return (
+        cutters - {"WhitespaceSplit"} == {"Metaspace"}
+        and steps(description.get("normalizer"))[:2] == _normalizers(Normalizer())[:2]
+        and {"<cls>", "<sep>", "<eod>"} <= {*pieces_of(description), *_added_in(description)}
+    )
+
+
+def is_berts(description: Json) -> bool:
+    parts = steps(description.get("normalizer")) + steps(description.get("pre_tokenizer"))
+    return model_type(description) == "WordPiece" and [each["type"] for each in parts] == [
+        "BertNormalizer",
+        "BertPreTokenizer",
+    ]
+
+
+def pieces_of(description: Json) -> list[str]:
+    vocabulary = description["model"]["vocab"]
+    if isinstance(vocabulary, list):
+        vocabulary = [(piece, id_) for id_, (piece, _) in enumerate(vocabulary)]
+    else:
+        vocabulary = list(vocabulary.items())
+    ids = [id_ for _, id_ in vocabulary]
+    if not ids or not all(type(id_) is int and 0 <= id_ < 2 * len(ids) for id_ in ids):
+        raise XLNetError("The vocabulary is empty or damaged. Copy or download it again.")
+    pieces = [""] * (max(ids) + 1)  # a repeated line leaves a gap
+    for piece, id_ in vocabulary:
+        pieces[id_] = piece
+    return pieces
+
+
+def _added_in(description: Json) -> list[str]:
+    return [token["content"] for token in description.get("added_tokens", [])]
 
 
 def _adds_space(description: Json) -> bool:

@@ -13,10 +13,16 @@ from itertools import pairwise
 
 from ..errors import XLNetError
 from .description import Json, new_model, steps
-from .splitter import SPACE, SPECIAL_PIECES, Piece, Rewriter, without_marks, without_surrogates
+from .splitter import (
+    CLUSTER,
+    SPACE,
+    SPECIAL_PIECES,
+    Piece,
+    Rewriter,
+    without_marks,
+    without_surrogates,
+)
 
-# A letter with what may be composed into it: accents, Korean vowels and finals, voicing marks.
-_CLUSTER = ".[\u0300-\u036f\u1160-\u11ff\u3099\u309a\uff9e\uff9f]+"
 _LETTER = f"(?:[^\\s{SPACE}]|[\x1c-\x1f])"  # those four are spaces to Python alone
 _UNKNOWN_PENALTY = 10.0
 Cut = tuple[int, int, int]  # a piece's id, start and end in its word
@@ -113,7 +119,7 @@ def _cleaner(normalizers: list[Json]) -> Rewriter:
     changes = [without_surrogates, *map(_change, normalizers)]
     capitals = "|[A-Z]" if {"type": "Lowercase"} in normalizers else ""
     return Rewriter(
-        f"``|''|{_CLUSTER}|[^ -~]{capitals}",
+        f"``|''|{CLUSTER}|[^ -~]{capitals}",
         lambda cluster: reduce(lambda text, change: change(text), changes, cluster),
     )
 

@@ -35,6 +35,8 @@ class Batch:
 def row(tokenizer: Tokenizer, first: Sequence[int], second: Sequence[int] | None = None) -> Row:
     """One text or two, with the model's special tokens."""
     ids = tokenizer.layout.ids(first, second)
+    if not ids:
+        raise XLNetError("The text is empty, and this tokenizer adds no token. Give some text.")
     if not tokenizer.manner.segment_ids:
         return Row(ids, [0] * len(ids))
     return Row(ids, tokenizer.layout.segments(len(first), None if second is None else len(second)))
@@ -78,19 +80,33 @@ def batch(tokenizer: Tokenizer, rows: Sequence[Row]) -> Batch:
     )
 
 
+def kept(tokenizer: Tokenizer, count: int, room: int, side: str | None = None) -> slice:
+    """What is left of `count` tokens once they are cut, by default on the tokenizer's side."""
+    cuts_left = side == "left" if side else tokenizer.layout.cuts_left
+    return slice(max(count - room, 0), count) if cuts_left else slice(0, room)
+
+
 def cut(
-    tokenizer: Tokenizer, first: list[int], second: list[int] | None, max_length: int | None
+    tokenizer: Tokenizer,
+    first: list[int],
+    second: list[int] | None,
+    max_length: int | None,
+    side: str | None = None,
 ) -> tuple[list[int], list[int] | None]:
-    """Cut the texts' ends, the longer one first, until their row has `max_length` tokens."""
+    """Cut the texts, the longer one first, until their row has `max_length` tokens."""
     if max_length is None:
         return first, second
+
+    def within(ids: list[int], room: int) -> list[int]:
+        return ids[kept(tokenizer, len(ids), max(room, 0), side)]
+
     free = room(tokenizer, max_length, pair=second is not None)
     if second is None:
-        return first[:free], None
+        return within(first, free), None
     # If both are cut, an odd token goes to the first text; in transformers, to the longer one.
     odd = not tokenizer.conventions.odd_token_to_longer or len(first) > len(second)
-    first = first[: max(free - len(second), (free + odd) // 2)]
-    return first, second[: free - len(first)]
+    first = within(first, max(free - len(second), (free + odd) // 2))
+    return first, within(second, free - len(first))
 
 
 def pieces(length: int, room: int) -> list[slice]:
@@ -125,7 +141,7 @@ def stream_windows(tokenizer: Tokenizer, whole: Row, window: int) -> Iterator[Ro
     places, opening = tokenizer.layout, len(tokenizer.layout.before)
     for part in pieces(room(tokenizer, len(whole)), room(tokenizer, window)):
         own = slice(opening + part.start, opening + part.stop)
-        closing = [whole.segments[own.stop]] * len(places.after)
+        closing = whole.segments[own.stop : own.stop + 1] * len(places.after)
         if places.last_segment is not None:
             closing[-1] = whole.segments[-1]
         yield Row(

@@ -63,18 +63,33 @@ class TextSettings:
 
 @dataclass(frozen=True)
 class Layout:
-    """XLNet reads `A <sep> B <sep> <cls>`, and BERT `[CLS] A [SEP] B [SEP]`."""
+    """Where the special tokens stand. The functions below give the usual ones."""
 
     before: tuple[int, ...]
     between: tuple[int, ...]
     after: tuple[int, ...]
-    summary: int  # where the token that sums up a row stands: 0 or -1
-    last_segment: int | None  # the last token's segment id, if it has its own
-    pad_segment: int
-    pad_left: bool
-    question_first: bool
+    second_segment: int = 1
+    last_segment: int | None = None  # the last token's segment id, if it has its own
+    reads_pairs: bool = True
+    pad_left: bool = False
+    question_first: bool = True
+    cuts_left: bool = False  # a text that is too long loses its start
+
+    @property
+    def summary(self) -> int:
+        """Where the token that sums up a row stands."""
+        return 0 if self.before else -1
+
+    @property
+    def pad_segment(self) -> int:
+        return 0 if self.last_segment is None else self.last_segment + 1
 
     def ids(self, first: Sequence[int], second: Sequence[int] | None = None) -> list[int]:
+        if second is not None and not self.reads_pairs:
+            raise XLNetError(
+                "The tokenizer's post_processor lays out a pair unlike a single text. Give single "
+                "texts, or make the ids with transformers and use the array call."
+            )
         rest = () if second is None else (*self.between, *second)
         return [*self.before, *first, *rest, *self.after]
 
@@ -84,33 +99,22 @@ class Layout:
             segments = [0] * (len(self.before) + first + len(self.after))
         else:
             segments = [0] * (len(self.before) + first + len(self.between))
-            segments += [1] * (second + len(self.after))
+            segments += [self.second_segment] * (second + len(self.after))
         if self.last_segment is not None:
             segments[-1] = self.last_segment
         return segments
 
 
 def xlnet_layout(cls_id: int, sep_id: int) -> Layout:
-    return Layout(
-        before=(),
-        between=(sep_id,),
-        after=(sep_id, cls_id),
-        summary=-1,
-        last_segment=2,
-        pad_segment=3,
-        pad_left=True,
-        question_first=False,
-    )
+    """A <sep> B <sep> <cls>"""
+    return Layout((), (sep_id,), (sep_id, cls_id), last_segment=2)
 
 
 def bert_layout(cls_id: int, sep_id: int) -> Layout:
-    return Layout(
-        before=(cls_id,),
-        between=(sep_id,),
-        after=(sep_id,),
-        summary=0,
-        last_segment=None,
-        pad_segment=0,
-        pad_left=False,
-        question_first=True,
-    )
+    """[CLS] A [SEP] B [SEP]"""
+    return Layout((cls_id,), (sep_id,), (sep_id,))
+
+
+def roberta_layout(cls_id: int, sep_id: int) -> Layout:
+    """<s> A </s> </s> B </s>"""
+    return Layout((cls_id,), (sep_id, sep_id), (sep_id,), second_segment=0)

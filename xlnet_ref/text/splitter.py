@@ -11,6 +11,8 @@ from typing import NamedTuple, Protocol
 
 SPACE = "▁"
 SPECIAL_PIECES = ("<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>")
+# A letter with what may be composed into it: accents, Korean vowels and finals, voicing marks.
+CLUSTER = ".[\u0300-\u036f\u1160-\u11ff\u3099\u309a\uff9e\uff9f]+"
 _UNSPACED_SCRIPTS = (("\u2e80", "\u9fff"), ("\uf900", "\ufaff"), ("\U00020000", "\U0003ffff"))
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,17 +11,35 @@ import numpy as np
 from ..errors import XLNetError, warn
 from ..spec.arrays import Mask
 from .added import Finder, default_rules, is_text, with_added
-from .description import Json, Origin, describe, describe_layout
+from .description import Json, Origin, describe, is_berts, model_type, pieces_of, step
 from .json_pieces import JsonPieces
-from .settings import CONVENTIONS, TextSettings, bert_layout, xlnet_layout
+from .library import LibraryPieces, from_bytes
+from .settings import CONVENTIONS, Layout, TextSettings, bert_layout, roberta_layout, xlnet_layout
 from .spiece import SentencePiece
 from .splitter import SPACE, SPECIAL_PIECES, Normalizer, Piece, Splitter, stands_alone
+from .template import describe_layout, read_layout
 from .wordpiece import CONTINUES, WordPiece, joined
 
 __all__ = ["SPACE", "SPECIAL_PIECES", "Span", "Token", "Tokenizer"]
 
 Span = tuple[int, int]
 ROLES = ("unk", "cls", "sep", "pad", "mask")
+_LAYOUTS = {"<cls>": xlnet_layout, "<s>": roberta_layout}  # by the summary token; otherwise BERT's
+_ENDS = {"cls": "<s>", "sep": "</s>"}
+
+
+def _role(role: str) -> Any:
+    """A tokenizer that a user trained may lack a special token, which only some work needs."""
+
+    def token_id(self: "Tokenizer") -> int:
+        if role not in self.roles:
+            raise XLNetError(
+                f"The vocabulary has no <{role}> or [{role.upper()}] token. Use the model's own "
+                f"tokenizer, or name that token as {role}_token in its tokenizer_config.json."
+            )
+        return self.roles[role]
+
+    return property(token_id)
 
 
 class Token(NamedTuple):
@@ -33,6 +52,11 @@ class Token(NamedTuple):
 class Tokenizer:
     """Text to token ids and back. It never changes once made, so threads can share one."""
 
+    unk_id: int = _role("unk")
+    cls_id: int = _role("cls")
+    sep_id: int = _role("sep")
+    mask_id: int = _role("mask")
+
     def __init__(
         self,
         model: bytes | Json,
@@ -44,7 +68,7 @@ class Tokenizer:
         model_max_length: int | None = None,
         origin: Origin | None = None,
     ) -> None:
-        """`model` is a SentencePiece file's content, or a WordPiece tokenizer.json's.
+        """`model` is a SentencePiece file's content, or a tokenizer.json's.
 
         `added` gives tokens that are never split. `lower_case` and `keep_accents` are for
         SentencePiece.
@@ -54,37 +78,76 @@ class Tokenizer:
         self.manner, self.origin = manner or TextSettings(), origin or Origin()
         self.conventions = CONVENTIONS[self.manner.like]
         self.model_max_length = model_max_length
-        self._added_ids = frozenset(self._added.values())
-        self.marks_continuations = not isinstance(model, bytes)  # "##ing", where XLNet has "▁the"
-        self._vocabulary: SentencePiece | WordPiece
+        self.added_ids = frozenset(self._added.values())
+        self.is_sentencepiece = isinstance(model, bytes)
+        self.marks_continuations = self.spells_bytes = False  # "##ing" or "Ġthe", and not "▁the"
         if isinstance(model, bytes):
-            self._vocabulary = SentencePiece(model, self._normalize, self._added_ids)
-            names = [f"<{role}>" for role in (*ROLES, "eod")]
-            special = list(SPECIAL_PIECES)
+            self._sentencepiece = SentencePiece(model, self._normalize, self.added_ids)
+            pieces = self._sentencepiece.pieces
         else:
-            names = [self.origin.names.get(role, f"[{role.upper()}]") for role in (*ROLES, "sep")]
-            special = names
-            self._vocabulary = WordPiece(model, folds=not self._added.keys() <= set(special))
-        self._pieces = with_added(self._vocabulary.pieces, self._added)
+            pieces = pieces_of(model)
+            self.marks_continuations = model_type(model) == "WordPiece"
+            self.spells_bytes = bool(step(model, "ByteLevel"))
+        self._pieces = with_added(pieces, self._added)
         self._ids = {piece: id_ for id_, piece in enumerate(self._pieces)}
-        if missing := [name for name in names if name not in self._ids]:
-            raise XLNetError(
-                f"The vocabulary has no {missing[0]} token, so it is not XLNet's or BERT's. "
-                "Use the tokenizer that came with the model."
-            )
-        self.unk_id, self.cls_id, self.sep_id, self.pad_id, self.mask_id, self.eod_id = (
-            self._ids[name] for name in names
+        self.roles = self._roles()
+        self.pad_id = self.roles.get("pad", 0)  # any will do, as nothing sees it
+        self.layout = self._layout()
+        named = [] if self.marks_continuations else SPECIAL_PIECES
+        self.special_ids = frozenset(
+            [
+                *self.roles.values(),
+                *self.layout.ids(()),
+                *(self._ids[x] for x in named if x in self._ids),
+            ]
         )
-        self.special_ids = frozenset(self._ids[name] for name in special if name in self._ids)
-        has_space = SPACE in self._ids and not self.marks_continuations
-        self.space_ids = frozenset([self._ids[SPACE]] if has_space else [])
-        self.layout = (bert_layout if self.marks_continuations else xlnet_layout)(
-            self.cls_id, self.sep_id
-        )
-        self._splitter: Splitter = self._vocabulary
-        if self.conventions.follows_json and not self.marks_continuations:
-            self._splitter = JsonPieces(self.description, self.manner.special_tokens)
+        space = "Ġ" if self.spells_bytes else SPACE
+        has_space = space in self._ids and not self.marks_continuations
+        self.space_ids = frozenset([self._ids[space]] if has_space else [])
+        self._splitter = self._new_splitter()
         self._verbatim, self._cleaned = self._finders()
+
+    def _roles(self) -> dict[str, int]:
+        """The files' own names, or else XLNet's, BERT's or RoBERTa's."""
+        found: dict[str, int] = {}
+        for role in ROLES:
+            usual = [f"<{role}>", f"[{role.upper()}]"][:: -1 if self.marks_continuations else 1]
+            ends = () if self.is_sentencepiece else [_ENDS.get(role)]
+            for name in (self.origin.names.get(role), *usual, *ends):
+                if name in self._ids:
+                    found.setdefault(role, self._ids[str(name)])
+        return found
+
+    def _layout(self) -> Layout:
+        origin = self.origin
+        if origin.post_processor is None:
+            usual = _LAYOUTS.get(self._pieces[self.cls_id], bert_layout)
+            layout = usual(self.cls_id, self.sep_id)
+        else:
+            layout = read_layout(origin.post_processor)
+        if not all(0 <= id_ < len(self) for id_ in (*layout.ids(()), *layout.between)):
+            raise XLNetError("Its post_processor adds tokens that it lacks. Copy it again.")
+        pad_left = self.is_sentencepiece and not layout.before
+        # Padding never changes an answer here, but transformers puts a question on the other side.
+        side = origin.padding_side or ("left" if pad_left else "right")
+        cuts_left = origin.truncation_side == "left"
+        return replace(
+            layout, pad_left=pad_left, question_first=side == "right", cuts_left=cuts_left
+        )
+
+    def _new_splitter(self) -> Splitter:
+        if isinstance(self._model, bytes):
+            if self.conventions.follows_json:
+                return JsonPieces(self.description, self.manner.special_tokens)
+            return self._sentencepiece
+        if is_berts(self._model):
+            return WordPiece(self._model, folds=not self.added_ids <= self.special_ids)
+        barred = () if self.manner.special_tokens else self.special_ids
+        return LibraryPieces(self.description, self._pieces, barred)
+
+    @property
+    def eod_id(self) -> int:
+        return self._ids.get("<eod>") or self.sep_id
 
     def __len__(self) -> int:
         return len(self._pieces)
@@ -126,7 +189,11 @@ class Tokenizer:
         """`ids(text)`, and where each token stands in `text`, without the space before it."""
         ids, spans = [], []
         for id_, start, end, _ in self._located(_checked(text)):
-            while self.conventions.follows_json and start < end and text[start].isspace():
+            while (
+                not isinstance(self._splitter, SentencePiece)
+                and start < end
+                and text[start].isspace()
+            ):
                 start += 1
             ids.append(id_)
             spans.append((start, start if id_ in self.space_ids else end))
@@ -141,17 +208,24 @@ class Tokenizer:
         for id_ in map(self._checked_id, ids):
             if id_ in self.special_ids:
                 continue
-            if id_ in self._added_ids:
-                parts += [self._vocabulary.decode(run), self._pieces[id_]]
+            if id_ in self.added_ids:
+                parts += [self._decoded(run), self._pieces[id_]]
                 run = []
             else:
                 run.append(id_)
-        return " ".join(filter(None, [*parts, self._vocabulary.decode(run)]))
+        return " ".join(filter(None, [*parts, self._decoded(run)]))
+
+    def _decoded(self, ids: list[int]) -> str:
+        if self.is_sentencepiece:
+            return self._sentencepiece.decode(ids)
+        return self.join(self._pieces[id_] for id_ in ids)
 
     def join(self, pieces: Iterable[str]) -> str:
         """Pieces as text, as transformers' `convert_tokens_to_string` gives it."""
         if self.marks_continuations:
             return joined(list(pieces))
+        if self.spells_bytes:
+            return from_bytes("".join(pieces))
         first, *rest = list(pieces) or [""]
         return first.replace(SPACE, "") + "".join(rest).replace(SPACE, " ")
 
@@ -162,6 +236,8 @@ class Tokenizer:
     def surface(self, id: int) -> str:
         """One token as it stands in a text: " the" begins a word, and "ing" continues one."""
         piece = self.piece(id)
+        if self.spells_bytes:
+            return piece if id in self.added_ids else from_bytes(piece)
         if not self.marks_continuations:
             return piece.replace(SPACE, " ")
         return piece.removeprefix(CONTINUES) if piece.startswith(CONTINUES) else f" {piece}"
@@ -170,7 +246,7 @@ class Tokenizer:
         """For each id, whether the token begins a word rather than continuing one."""
         firsts = (self.surface(id_)[:1] for id_ in range(len(self)))
         starts_V = np.array([first in ("", " ") or stands_alone(first) for first in firsts])
-        starts_V[list(self.special_ids | self._added_ids)] = True
+        starts_V[list(self.special_ids | self.added_ids)] = True
         return starts_V
 
     def with_tokens(self, tokens: Iterable[str]) -> "Tokenizer":
@@ -217,15 +293,17 @@ class Tokenizer:
             for id_, token in enumerate(self._pieces)
             if token in special or token in listed or token in self._added
         ]
-        layout = describe_layout(self.layout, self._pieces)
+        layout = describe_layout(self.layout, self._pieces, origin.post_processor or {})
         return {"version": "1.0", **body, "added_tokens": added, "post_processor": layout}
 
     def _finders(self) -> tuple[Finder, Finder]:
         """Of the tokens that are matched in the text as it was given, and in the cleaned text."""
-        if self._splitter is self._vocabulary and not self.marks_continuations:
+        if isinstance(self._splitter, LibraryPieces):
+            return Finder({}), Finder({})
+        if isinstance(self._splitter, SentencePiece):
             tokens = [  # the authors know no rules for added tokens
                 {**default_rules(id_ in self.special_ids), "id": id_, "content": self._pieces[id_]}
-                for id_ in self.special_ids | self._added_ids
+                for id_ in self.special_ids | self.added_ids
             ]
             if bounded := sorted(
                 t for t, rules in self.origin.rules.items() if rules.get("single_word")

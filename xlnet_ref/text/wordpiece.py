@@ -1,6 +1,5 @@
 """BERT's way to split text. The ids come from the tokenizers library."""
 
-import json
 import re
 import unicodedata
 from bisect import bisect_right
@@ -8,9 +7,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate
 
-from ..errors import XLNetError, import_extra
-from .description import Json
-from .splitter import Piece, Rewriter, without_marks, without_surrogates
+from .description import Json, pieces_of, steps
+from .library import compiled
+from .splitter import Piece, Rewriter, without_marks
 
 CONTINUES = "##"
 _LETTER, _DROPPED, _BLANK, _ALONE = "ldba"
@@ -20,29 +19,18 @@ _WORD = re.compile(f"{_LETTER}(?:{_DROPPED}*{_LETTER})*|{_ALONE}")
 class WordPiece:
     def __init__(self, description: Json, folds: bool) -> None:
         """The library cleans text itself. `folds` does so here too, to find added tokens in it."""
-        library = import_extra("tokenizers", "bert", "A WordPiece vocabulary")
-        vocabulary: dict[str, int] = description["model"]["vocab"]
-        ids = vocabulary.values()
-        if not ids or not all(type(id_) is int and 0 <= id_ < 2 * len(ids) for id_ in ids):
-            raise XLNetError("The vocabulary is empty or damaged. Copy or download it again.")
-        self.pieces = [""] * (max(ids) + 1)  # a repeated line leaves a gap
-        for piece, id_ in vocabulary.items():
-            self.pieces[id_] = piece
-        plain: Json = {**description, "added_tokens": [], "post_processor": None}
-        try:
-            made = library.Tokenizer.from_str(json.dumps(plain))
-            self._library = made.compile() if hasattr(made, "compile") else made  # version 1 on
-        except Exception as error:  # before version 1 it raises nothing narrower
-            raise XLNetError(f"The vocabulary is damaged ({error}). Copy it again.") from error
-        rules = description["normalizer"]
+        self.pieces, self._ids = (
+            pieces_of(description),
+            compiled(description | {"added_tokens": []}),
+        )
+        (rules,) = steps(description["normalizer"])
         self._lower_case, strips = rules["lowercase"], rules["strip_accents"]
         self._strips = self._lower_case if strips is None else strips
         self.clean = Rewriter("[^ -~]|[A-Z]" if folds else "(?!)", self._fold)
         self._kind = lru_cache(1 << 14)(self._probe)
 
     def ids(self, cleaned: str) -> list[int]:
-        encoded = self._library.encode(without_surrogates(cleaned), add_special_tokens=False)
-        return list(encoded.ids)
+        return self._ids(cleaned)
 
     def located(self, cleaned: str) -> Iterator[Piece]:
         """From version 1 on the library gives no offsets, so its tokens are laid over the words."""
@@ -63,9 +51,6 @@ class WordPiece:
                 done += len(self.pieces[ids[n]].removeprefix(CONTINUES))
                 end = word.start() + bisect_right(reached, done - 1) + 1
                 yield Piece(ids[n], start, end, n == first)
-
-    def decode(self, ids: list[int]) -> str:
-        return joined([self.pieces[id_] for id_ in ids])
 
     def _continues(self, id_: int) -> bool:
         return self.pieces[id_].startswith(CONTINUES)

@@ -179,6 +179,17 @@ def head_for(
         return start, True
     numbers = tuple(map(str, range(len(labels)))) if options.label_names else None
     unnamed = start.labels in (numbered_labels(len(labels)), numbers)
+    if (
+        unnamed
+        and len(labels) > 1
+        and not options.label_names
+        and labels != tuple(map(str, range(len(labels))))
+    ):
+        pairs = ", ".join(f"{old} is {new}" for old, new in zip(start.labels, labels, strict=True))
+        warn(
+            f"The head is kept, and its numbered labels take the names in alphabetical order: "
+            f"{pairs:.300}. If that is wrong, give the right order with {spelled('label_names')}."
+        )
     return wanted, unnamed or len(labels) == len(start.labels) == 1
 
 

@@ -51,7 +51,7 @@ class Recipe(Batching):
 def recipe_for(options: Recipe, config: ModelConfig, accumulate: int, *, ids: bool) -> Recipe:
     given = options.given()
     size, objective = nearest_size(config), given.get("objective", config.objective)
-    length = given.get("length", min(size.length, config.max_positions or size.length))
+    length = given.get("length", min(size.length, config.max_tokens or size.length))
     _check_objective(given, config, objective, length, ids=ids)
     is_plain = ids or not config.has_memory
     reuse_len = length if is_plain else _reuse_len(given.get("reuse_len"), length)
@@ -94,7 +94,7 @@ def _check_objective(
         refuse("The objective ar has one order, and every token is a target", *sampling, "sampler")
     if "sampler" in given:
         refuse("The sampler chooses the targets and their order", *sampling)
-    if positions := config.max_positions:
+    if positions := config.max_tokens:
         title = config.family.title
         if objective != "mlm":
             raise XLNetError(

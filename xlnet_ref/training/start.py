@@ -16,7 +16,7 @@ from ..checkpoint.config_file import config_json, parse_config
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.folder import AUTHORS_CONFIG
 from ..checkpoint.initial import initial_tensors, with_new_head
-from ..checkpoint.load import load_checkpoint
+from ..checkpoint.load import load_checkpoint, named_tokenizer
 from ..checkpoint.model_files import read_json
 from ..checkpoint.names import shapes
 from ..checkpoint.tokenizer_files import load_tokenizer
@@ -179,7 +179,7 @@ def _config(given: PathName | Mapping[str, Any] | ModelConfig) -> ModelConfig:
 
 
 def _tokenizer(given: PathName | Tokenizer | None) -> Tokenizer | None:
-    return given if isinstance(given, Tokenizer | None) else load_tokenizer(Path(given))
+    return None if given is None else named_tokenizer(given)
 
 
 def _loaded(source: PathName | Model, tokenizer: Tokenizer | None) -> Checkpoint:
@@ -272,7 +272,7 @@ def model_settings(model: Checkpoint, origin: Origin) -> Record:
     for name in sorted(model.tensors):
         weights = zlib.crc32(np.ascontiguousarray(model.tensors[name]).data, weights)
     config = config_json(model.config)
-    del config["xlnet_ref_format"]
+    config = {key: value for key, value in config.items() if not key.startswith("xlnet_ref_")}
     return {
         "vocab_size": origin.vocab_size,
         **{f"the config's {key}": value for key, value in config.items()},

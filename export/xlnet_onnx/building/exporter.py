@@ -13,6 +13,7 @@ from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.sentence import write_modules
 from xlnet_ref.checkpoint.tokenizer_files import default_differences, save_tokenizer
 from xlnet_ref.errors import XLNetError, spelled, warn
+from xlnet_ref.text.tokenizer import Tokenizer
 from xlnet_ref.version import __version__
 
 from ..checking.agreement import tolerance_for
@@ -51,6 +52,7 @@ def export(
     revision: str | None = None,
     overwrite: bool = False,
     inputs_embeds: bool = False,
+    tokenizer: str | os.PathLike[str] | Tokenizer | None = None,
     like: str | None = None,
     segment_ids: bool | None = None,
     special_tokens: bool | None = None,
@@ -77,6 +79,7 @@ def export(
     checkpoint = load_checkpoint(
         source,
         revision=revision,
+        tokenizer=tokenizer,
         like=like,
         segment_ids=segment_ids,
         special_tokens=special_tokens,
@@ -114,14 +117,15 @@ def export(
             measured={},
             config=config_json(spec.config),
             manner=asdict(spec.text.manner) if spec.text else {},
-            renamed={"label_names": label_names, "problem_type": problem_type},
+            renamed={"label_names": label_names, "problem_type": problem_type}
+            | ({} if tokenizer is None else {"tokenizer": True}),
         )
         bundle = OnnxBackend(Bundle(str(partial), None, partial, manifest), Settings())
         report = compare(spec, bundle, sample, tolerance)
         _judge(report, precision)
         stored = answers_to_store(bundle, manifest)
         write_manifest(replace(manifest, measured=asdict(report), stored=stored), partial)
-    if spec.text and (note := default_differences(spec.text, spec.config.kind)):
+    if spec.text and (note := default_differences(spec.text, spec.config)):
         warn(note)
     return report
 

@@ -1,6 +1,5 @@
 """Naming the first layer at which a bundle departs from the spec."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -32,10 +31,8 @@ class TracingSessions(Sessions):
                 model.graph.output.add(name=name)
         return self._start_from_copy(role, model.SerializeToString())
 
-    def run(
-        self, role: str, feeds: Mapping[str, Any], into: Mapping[str, Any] | None = None
-    ) -> dict[str, Any]:
-        outputs = super().run(role, feeds, into)
+    def run(self, *arguments: Any, **keywords: Any) -> dict[str, Any]:
+        outputs = super().run(*arguments, **keywords)
         self.seen = {name.removeprefix("/"): value for name, value in outputs.items()}
         return outputs
 
@@ -47,7 +44,7 @@ def locate_fault(
     plain = bundle.sessions
     plain.close()
     traced = bundle.published()
-    traced.sessions = tracing = TracingSessions(plain.folder, plain.graphs, plain.device)
+    traced.sessions = tracing = TracingSessions(plain.folder, bundle.bundle.manifest, plain.device)
     (traced.predict if role == "logits" else traced.encode)(segment, None)
     reference: dict[str, Array] = {}
 

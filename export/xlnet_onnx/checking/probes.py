@@ -26,7 +26,7 @@ LONG = 515  # past the graphs' table of position keys
 
 def random_segment(spec: Backend, rng: np.random.Generator, batch: int, length: int) -> Segment:
     """Random tokens and segment ids. Row 1 is padded on the left, row 2 on the right."""
-    length = min(length, spec.config.max_positions or length)
+    length = min(length, spec.config.max_tokens or length)
     vocabulary = len(spec.text) if spec.text else spec.config.vocab_size
     # From both ends of the vocabulary: tokens from all over would page in the whole embedding.
     token_BT = rng.integers(-NEAR_END, NEAR_END, (batch, length)) % vocabulary
@@ -91,7 +91,7 @@ def english(spec: Backend) -> list[Text]:
     prose = [p for p in parts if 200 < len(p) < 500 and p[0].isupper() and p.endswith(".")]
     chosen: list[Text] = [*prose[::12][:32]]
     ids = spec.tokenizer.ids(" ".join(prose[:8]))
-    return chosen if ids.count(spec.tokenizer.unk_id) < len(ids) / 20 else []
+    return chosen if ids.count(spec.tokenizer.roles.get("unk", -1)) < len(ids) / 20 else []
 
 
 def checked_texts(texts: Iterable[Text]) -> Iterable[Text]:
@@ -102,7 +102,7 @@ def checked_texts(texts: Iterable[Text]) -> Iterable[Text]:
 
 def text_batches(spec: Backend, texts: Iterable[Text]) -> Iterator[Segment]:
     """The user's texts, in batches of similar length. A long text becomes several rows."""
-    window = min(WINDOW, spec.config.max_positions or WINDOW)
+    window = min(WINDOW, spec.config.max_tokens or WINDOW)
     pairs = token_pairs(spec.tokenizer, checked_texts(texts), None)
     rows = (row for pair in pairs for row in layout.windows(spec.tokenizer, *pair, window))
     while chunk := sorted(islice(rows, 32 * BATCH), key=len):

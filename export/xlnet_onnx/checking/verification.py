@@ -218,7 +218,8 @@ def _against_source(
     folder, manifest = bundle.bundle.folder, bundle.bundle.manifest
     recorded = manifest.manner | manifest.renamed
     given = {name: recorded[name] for name in _LOAD_KEYWORDS if name in recorded}
-    checkpoint = load_checkpoint(source, revision=revision, **given)
+    own = bundle.text if recorded.get("tokenizer") else None  # it did not come from the source
+    checkpoint = load_checkpoint(source, revision=revision, tokenizer=own, **given)
     spec = spec_for(checkpoint)
     if shapes(spec.config) != shapes(bundle.config):
         kinds = f"{bundle.config.summary}, but {source} is {spec.config.summary}"

@@ -9,18 +9,29 @@ from .builder import Value
 from .inference import Graph
 from .layer import after_attention
 from .masks import hiding_bias, sees_anything
-from .ops import embed, flat_rows, layer_norm, products
+from .ops import embed, flat_rows, layer_norm, linear, products
+
+
+def positions(g: Graph, config: ModelConfig, segment: Segment) -> Value:
+    if not config.positions_skip_padding:
+        return g.indices(g.arange(0, g.size(segment.real_BT, 1)))
+    padding = float(config.frozen_token or 0)
+    if segment.embedded_BTD:
+        return g.indices(g.Add(g.arange(0, g.size(segment.real_BT, 1)), int(padding) + 1))
+    counts_BT = g.Min(g.Abs(g.Sub(g.floats(segment.token_BT), padding)), 1.0)
+    return g.indices(g.Add(g.Mul(g.CumSum(counts_BT, 1), counts_BT), padding))
 
 
 def start_stream(g: Graph, p: Backbone, config: ModelConfig, segment: Segment) -> Value:
     sum_BTD = segment.embedded_BTD or embed(g, p.embedding_VD, segment.token_BT)
     with g.within("start"):
-        position = segment.position_BT or g.indices(g.arange(0, g.size(segment.real_BT, 1)))
+        position = segment.position_BT or positions(g, config, segment)
         sum_BTD = g.Add(sum_BTD, g.Gather(g.weight("position", p.position_AD), position))
         if p.segment_SD is not None:
             table_SD = g.weight("segment", p.segment_SD)
             sum_BTD = g.Add(sum_BTD, g.Gather(table_SD, segment.segment_id_BT))
         x_BTD = layer_norm(g, p.norm, sum_BTD, config.layer_norm_eps)
+        x_BTD = linear(g, p.widen, x_BTD, "widen") if p.widen else x_BTD
     return g.Flatten(x_BTD, axis=2, name="embedding")
 
 

@@ -1,5 +1,6 @@
 """What the graphs of a bundle add to the builder: a precision, a target and stored weights."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -24,6 +25,7 @@ class WeightsFile:
         self._file = file
         self._name = name
         self._stored: dict[str, TensorProto] = {}
+        self._offsets: dict[bytes, int] = {}  # by content, as ALBERT's layers are all the same
 
     def store(self, name: str, array: NDArray[Any] | Callable[[], NDArray[Any]]) -> TensorProto:
         if name not in self._stored:
@@ -37,17 +39,21 @@ class WeightsFile:
         return self._stored[name]
 
     def _append(self, name: str, values: NDArray[Any]) -> TensorProto:
-        self._file.write(bytes(-self._file.tell() % (PAGE if values.nbytes > 16 * PAGE else 64)))
+        if (content := hashlib.sha256(values.data).digest()) not in self._offsets:
+            self._file.write(
+                bytes(-self._file.tell() % (PAGE if values.nbytes > 16 * PAGE else 64))
+            )
+            self._offsets[content] = self._file.tell()
+            self._file.write(values.data)
         tensor = TensorProto(
             name=name,
             dims=values.shape,
             data_type=helper.np_dtype_to_tensor_dtype(values.dtype),
             data_location=TensorProto.EXTERNAL,
         )
-        place = {"location": self._name, "offset": self._file.tell(), "length": values.nbytes}
+        place = {"location": self._name, "offset": self._offsets[content], "length": values.nbytes}
         for key, value in place.items():
             tensor.external_data.add(key=key, value=str(value))
-        self._file.write(values.data)
         return tensor
 
 

@@ -46,7 +46,7 @@ def text_inputs(
     """`main` says that other programs feed this graph with what their tokenizer gives."""
     token_BT, embedded_BTD = "", None
     if embedded:
-        embedded_BTD = g.input("inputs_embeds", np.float32, [*TEXT_AXES, config.d_model])
+        embedded_BTD = g.input("inputs_embeds", np.float32, [*TEXT_AXES, config.embedding_width])
     else:
         token_BT = g.input("input_ids", np.int64, TEXT_AXES)
     mask_BT = g.input("attention_mask", np.int64, TEXT_AXES)

@@ -4,7 +4,7 @@ It runs engine.onnx and head.onnx. A version 1 bundle has no engine.onnx, so eac
 the fastest of the published graphs that can serve it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import astuple, dataclass, replace
 from typing import Any
@@ -50,7 +50,7 @@ class OnnxBackend(Backend):
                 "--precision fp16`."
             )
         self.sessions = sessions = Sessions(
-            bundle.folder, manifest.graphs, device, packs_weights=settings.pack_weights
+            bundle.folder, manifest, device, packs_weights=settings.pack_weights
         )
         self.config = config = with_labels(
             manifest.model_config(), settings.label_names, settings.problem_type
@@ -94,6 +94,14 @@ class OnnxBackend(Backend):
         """The same bundle on the graphs that other programs run, so that those can be checked."""
         other = copy(self)
         other._encoder, other.keeps_positions = None, False
+        return other
+
+    def allowing(self, allow: Callable[[int], None]) -> "OnnxBackend":
+        """`allow` is asked before each pass, with about how many bytes its attention takes."""
+        other = copy(self)
+        if self._encoder:
+            other._encoder = copy(self._encoder)
+            other._encoder.allow = allow
         return other
 
     def first_layers(self, count: int) -> "OnnxBackend":

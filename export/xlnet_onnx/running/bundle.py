@@ -42,7 +42,9 @@ class Manifest:
     format_version: int = FORMAT_VERSION
     # From version 2 on. The defaults say what version 1 meant.
     manner: dict[str, Any] = field(default_factory=dict)  # like, segment_ids, special_tokens
-    renamed: dict[str, Any] = field(default_factory=dict)  # label_names and problem_type, if given
+    renamed: dict[str, Any] = field(
+        default_factory=dict
+    )  # label_names, problem_type; "tokenizer" if named
     stored: dict[str, Any] = field(default_factory=dict)  # see checking/verification.py
 
     @property

@@ -5,7 +5,13 @@ import re
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from contextlib import (
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+    redirect_stdout,
+    suppress,
+)
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,7 +20,7 @@ import onnxruntime
 from onnxruntime.datasets import get_example
 
 from xlnet_ref.call.backend import Backend
-from xlnet_ref.errors import XLNetError, import_extra
+from xlnet_ref.errors import BackendError, XLNetError, import_extra
 from xlnet_ref.options import Options, check_whole, option, whole
 
 from .drivers import SOFTWARE, Adapter, cuda_gpus, vulkan_adapters
@@ -294,9 +300,24 @@ def list_devices() -> Iterator[Listed]:
 
 
 def share_of_cores(ranks: int = 1) -> int:
-    """Of the machine's, unless this process is already confined to fewer."""
-    share = max((os.cpu_count() or 1) // ranks, 1)
+    """Of the machine's or the container's, unless this process is already confined to fewer."""
+    share = max(min([os.cpu_count() or 1, *cpu_quotas()]) // ranks, 1)
     return min(share, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else share
+
+
+def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
+    """In cores, rounded up, of this process's control groups and those above them."""
+    own = root / "proc/self/cgroup"
+    for line in own.read_text().splitlines() if own.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        below = Path(group.lstrip("/"))
+        for folder in (root / "sys/fs/cgroup" / controllers / x for x in (below, *below.parents)):
+            with suppress(OSError, ValueError):  # no such group here, or "max"
+                quota, period = map(int, " ".join((folder / x).read_text() for x in files).split())
+                yield from [-(-quota // period)] * (quota > 0)
 
 
 def ranks_here() -> int:
@@ -313,7 +334,7 @@ def explained(action: str, advice: str) -> Iterator[None]:
     except Exception as error:
         line = " ".join(str(error).split()).rstrip(".")
         reason = line if len(line) < 300 else f"...{line[-300:]}"
-        raise XLNetError(f"onnxruntime could not {action}: {reason}. {advice}") from error
+        raise BackendError(f"onnxruntime could not {action}: {reason}. {advice}") from error
 
 
 def _launcher_says(variables: tuple[str, ...], otherwise: int) -> int:

@@ -5,6 +5,7 @@ row uses K. A block of b rows in a row needs only b + K - 1, and its scores stay
 the blocks.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from xlnet_ref.call.backend import Identity, Mems, every_row
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.arrays import Array, Ints, Mask
 from xlnet_ref.spec.backbone import Segment
+from xlnet_ref.spec.bert import positions
 from xlnet_ref.spec.masks import stream_masks
 from xlnet_ref.spec.memory import Keys, keys_after
 
@@ -25,6 +27,7 @@ from .program import DeviceArray
 from .sessions import Sessions
 
 BLOCK_ROWS = 96  # at most. Smaller blocks waste fewer offsets, but read the keys more often.
+LARGE = 2**26  # bytes for attention, past which a run gives its memory back
 GPU_MULTIPLE = 8  # of rows and keys, for CUDA's fused attention kernel
 
 
@@ -52,18 +55,24 @@ class Blocks:
         }
 
 
-def in_blocks(visible_BQK: Mask, key_BQ: Ints, keys: Keys, for_gpu: bool) -> Blocks:
-    """Each row stands where the key `key_BQ` does. Rows that fill up a block see nothing."""
+def in_blocks(
+    visible_BQK: Mask, key_BQ: Ints, keys: Keys, for_gpu: bool, needs: Callable[[int, int], None]
+) -> Blocks:
+    """Each row stands where the key `key_BQ` does. Rows that fill up a block see nothing.
+
+    `needs` is told how many pairs of a row and a key there are, in all and in one block.
+    """
     batch, rows, key_count = visible_BQK.shape
     position_BK = every_row(batch, 0, key_count) if keys.position_BK is None else keys.position_BK
     own = np.arange(batch)[:, None], key_BQ
     position_BQ = position_BK[own]
-    different_BQK = keys.segment_id_BK[own][..., None] != keys.segment_id_BK[:, None]
 
     count = 1 if for_gpu else -(-rows // BLOCK_ROWS)
     size = -(-rows // count)
     if (position_BQ[:, size:] - position_BQ[:, :-size] != size).any():
         count, size = 1, rows
+    needs(visible_BQK.size, batch * size * key_count)
+    different_BQK = keys.segment_id_BK[own][..., None] != keys.segment_id_BK[:, None]
     offset_BQK = position_BQ[:, :size, None] - position_BK[:, None]
     offset_R = np.arange(offset_BQK.max(), offset_BQK.min() - 1, -1)
     size = rounded_up(size, GPU_MULTIPLE) if for_gpu else size
@@ -94,6 +103,9 @@ class Encoder:
     ) -> None:
         self._config, self._sessions, self._identity = config, sessions, identity
         self.role = role
+        self.allow: Callable[[int], None] = lambda _: (
+            None
+        )  # may refuse a run that takes so many bytes
         self._for_gpu = role == "gpu" or sessions.device.is_gpu or TARGETS[manifest.target].for_gpu
         self._multiple = GPU_MULTIPLE if self._for_gpu else 1
         dtype = manifest.dtype
@@ -105,15 +117,12 @@ class Encoder:
         nothing = Mems((), segment.real_BT[:, :0], owner=self._identity)
         if self._config.has_memory:
             return self._two_streams(segment, mems or nothing, depth)
-        batch, length = segment.token_BT.shape
-        position_BT = (
-            every_row(batch, 0, length) if segment.position_BT is None else segment.position_BT
-        )
+        length = segment.token_BT.shape[1]
         arrays = {
             "input_ids": segment.token_BT.astype(np.int64),
             "real": segment.real_BT,
             "token_type_ids": segment.segment_id_BT.astype(np.int64),
-            "position_ids": position_BT.astype(np.int64),
+            "position_ids": positions(self._config, segment).astype(np.int64),
         }
         rows = rounded_up(length, self._multiple)
         feeds = {name: widened(x, rows) for name, x in arrays.items()}
@@ -128,13 +137,20 @@ class Encoder:
         kept = range(past + length)[segment.keep]
         tokens = _needed_tokens(segment, content_BTK, query_BPK, kept.stop - past if kept else 0)
 
+        sizes: list[int] = []
+
+        def needs(pairs: int, at_once: int) -> None:
+            """Masks take about 20 bytes for each pair, and scores 20 more for each head."""
+            sizes.append(20 * (pairs + at_once * self._config.n_head))
+            self.allow(sizes[-1])
+
         visible_BQK = np.hstack([content_BTK[:, :tokens], query_BPK])
         key_BQ = past + np.hstack([every_row(batch, 0, tokens), segment.target_BP])
         read_BN = segment.read_BN - (segment.read_BN >= length) * (length - tokens)
-        every = read = in_blocks(visible_BQK, key_BQ, keys, self._for_gpu)
+        every = read = in_blocks(visible_BQK, key_BQ, keys, self._for_gpu, needs)
         if read_BN.shape != key_BQ.shape or (read_BN != np.arange(key_BQ.shape[1])).any():
             chosen = np.arange(batch)[:, None], widened(read_BN, max(read_BN.shape[1], 1))
-            read = in_blocks(visible_BQK[chosen], key_BQ[chosen], keys, self._for_gpu)
+            read = in_blocks(visible_BQK[chosen], key_BQ[chosen], keys, self._for_gpu, needs)
         offset_R = np.concatenate([every.offset_GR, read.offset_GR], axis=None)
         table = self._positions.covering(int(offset_R.max()), int(offset_R.min()))
 
@@ -147,7 +163,8 @@ class Encoder:
             feeds["input_ids"] = segment.token_BT[:, :tokens].astype(np.int64)
             feeds["query_count"] = np.array([every.rows - tokens], np.int64)
             feeds["slots"] = _places(batch, self._config.n_head, slot_K[past:])
-            h_BND = self._run(feeds, cache.as_outputs, read_BN, every.rows, read.rows, depth)
+            shape = read_BN, every.rows, read.rows, depth
+            h_BND = self._run(feeds, cache.as_outputs, *shape, is_large=sizes[0] > LARGE)
             states: Any = (cache.hold(slot_K[kept.start : kept.stop]),) if kept else ()
         return h_BND, Mems(**vars(keys.as_memory(states, segment.keep)), owner=self._identity)
 
@@ -159,6 +176,7 @@ class Encoder:
         rows: int,
         read: int,
         depth: int,
+        is_large: bool = False,
     ) -> Array:
         """The graph has `rows` rows for each text, and reads `read` of them: padding included."""
         batch, layers = len(read_BN), self._config.n_layer
@@ -166,7 +184,7 @@ class Encoder:
         count_L = (np.arange(layers) == depth) * np.int64(batch * rows)
         feeds |= {f"early_rows{n}": count_L[n : n + 1] for n in range(layers)}
         feeds["early_rows"] = count_L  # as a version 2 bundle takes them
-        outputs = self._sessions.run(self.role, feeds, into)
+        outputs = self._sessions.run(self.role, feeds, into, is_large=is_large)
         x_ND: Array = outputs["early_states" if depth < layers else "final_states"]
         if depth < layers:
             return x_ND.reshape(batch, rows, -1)[np.arange(batch)[:, None], read_BN]

@@ -61,21 +61,26 @@ class Program:
         self.outputs: list[str] = [declared.name for declared in session.get_outputs()]
 
     def run(
-        self, feeds: Mapping[str, Any], into: Mapping[str, DeviceArray]
+        self, feeds: Mapping[str, Any], into: Mapping[str, DeviceArray], *, is_large: bool = False
     ) -> dict[str, NDArray[Any]]:
         """The outputs, but for those that are written `into` arrays. Spare feeds are passed over.
 
         Each run binds its inputs anew. onnxruntime copies an input that lies on the wrong device
         when it is bound, so a binding that was kept could go on reading an old value.
+        A large run gives its memory back, where others keep it for the next.
         """
         given = {name: feeds[name] for name in self.inputs}
+        options = None
+        if is_large and not self.device.is_gpu:
+            options = onnxruntime.RunOptions()
+            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         with self.device.lock:
             if into or any(type(x) is DeviceArray for x in given.values()):
-                return self._run_bound(given, into)
-            return dict(zip(self.outputs, self.session.run(None, given), strict=True))
+                return self._run_bound(given, into, options)
+            return dict(zip(self.outputs, self.session.run(None, given, options), strict=True))
 
     def _run_bound(
-        self, feeds: dict[str, Any], into: Mapping[str, DeviceArray]
+        self, feeds: dict[str, Any], into: Mapping[str, DeviceArray], options: Any
     ) -> dict[str, NDArray[Any]]:
         binding, returned = self.session.io_binding(), [x for x in self.outputs if x not in into]
         for name, array in feeds.items():
@@ -88,7 +93,7 @@ class Program:
             binding.bind_output(name, "cpu")
         for name, array in into.items():
             binding.bind_ortvalue_output(name, array.value)
-        self.session.run_with_iobinding(binding)
+        self.session.run_with_iobinding(binding, options)
         found = zip(returned, binding.get_outputs_as_ortvaluevector(), strict=False)
         return {name: value.numpy().copy() for name, value in found}
 

@@ -1,8 +1,10 @@
 """onnxruntime sessions for a bundle's graphs, each opened when it is first needed."""
 
-import mmap
+import hashlib
 import os
+import shutil
 import threading
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,9 +13,9 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from xlnet_ref.errors import XLNetError
+from xlnet_ref.errors import BackendError, NotFiniteError, XLNetError
 
-from .bundle import EXPORT_AGAIN, WEIGHTS
+from .bundle import EXPORT_AGAIN, WEIGHTS, Manifest
 from .devices import Device, explained
 from .program import FREE_MEMORY, DeviceArray, Program
 
@@ -21,14 +23,45 @@ from .program import FREE_MEMORY, DeviceArray, Program
 class HeldFile:
     """A file as it was when the engine opened, even after another has taken its name."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, sha256: str) -> None:
+        self.path, self._sha256, self._lock = path, sha256, threading.Lock()
         try:
-            with path.open("rb") as file:
-                self._status = os.fstat(file.fileno())
-                self.data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        except (OSError, ValueError) as error:
+            self._file = path.open("rb", buffering=0)
+        except OSError as error:
             raise XLNetError(f"{path} cannot be read: {error}. {EXPORT_AGAIN}") from error
+        weakref.finalize(self, self._file.close)
+        self._status = os.fstat(self._file.fileno())
+        self._stamp, self._is_same = self._stamp_now(), True
+
+    def _stamp_now(self) -> tuple[int, ...]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def require_unchanged(self) -> None:
+        """A new name or owner changes the stamp too, so the content has the last word."""
+        with self._lock:
+            if (stamp := self._stamp_now()) != self._stamp:
+                self._file.seek(0)
+                self._stamp, self._is_same = (
+                    stamp,
+                    stamp[0] == self._status.st_size
+                    and (hashlib.file_digest(self._file, "sha256").hexdigest() == self._sha256),
+                )
+        if not self._is_same:
+            raise BackendError(
+                f"{self.path} has changed while it was in use. Load the bundle again. To replace "
+                "one that is in use, export over it or move the new files there, and do not copy."
+            )
+
+    def read(self) -> bytes:
+        with self._lock:
+            self._file.seek(0)
+            return self._file.readall()
+
+    def copy_to(self, path: Path) -> None:
+        with self._lock, path.open("wb") as copy:
+            self._file.seek(0)
+            shutil.copyfileobj(self._file, copy)
 
     def is_in_place(self) -> bool:
         try:
@@ -39,11 +72,14 @@ class HeldFile:
 
 class Sessions:
     def __init__(
-        self, folder: Path, graphs: Mapping[str, str], device: Device, *, packs_weights: bool = True
+        self, folder: Path, manifest: Manifest, device: Device, *, packs_weights: bool = True
     ) -> None:
-        self.folder, self.graphs, self.device = folder, graphs, device
+        self.folder, self.graphs, self.device = folder, manifest.graphs, device
         self.packs_weights = packs_weights
-        self._files = {name: HeldFile(folder / name) for name in [*graphs.values(), WEIGHTS]}
+        self._files = {
+            name: HeldFile(folder / name, str(manifest.files[name].get("sha256")))
+            for name in [*self.graphs.values(), WEIGHTS]
+        }
         self._open: dict[str, Program] = {}
         self._lock = threading.Lock()
 
@@ -52,6 +88,11 @@ class Sessions:
             if role not in self._open:
                 self._open[role] = self._start(role)
             return self._open[role]
+
+    def require_unchanged(self, role: str | None = None) -> None:
+        """onnxruntime maps the weights, so it would read whatever is written over them."""
+        for name in (self.graphs[role], WEIGHTS) if role else self._files:
+            self._files[name].require_unchanged()
 
     def close(self, *roles: str) -> None:
         """Free these sessions, or all. Each holds its own packed copy of the weights it uses."""
@@ -73,17 +114,17 @@ class Sessions:
         except XLNetError:
             if are_in_place():
                 raise
-        return self._start_from_copy(role, graph.data[:])
+        return self._start_from_copy(role, graph.read())
 
     def _start_from_copy(self, role: str, model: bytes) -> Program:
         """onnxruntime reads weights by their path. What it has mapped outlives the copy."""
         try:
             with TemporaryDirectory(prefix="xlnet-", ignore_cleanup_errors=True) as folder:
-                Path(folder, WEIGHTS).write_bytes(self._files[WEIGHTS].data)
+                self._files[WEIGHTS].copy_to(Path(folder, WEIGHTS))
                 (path := Path(folder, "graph.onnx")).write_bytes(model)
                 return self._start_at(role, path)
         except OSError as error:
-            raise XLNetError(
+            raise BackendError(
                 f"A temporary copy of the weights from {self.folder} cannot be written: {error}. "
                 "Make room in the temporary folder, or load the bundle again."
             ) from error
@@ -103,14 +144,21 @@ class Sessions:
         return options
 
     def run(
-        self, role: str, feeds: Mapping[str, Any], into: Mapping[str, DeviceArray] | None = None
+        self,
+        role: str,
+        feeds: Mapping[str, Any],
+        into: Mapping[str, DeviceArray] | None = None,
+        *,
+        is_large: bool = False,
     ) -> dict[str, Any]:
         """As `Program.run`."""
+        self.require_unchanged(role)
         program, advice = self.opened(role), f"{FREE_MEMORY} Otherwise run `xlnet-onnx verify`."
         with explained(f"run {self.graphs[role]}", advice):
-            outputs = program.run(feeds, into or {})
+            outputs = program.run(feeds, into or {}, is_large=is_large)
+        self.require_unchanged(role)
         if not all(np.isfinite(x).all() for x in outputs.values()):
-            raise XLNetError(
+            raise NotFiniteError(
                 f"{self.graphs[role]} gave NaN or infinity: its weights are damaged, or "
                 "too large for this precision. Export the model again, with precision fp32."
             )

@@ -20,7 +20,7 @@ from xlnet_ref.version import __version__
 from ..checking.verification import check_alone
 from ..engine import Engine
 from ..running.backend import OnnxBackend
-from . import embeddings, pipelines, tasks
+from . import embeddings, openai, pipelines, tasks
 from .limits import Limits, RefusalError
 from .messages import Error, invalid
 from .middleware import Middleware
@@ -31,6 +31,7 @@ _ERRORS = {
     413: "The request is over a limit",
     422: "The request is malformed, or this model cannot do it",
     429: "The queue is full",
+    500: "The model failed, and /health now fails too",
 }
 
 
@@ -38,15 +39,16 @@ def create_app(engine: Engine, *, api_key: str | None = None, **limits: int) -> 
     """Check the engine's bundle, warm it up, and give the server as an ASGI application.
 
     api_key: what callers must send as a bearer token.
-    limits: max_body_bytes, max_texts, max_tokens, max_new_tokens, max_requests, max_batch_tokens.
+    limits: max_body_bytes, max_texts, max_tokens, max_new_tokens, max_requests, max_memory_mb,
+        max_batch_tokens.
     """
     if api_key is not None and not api_key.strip():
         raise XLNetError("The API key is empty. Give a key, or leave it out.")
     backend = backend_of(engine)
     assert isinstance(backend, OnnxBackend)
-    service = Service(
-        backend, Limits.of(**limits).part(Limits, max_batch_tokens=backend.batch_tokens)
-    )
+    memory = 8192 if backend.sessions.device.is_gpu else 1024
+    defaults = {"max_batch_tokens": backend.batch_tokens, "max_memory_mb": memory}
+    service = Service(backend, Limits.of(**limits).part(Limits, **defaults))
     if problems := check_alone(backend):
         raise XLNetError(f"{' '.join(problems)} Copy or export the bundle again.")
     service.warm_up()
@@ -59,7 +61,7 @@ def create_app(engine: Engine, *, api_key: str | None = None, **limits: int) -> 
         dependencies=[Security(HTTPBearer(auto_error=False))] if api_key else [],  # for OpenAPI
         exception_handlers={RequestValidationError: _refuse, HTTPException: _refuse},
     )
-    for module in (pipelines, embeddings, tasks):
+    for module in (pipelines, embeddings, openai, tasks):
         app.include_router(module.routes(service))
     app.add_middleware(Middleware, service=service, api_key=api_key)
     return app
@@ -88,11 +90,18 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(app: FastAPI, listener: socket.socket) -> None:
-    """Until SIGTERM or Ctrl-C. Requests that have begun are answered first."""
+def serve(app: FastAPI, listener: socket.socket, shutdown_seconds: int) -> None:
+    """Until SIGTERM or Ctrl-C. Requests that have begun then have some seconds to be answered."""
     # Neither paths nor the tasks' warnings are logged, as both can hold a caller's text.
     warnings.simplefilter("ignore", XLNetWarning)
-    config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none")
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        access_log=False,
+        ws="none",
+        timeout_graceful_shutdown=shutdown_seconds,
+    )
+    sys.setswitchinterval(0.0005)  # a short request waits this long each time that it needs Python
     server = uvicorn.Server(config)
     # uvicorn sends the signal again once it has finished, which would look like a failure.
     signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import threading
 from collections.abc import Callable
 from functools import partial
 
@@ -28,6 +29,8 @@ def register(commands: Commands, load: Load, add_options: Callable[[Parser], Non
     add("--host", default="127.0.0.1", help="default: 127.0.0.1, which only this machine reaches")
     add("--port", type=at_least(0), default=8000, metavar="N", help="default: 8000; 0 picks one")
     add("--api-key", metavar="KEY", help=f"what callers must send; or set {KEY_VARIABLE}")
+    text = "how long requests may go on after SIGTERM (default: 8)"
+    add("--shutdown-seconds", type=at_least(1), default=8, metavar="N", help=text)
     add_options(parser)
     add_flags(parser, Limits)
 
@@ -42,4 +45,8 @@ def _serve(load: Load, args: argparse.Namespace) -> None:
     key = os.environ.get(KEY_VARIABLE) if args.api_key is None else args.api_key
     limits = from_flags(Limits, args).given()
     with bind(args.host, args.port) as listener:
-        serve(create_app(load(args), api_key=key, **limits), listener)
+        serve(create_app(load(args), api_key=key, **limits), listener, args.shutdown_seconds)
+    # A pass of the model cannot be stopped, and Python would wait for its thread.
+    deadline = threading.Timer(1, os._exit, [0])
+    deadline.daemon = True
+    deadline.start()

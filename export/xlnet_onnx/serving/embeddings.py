@@ -1,38 +1,42 @@
-"""The routes of text-embeddings-inference, and OpenAI's route for embeddings."""
+"""The routes of text-embeddings-inference."""
 
-import base64
+import asyncio
+from itertools import accumulate
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import APIRouter
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from xlnet_ref.checkpoint.config import REGRESSION
+from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.tasks.classify import Classification
+from xlnet_ref.tasks.embed import named_prompt, own_length
 from xlnet_ref.tasks.inputs import WINDOW
+from xlnet_ref.text.tokenizer import Tokenizer
 from xlnet_ref.version import __version__
 
-from .limits import RefusalError
 from .messages import Strict, json_response, listed
 from .scheduler import Call
 from .service import Service
 
+_NO_LIMIT = 2**31
 OneOrTwo = Annotated[list[str], Field(min_length=1, max_length=2)]
 
 
 class Truncation(Strict):
     truncate: bool | None = Field(
-        default=None, description="Cut at one window, and do not read it all"
+        default=None, description="true cuts a text at the model's length, and false reads it all"
     )
-    truncation_direction: Literal["right", "Right"] | None = None
+    truncation_direction: Literal["right", "Right", "left", "Left"] | None = None
 
     def cut(self, service: Service) -> dict[str, Any]:
-        backend = service.backend
-        window = (backend.modules and backend.modules.max_length) or backend.config.max_positions
-        return {"max_length": window or WINDOW} if self.truncate else {}
+        """If `truncate` is left out, the task does as it does in Python."""
+        lengths = {True: own_length(service.backend) or WINDOW, False: _NO_LIMIT, None: None}
+        side = self.truncation_direction and self.truncation_direction.lower()
+        return {"max_length": lengths[self.truncate], "truncation_side": side}
 
 
 class PredictRequest(Truncation):
@@ -47,7 +51,7 @@ class EmbedOptions(Truncation):
     dimensions: int | None = Field(default=None, ge=1, description="Keep only the first so many")
     pooling: Literal["mean", "cls", "max"] | None = None
     layer: int | None = None
-    prompt_name: None = None
+    prompt_name: str | None = None
     encoding_format: Literal["float"] | None = None
 
 
@@ -55,30 +59,36 @@ class EmbedRequest(EmbedOptions):
     inputs: str | list[str]
 
 
-class OpenAIRequest(Strict):
-    input: str | list[str] = Field(description="Text only: token ids belong to one vocabulary")
-    model: str | None = None
-    encoding_format: Literal["float", "base64"] | None = None
-    dimensions: int | None = Field(default=None, ge=1)
-    user: str | None = None
+class RerankRequest(Truncation):
+    query: str
+    texts: list[str]
+    raw_scores: bool | None = None
+    return_text: bool | None = None
+
+
+class Rank(BaseModel):
+    index: int
+    text: str | None = None
+    score: float
+
+
+class TokenizeRequest(Strict):
+    inputs: str | list[str]
+    add_special_tokens: bool | None = None
+    prompt_name: str | None = None
+
+
+class SimpleToken(BaseModel):
+    id: int
+    text: str
+    special: bool
+    start: int | None = Field(description="In bytes of UTF-8")
+    stop: int | None
 
 
 class Prediction(BaseModel):
     label: str
     score: float
-
-
-class OpenAIEmbedding(BaseModel):
-    object: Literal["embedding"]
-    index: int
-    embedding: list[float] | str
-
-
-class OpenAIResponse(BaseModel):
-    object: Literal["list"]
-    data: list[OpenAIEmbedding]
-    model: str
-    usage: dict[str, int]
 
 
 def predictions(result: Classification) -> list[dict[str, Any]]:
@@ -88,22 +98,41 @@ def predictions(result: Classification) -> list[dict[str, Any]]:
 
 async def vectors(service: Service, texts: list[str], options: EmbedOptions) -> tuple[Array, int]:
     """And how many tokens were read."""
-    keywords = options.given("pooling", "layer", "normalize") | options.cut(service)
-    jobs = await service.prepare(Call.of("embed", keywords), texts)
-    vector_ND = np.stack(await service.results(jobs))
-    if options.dimensions:
-        if options.dimensions > (width := vector_ND.shape[1]):
-            raise RefusalError(422, f"dimensions is over this model's {width}. Leave it out.")
-        vector_ND = vector_ND[:, : options.dimensions]
-        if options.normalize:
-            vector_ND = vector_ND / np.linalg.norm(vector_ND, axis=1, keepdims=True).clip(1e-12)
-    return vector_ND, sum(job.tokens for job in jobs)
+    keywords = options.given("pooling", "layer", "normalize", "prompt_name", "dimensions")
+    jobs = await service.prepare(Call.of("embed", keywords | options.cut(service)), texts)
+    return np.stack(await service.results(jobs)), sum(job.tokens for job in jobs)
+
+
+def _tokens(tokenizer: Tokenizer, text: str, adds_special: bool) -> list[dict[str, Any]]:
+    def token(id_: int, start: int | None = None, end: int = 0) -> dict[str, Any]:
+        if start is None:
+            return {
+                "id": id_,
+                "text": tokenizer.piece(id_),
+                "special": True,
+                "start": None,
+                "stop": None,
+            }
+        return {
+            "id": id_,
+            "text": text[start:end],
+            "special": False,
+            "start": at[start],
+            "stop": at[end],
+        }
+
+    at = [0, *accumulate(len(letter.encode(errors="surrogatepass")) for letter in text)]
+    own = [token(id_, start, end) for id_, start, end, _ in tokenizer.located(text)]
+    places = tokenizer.layout
+    return [*map(token, places.before), *own, *map(token, places.after)] if adds_special else own
 
 
 def routes(service: Service) -> APIRouter:
-    router = APIRouter(tags=["text-embeddings-inference and OpenAI"])
+    router = APIRouter(tags=["text-embeddings-inference"])
     bundle, config, limits = service.backend.bundle, service.backend.config, service.limits
-    name = bundle.folder.name if bundle.source == str(bundle.folder) else bundle.source
+    is_reranker = (
+        config.kind.classifies and len(config.labels) == 1 and config.problem_type != REGRESSION
+    )
 
     @router.post("/predict", response_model=list[Prediction] | list[list[Prediction]])
     async def predict(request: PredictRequest) -> Response:
@@ -111,7 +140,8 @@ def routes(service: Service) -> APIRouter:
         inputs = request.inputs
         is_batch = isinstance(inputs, list) and all(isinstance(each, list) for each in inputs)
         rows: list[Any] = list(inputs) if is_batch else [listed(inputs)]
-        call = Call.of("classify", request.cut(service), REGRESSION if request.raw_scores else None)
+        problem = REGRESSION if request.raw_scores else MULTI_LABEL if is_reranker else None
+        call = Call.of("classify", request.cut(service), problem)
         results = await service.run(call, [row[0] if len(row) == 1 else row for row in rows])
         found = [predictions(result) for result in results]
         return json_response(found if is_batch else found[0])
@@ -122,52 +152,79 @@ def routes(service: Service) -> APIRouter:
         request.normalize = request.normalize is not False
         return json_response((await vectors(service, listed(request.inputs), request))[0].tolist())
 
-    @router.post("/v1/embeddings", response_model=OpenAIResponse)
-    async def embeddings(request: OpenAIRequest) -> Response:
-        """A vector of length 1 for each text. `model` may be any name."""
-        options = EmbedOptions.model_validate({"normalize": True} | request.given("dimensions"))
-        vector_ND, tokens = await vectors(service, listed(request.input), options)
-        rows = vector_ND.tolist()
-        if request.encoding_format == "base64":
-            rows = [base64.b64encode(row.tobytes()).decode() for row in vector_ND.astype("<f4")]
-        data = [{"object": "embedding", "index": n, "embedding": row} for n, row in enumerate(rows)]
-        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-        return json_response({"object": "list", "data": data, "model": name, "usage": usage})
+    @router.post("/rerank", response_model=list[Rank])
+    async def rerank(request: RerankRequest) -> Response:
+        """Each text's index and score for the query, the best first."""
+        call = Call.of("rerank", request.cut(service) | request.given("raw_scores"))
+        results = await service.run(call, [(request.query, [text]) for text in request.texts])
+        ranks = [
+            {"index": n, **({"text": text} if request.return_text else {}), "score": only.score}
+            for n, (text, (only,)) in enumerate(zip(request.texts, results, strict=True))
+        ]
+        return json_response(sorted(ranks, key=lambda rank: -rank["score"]))
+
+    @router.post("/tokenize", response_model=list[list[SimpleToken]])
+    async def tokenize(request: TokenizeRequest) -> Response:
+        """The tokens of each text."""
+        tokenizer, modules = service.backend.tokenizer, service.backend.modules
+        limits.require("max_texts", len(texts := listed(request.inputs)), "inputs")
+        prompt = modules.prompt if modules else ""
+        if request.prompt_name is not None:
+            prompt = named_prompt(service.backend, request.prompt_name)
+
+        def answer() -> Response:
+            count = sum(len(tokenizer.ids(prompt + text)) for text in texts)
+            limits.require("max_tokens", count, "tokens")
+            adds_special = request.add_special_tokens is not False
+            return json_response(
+                [_tokens(tokenizer, prompt + text, adds_special) for text in texts]
+            )
+
+        return await asyncio.to_thread(answer)
 
     @router.get("/info")
     async def info() -> dict[str, Any]:
         """The model and the limits."""
         modules = service.backend.modules
         kind: dict[str, Any] = {
-            "embedding": {"pooling": "+".join(modules.poolings) if modules else "mean"}
+            "embedding": {"pooling": "+".join(modules.poolings if modules else ()) or "mean"}
         }
         if config.kind.has_classes:
             ids = {label: index for index, label in enumerate(config.labels)}
             kind = {"classifier": {"id2label": dict(enumerate(config.labels)), "label2id": ids}}
+            kind = ({"reranker": kind["classifier"]} if is_reranker else {}) | kind
+        is_like = bool(
+            service.backend.text and service.backend.tokenizer.conventions.cuts_long_texts
+        )
+        cuts = is_like if is_reranker else bool(modules and modules.poolings)
+        length = own_length(service.backend) if cuts else None
         return {
-            "model_id": name,
+            "model_id": service.name,
             "model_sha": bundle.manifest.fingerprint,
             "model_dtype": bundle.manifest.precision.replace("fp", "float"),
             "model_type": kind,
             "max_concurrent_requests": limits.max_requests,
-            "max_input_length": limits.max_tokens,
+            "max_input_length": length or limits.max_tokens,
             "max_batch_tokens": limits.max_batch_tokens,
             "max_batch_requests": None,
             "max_client_batch_size": limits.max_texts,
-            "auto_truncate": False,
+            "auto_truncate": bool(length),
             "version": __version__,
             "max_body_bytes": limits.max_body_bytes,
+            "max_tokens": limits.max_tokens,
             "max_new_tokens": limits.max_new_tokens,
         }
 
+    @router.head("/health", include_in_schema=False)
     @router.get("/health")
     async def health() -> dict[str, str]:
-        """Answers once the bundle has been checked and the model is warm."""
+        """200 once the model is warm. 503 once it has failed, or its files have changed."""
+        await asyncio.to_thread(service.require_health)
         return {"status": "ok"}
 
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """In Prometheus's text format."""
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(service.metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     return router

@@ -1,8 +1,9 @@
 """Generation, whole or as server-sent events, in the shapes of text-generation-inference."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
+from itertools import count
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -10,7 +11,7 @@ from starlette.responses import Response, StreamingResponse
 
 from xlnet_ref.files.results import to_json
 from xlnet_ref.options import check_whole
-from xlnet_ref.tasks.generate import MAX_NEW_TOKENS, Generation, end_of_text
+from xlnet_ref.tasks.generate import GenerateOptions, Generation, end_of_text, with_saved
 
 from .limits import RefusalError
 from .messages import Strict, error_record, like_inputs, listed
@@ -18,10 +19,8 @@ from .middleware import refusal_for
 from .scheduler import Call, Job
 from .service import Service
 
-_OPTIONS = (
-    *("temperature", "top_k", "top_p", "seed", "repetition_penalty"),
-    *("stop", "priming", "reread", "window"),
-)
+_SAMPLING = ("temperature", "top_k", "top_p", "seed")
+_OPTIONS = (*_SAMPLING, "repetition_penalty", "stop", "priming", "reread", "window")
 
 
 class GenerationParameters(Strict):
@@ -54,22 +53,43 @@ class Generated(BaseModel):
     details: dict[str, Any] | None = None
 
 
-async def generate(service: Service, request: GenerationRequest, *, as_list: bool) -> Response:
-    parameters = request.parameters or GenerationParameters()
+async def prepare(
+    service: Service,
+    prompts: str | list[str],
+    parameters: GenerationParameters,
+    stream: bool | None,
+) -> list[Job]:
     options = parameters.given(*_OPTIONS)
     if parameters.do_sample:
         options.setdefault("temperature", 1.0)
+    elif parameters.do_sample is False:
+        options = {name: x for name, x in options.items() if name not in _SAMPLING}
+        options["temperature"] = 0.0
     if "stop" in options:  # to a client, stop strings come on top of the end of text
         options["stop"] = [*options["stop"], *end_of_text(service.backend)]
-    if request.stream and isinstance(request.inputs, list):
-        raise RefusalError(422, "A stream continues one prompt. Give inputs as a string.")
-    count = parameters.max_new_tokens
-    count = min(MAX_NEW_TOKENS, service.limits.max_new_tokens) if count is None else count
-    call = replace(Call.of("generate", options), new_tokens=check_whole("max_new_tokens", count, 0))
-    jobs = await service.prepare(call, listed(request.inputs))
+    if stream and isinstance(prompts, list):
+        raise RefusalError(422, "A stream continues one prompt. Give that as a string.")
+    if (most := parameters.max_new_tokens) is None:
+        usual = with_saved(service.backend, GenerateOptions()).max_new_tokens
+        most = min(usual, service.limits.max_new_tokens)
+    call = replace(Call.of("generate", options), new_tokens=check_whole("max_new_tokens", most, 0))
+    return await service.prepare(call, listed(prompts))
+
+
+async def generate(service: Service, request: GenerationRequest, *, as_list: bool) -> Response:
+    parameters = request.parameters or GenerationParameters()
+    jobs = await prepare(service, request.inputs, parameters, request.stream)
     if request.stream:
-        events = _events(service, jobs[0], parameters)
-        return StreamingResponse(events, 200, {"Cache-Control": "no-cache"}, "text/event-stream")
+        numbers = count(1)
+
+        def events(part: str | Generation) -> Iterator[Any]:
+            if isinstance(part, str):
+                yield {"index": next(numbers), "token": _token(part), "generated_text": None}
+            else:
+                last = {"index": next(numbers), "token": _token("", special=True)}
+                yield last | _record(service, part, parameters)
+
+        return streamed(service, jobs[0], events, error_record)
     found = [_record(service, result, parameters) for result in await service.results(jobs)]
     return like_inputs([] if as_list else request.inputs, found)
 
@@ -101,27 +121,31 @@ def _token(text: str, id_: int | None = None, *, special: bool = False) -> dict[
     return {"id": id_, "text": text, "logprob": None, "special": special}
 
 
-async def _events(
-    service: Service, job: Job, parameters: GenerationParameters
-) -> AsyncIterator[str]:
-    """An event for each new part of the text, and a last one with all of it."""
-    parts: asyncio.Queue[str | None] = asyncio.Queue()
-    loop = asyncio.get_running_loop()
-    job.stream = lambda text: loop.call_soon_threadsafe(parts.put_nowait, text)
-    running = asyncio.ensure_future(service.results([job]))
-    running.add_done_callback(lambda _: parts.put_nowait(None))
-    index = 1
-    try:
-        while (text := await parts.get()) is not None:
-            yield _event({"index": index, "token": _token(text), "generated_text": None})
-            index += 1
-        record = _record(service, running.result()[0], parameters)
-        yield _event({"index": index, "token": _token("", special=True), **record})
-    except Exception as error:  # the status has been sent
-        yield _event(error_record(refusal_for(error)))
-    finally:
-        running.cancel()
+def streamed(
+    service: Service,
+    job: Job,
+    events: Callable[[str | Generation], Iterator[Any]],
+    failure: Callable[[RefusalError], Any],
+) -> Response:
+    """`events` is given each new part of the text, and then the whole result."""
+
+    async def lines() -> AsyncIterator[str]:
+        parts: asyncio.Queue[str | None] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+        job.stream = lambda text: loop.call_soon_threadsafe(parts.put_nowait, text)
+        running = asyncio.ensure_future(service.results([job]))
+        running.add_done_callback(lambda _: parts.put_nowait(None))
+        try:
+            while (text := await parts.get()) is not None:
+                yield "".join(map(_line, events(text)))
+            yield "".join(map(_line, events(running.result()[0])))
+        except Exception as error:  # the status has been sent
+            yield _line(failure(refusal_for(error)))
+        finally:
+            running.cancel()
+
+    return StreamingResponse(lines(), 200, {"Cache-Control": "no-cache"}, "text/event-stream")
 
 
-def _event(record: dict[str, Any]) -> str:
-    return f"data: {to_json(record)}\n\n"
+def _line(event: Any) -> str:
+    return f"data: {event if isinstance(event, str) else to_json(event)}\n\n"

@@ -14,6 +14,7 @@ class Limits(Options):
     max_tokens: int = whole(131_072, "tokens that one request makes the model read")
     max_new_tokens: int = whole(1024, "tokens generated for one prompt")
     max_requests: int = whole(256, "requests running or waiting; further ones get 429")
+    max_memory_mb: int = whole(None, "megabytes for attention in one pass (1024, or 8192 on a GPU)")
     max_batch_tokens: int = whole(None, "tokens in one shared batch (1536, or 8192 on a GPU)")
 
     def require(self, name: str, count: int, what: str) -> None:
@@ -24,6 +25,15 @@ class Limits(Options):
                 f"once, or start the server with a larger --{name.replace('_', '-')}.",
             )
 
+    def require_memory(self, size: int) -> None:
+        if size > self.max_memory_mb * 10**6:
+            raise RefusalError(
+                413,
+                f"The request needs about {size // 10**6:,} MB at once, and the limit is "
+                f"{self.max_memory_mb:,}. Use a smaller window, or start the server with a larger "
+                "--max-memory-mb.",
+            )
+
 
 class RefusalError(Exception):
     def __init__(self, status: int, message: str) -> None:
@@ -32,4 +42,10 @@ class RefusalError(Exception):
         self.kind = _KINDS.get(status, "validation")
 
 
-_KINDS = {401: "unauthorized", 404: "not_found", 429: "overloaded", 500: "backend"}
+_KINDS = {
+    401: "unauthorized",
+    404: "not_found",
+    429: "overloaded",
+    500: "backend",
+    503: "unhealthy",
+}

@@ -67,10 +67,12 @@ def error_record(refusal: RefusalError) -> dict[str, Any]:
     return {"error": str(refusal), "error_type": refusal.kind}
 
 
+def openai_error(refusal: RefusalError) -> dict[str, Any]:
+    return {"error": {"message": str(refusal), "type": refusal.kind, "code": refusal.status}}
+
+
 def error_response(refusal: RefusalError, path: str) -> Response:
-    record = error_record(refusal)
-    if path.startswith("/v1/"):  # OpenAI's form
-        record = {"error": {"message": str(refusal), "type": refusal.kind, "code": refusal.status}}
+    record = (openai_error if path.startswith("/v1/") else error_record)(refusal)
     headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(refusal.status)
     return Response(to_json(record), refusal.status, headers, "application/json")
 

@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from xlnet_ref.errors import XLNetError
+from xlnet_ref.errors import BackendError, XLNetError
 
 from .limits import RefusalError
 from .messages import error_response
@@ -24,6 +24,9 @@ log = logging.getLogger(__name__)
 def refusal_for(error: Exception) -> RefusalError:
     if isinstance(error, RefusalError):
         return error
+    if isinstance(error, BackendError):
+        log.error("The model failed: %s", error)
+        return RefusalError(500, "The model failed on this request. The server's log says why.")
     if isinstance(error, XLNetError):
         return RefusalError(422, str(error))
     # Not its message, which may quote the caller's text.
@@ -43,12 +46,23 @@ class Middleware:
         path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
         is_work, began = scope["method"] == "POST", time.perf_counter()
         self._metrics.requests.inc(is_work)
+        has_begun = False
+
+        async def noting(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
         try:
             if is_work or path not in PUBLIC:
                 self._check_key(Headers(scope=scope))
-            await (self._work if is_work else self._app)(scope, receive, send)
+            await (self._work if is_work else self._app)(scope, receive, noting)
         except ClientDisconnect:
             self._metrics.failures.labels("left").inc()
+        except asyncio.CancelledError:  # the time to shut down has run out
+            if not has_begun:
+                refusal = RefusalError(503, "The server is shutting down. Send the request again.")
+                await error_response(refusal, path)(scope, receive, send)
         except Exception as error:
             refusal = refusal_for(error)
             self._metrics.failures.labels(refusal.kind).inc(is_work)

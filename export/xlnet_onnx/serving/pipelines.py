@@ -219,7 +219,8 @@ def _pipeline(service: Service, request: AnyRequest) -> Any:
         return SentenceSimilarity
     found = next(_BY_TASK[task.name] for task in tasks_of(config) if task.name in _BY_TASK)
     tokenizer = service.backend.tokenizer
-    has_blank = any(mask in str(inputs) for mask in (fill.MASK, tokenizer.piece(tokenizer.mask_id)))
+    own = tokenizer.piece(tokenizer.roles["mask"]) if "mask" in tokenizer.roles else fill.MASK
+    has_blank = any(mask in str(inputs) for mask in (fill.MASK, own))
     return TextGeneration if found is FillMask and config.has_memory and not has_blank else found
 
 

@@ -1,7 +1,8 @@
 """Sharing the model among requests: their inputs wait in a queue and leave it in batches."""
 
 import threading
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,41 +10,17 @@ from functools import partial
 from inspect import ismethod
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector
-
 from xlnet_ref.call.backend import Backend
-from xlnet_ref.errors import XLNetError
+from xlnet_ref.errors import BackendError, XLNetError
 from xlnet_ref.tasks.generate import GenerateOptions
 from xlnet_ref.tasks.inputs import ItemError
 from xlnet_ref.tasks.task import TASKS, Task
 
-SIZES = [4**power for power in range(10)]
-SECONDS = [0.001 * 2**power for power in range(17)]
-
-
-class Metrics:
-    def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-
-        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-            return Gauge(f"te_{name}", meaning, labels, registry=registry)
-
-        def histogram(name: str, meaning: str, buckets: list[float]) -> Histogram:
-            return Histogram(f"te_{name}", meaning, buckets=buckets, registry=registry)
-
-        # These three only grow, but a Counter would add `_total` to their names.
-        self.requests = gauge("request_count", "Requests for work")
-        self.successes = gauge("request_success", "Requests answered")
-        self.failures = gauge("request_failure", "Requests refused, failed or left", "err")
-        self.waiting = gauge("queue_size", "Inputs that wait for a batch")
-        self.seconds = histogram("request_duration", "Seconds to answer a request", SECONDS)
-        self.tokens = histogram("request_input_length", "Tokens in a request", SIZES)
-        self.batch_size = histogram("batch_next_size", "Inputs in a batch", SIZES)
-        self.batch_tokens = histogram("batch_next_tokens", "Tokens in a batch", SIZES)
-
+from .limits import RefusalError
+from .metrics import Metrics
 
 MOST_PROMPTS = 32
+PATIENCE = 1.0  # seconds for which a scheduler stands back at most, before it takes a turn
 
 
 @dataclass(frozen=True)
@@ -107,52 +84,98 @@ class Paced:
 Run = Callable[[Any, list[Job]], None]  # finishes the jobs, on this backend
 
 
+@dataclass(eq=False)
+class _Request:
+    jobs: list[Job]  # those that still wait
+    is_under_way: bool = False
+
+
 class Scheduler:
-    """Up to `width` batches are under way, and take turns at the model, a window or a step each."""
+    """Up to `width` batches are under way, and take turns at the model, a window or a step each.
+
+    A request is in one batch at a time, so it cannot fill them all. While a `lighter` scheduler
+    has work, this one stands back, but never for more than half of its time.
+    """
 
     def __init__(
-        self, backend: Backend, run: Run, width: int, budget: int, metrics: Metrics
+        self,
+        backend: Backend,
+        run: Run,
+        width: int,
+        budget: int,
+        metrics: Metrics,
+        lighter: Sequence["Scheduler"] = (),
     ) -> None:
         self._backend, self._run, self._budget, self._metrics = backend, run, budget, metrics
-        self._requests: list[list[Job]] = []  # the first is served next
-        self._lock = threading.Lock()
+        self._lighter, self._patience = tuple(lighter), PATIENCE
+        self._requests: list[_Request] = []  # the first is served next
+        self._lock, self._idle = threading.Lock(), threading.Event()
+        self._idle.set()
         self._workers = ThreadPoolExecutor(width)
         self._model = ThreadPoolExecutor(1) if width > 1 else None  # fair, which a lock is not
 
     def submit(self, jobs: list[Job]) -> None:
         with self._lock:
-            self._requests.append(jobs)
+            self._requests.append(_Request(jobs))
             self._metrics.waiting.inc(len(jobs))
+            self._idle.clear()
         self._workers.submit(self._work)
 
     def _in_turn(self, work: Callable[[], Any]) -> Any:
-        return self._model.submit(work).result() if self._model else work()
+        return self._model.submit(self._after_lighter, work).result() if self._model else work()
+
+    def _after_lighter(self, work: Callable[[], Any]) -> Any:
+        end = time.monotonic() + self._patience
+        for other in self._lighter:
+            other._idle.wait(max(end - time.monotonic(), 0))
+        began = time.monotonic()
+        try:
+            return work()
+        finally:  # what is left of its patience, and as much again as it has worked
+            self._patience = min(max(end - began, 0) + time.monotonic() - began, PATIENCE)
 
     def _work(self) -> None:
         # A batch is chosen only when it can start, so it has whatever came in meanwhile.
-        while self._requests and (batch := self._in_turn(self._take)):
+        batch, requests = self._in_turn(self._take)
+        if batch:
             self._metrics.batch_size.observe(len(batch))
             self._metrics.batch_tokens.observe(sum(job.tokens for job in batch))
             self._attempt(batch)
+        with self._lock:
+            for request in requests:
+                request.is_under_way = False
+            self._remove(lambda job: job.result.cancelled())
+            unfinished = [request for request in requests if request.jobs]
+        with suppress(RuntimeError):  # the process is ending
+            for _ in unfinished:
+                self._workers.submit(self._work)
 
-    def _take(self) -> list[Job]:
+    def _take(self) -> tuple[list[Job], list[_Request]]:
         """The next request's first input, and others that go well with it."""
         with self._lock:
             self._remove(lambda job: job.result.cancelled())
-            if not self._requests:
-                return []
-            first = self._requests[0][0]
-            alike = [job for jobs in self._requests for job in jobs if job.call == first.call]
+            if not (ready := [request for request in self._requests if not request.is_under_way]):
+                return [], []
+            call = ready[0].jobs[0].call
+            alike = [job for request in ready for job in request.jobs if job.call == call]
             # Half a bulk job's padding: who is left out will find better company in the next batch.
             batch = _companions(alike, self._budget, self._backend.batch_padding // 2)
-            self._requests.append(self._requests.pop(0))  # so a large request holds nobody up
+            taken = [request for request in ready if not set(batch).isdisjoint(request.jobs)]
+            for request in taken:
+                request.is_under_way = True
+            self._requests.remove(ready[0])
+            self._requests.append(ready[0])
             self._remove(set(batch).__contains__)
-            return batch
+            return batch, taken
 
     def _remove(self, goes: Callable[[Job], bool]) -> None:
-        rest = [[job for job in jobs if not goes(job)] for jobs in self._requests]
-        self._metrics.waiting.dec(sum(map(len, self._requests)) - sum(map(len, rest)))
-        self._requests = [jobs for jobs in rest if jobs]
+        for request in self._requests:
+            before, request.jobs = request.jobs, [job for job in request.jobs if not goes(job)]
+            if len(before) > len(request.jobs):
+                self._metrics.waiting.dec(len(before) - len(request.jobs))
+        self._requests = [each for each in self._requests if each.jobs or each.is_under_way]
+        if not self._requests:
+            self._idle.set()
 
     def _attempt(self, batch: list[Job]) -> None:
         def if_wanted(work: Callable[[], Any]) -> Any:
@@ -164,7 +187,10 @@ class Scheduler:
             self._run(Paced(self._backend, lambda w: self._in_turn(partial(if_wanted, w))), batch)
         except Exception as error:
             # A bad input must fail alone. A stream cannot begin again, so those are checked before.
-            can_retry = isinstance(error, XLNetError) and len(batch) > 1
+            is_of_input = (
+                isinstance(error, XLNetError | RefusalError) and type(error) is not BackendError
+            )
+            can_retry = is_of_input and len(batch) > 1
             for job in batch:
                 if can_retry and not job.stream and not job.result.done():
                     self._attempt([job])

@@ -1,31 +1,50 @@
 """The model as the routes see it: check a request, queue its inputs, and wait for the results."""
 
 import asyncio
-from collections import defaultdict
+import ctypes
+import math
+import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from xlnet_ref.errors import XLNetError
-from xlnet_ref.tasks.generate import generate_each
+from xlnet_ref.errors import BackendError, XLNetError
+from xlnet_ref.tasks.generate import STEP_TOKENS, generate_each
 from xlnet_ref.tasks.task import tasks_of
 
 from ..running.backend import OnnxBackend
 from .limits import Limits, RefusalError
-from .scheduler import Call, Job, Metrics, Scheduler
+from .metrics import Metrics
+from .scheduler import Call, Job, Scheduler
 
-SHORT = 256  # tokens; longer inputs run beside the short ones, with their own scheduler
+# Each size of request, in tokens to read, has a scheduler, and how many batches that has under way.
+SIZES = {256: 1, 1024: 4, 4096: 4, 32_768: 4, math.inf: 4}
+LONG = 1024  # tokens in one input
+_IS_GLIBC = platform.libc_ver()[0] == "glibc"
 INLINE = 4096  # characters that are tokenized sooner than a thread is woken
 
 
 class Service:
     def __init__(self, backend: OnnxBackend, limits: Limits) -> None:
         self.backend, self.limits, self.metrics = backend, limits, Metrics()
-        new = partial(Scheduler, backend, budget=limits.max_batch_tokens, metrics=self.metrics)
-        self._short, self._long = new(_run_task, width=1), new(_run_task, width=8)
-        self._generation = new(_run_generation, width=4)
+        bundle, limited = backend.bundle, backend.allowing(limits.require_memory)
+        self.name = bundle.folder.name if bundle.source == str(bundle.folder) else bundle.source
+        self._has_failed = False
+        self._schedulers: dict[float, Scheduler] = {}
+        for size, width in SIZES.items():
+            shared = limits.max_batch_tokens, self.metrics, [*self._schedulers.values()]
+            self._schedulers[size] = Scheduler(limited, _run, width, *shared)
+
+    def require_health(self) -> None:
+        try:
+            self.backend.sessions.require_unchanged()
+        except BackendError:
+            raise RefusalError(
+                503, "The bundle's files have changed. Restart the server."
+            ) from None
+        if self._has_failed:
+            raise RefusalError(503, "The model has failed. Read the server's log, and restart it.")
 
     async def run(self, call: Call, values: Sequence[Any]) -> list[Any]:
         return await self.results(await self.prepare(call, values))
@@ -40,15 +59,15 @@ class Service:
         return await asyncio.to_thread(self._jobs, call, values)
 
     async def results(self, jobs: list[Job]) -> list[Any]:
-        queues: dict[Scheduler, list[Job]] = defaultdict(list)
-        for job in jobs:
-            scheduler = self._short if job.tokens <= SHORT else self._long
-            queues[self._generation if job.call.generates else scheduler].append(job)
+        size = sum(job.tokens + STEP_TOKENS * job.call.new_tokens for job in jobs)
         waiting = [asyncio.wrap_future(job.result) for job in jobs]
         try:
-            for scheduler, queued in queues.items():
-                scheduler.submit(queued)
+            self._schedulers[min(most for most in SIZES if size <= most)].submit(jobs)
             return list(await asyncio.gather(*waiting))
+        except Exception as error:
+            is_refusal = isinstance(error, XLNetError | RefusalError)
+            self._has_failed |= isinstance(error, BackendError) or not is_refusal
+            raise
         finally:
             for job in jobs:  # after one has failed, or the caller has left
                 job.result.cancel()
@@ -87,6 +106,14 @@ def _strings(value: Any) -> Iterator[str]:
     elif isinstance(value, Mapping | list | tuple):
         for each in value.values() if isinstance(value, Mapping) else value:
             yield from _strings(each)
+
+
+def _run(backend: Any, jobs: list[Job]) -> None:
+    try:
+        (_run_generation if jobs[0].call.generates else _run_task)(backend, jobs)
+    finally:
+        if _IS_GLIBC and any(job.tokens > LONG for job in jobs):
+            ctypes.CDLL(None).malloc_trim(0)  # it would keep what a long text has freed
 
 
 def _run_task(backend: Any, jobs: list[Job]) -> None:

@@ -24,7 +24,11 @@ BODIES: dict[type, Any] = {
     inputs.Questions: Question,
     inputs.Choices: Options,
 }
-_OTHER_PROTOCOLS = ("embed", "generate")  # these paths answer as Hugging Face's servers do
+_OTHER_PROTOCOLS = (
+    "embed",
+    "generate",
+    "rerank",
+)  # these paths answer as Hugging Face's servers do
 
 
 def routes(service: Service) -> APIRouter:

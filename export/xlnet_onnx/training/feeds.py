@@ -7,6 +7,7 @@ import numpy as np
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.arrays import Array, Ints
 from xlnet_ref.spec.backbone import Segment, make_view
+from xlnet_ref.spec.bert import positions
 from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.heads import last_real, summary_weights
 from xlnet_ref.spec.memory import Keys, Memory
@@ -48,7 +49,7 @@ def feeds_for(config: ModelConfig, batch: Batch, memory: Memory, keys: Keys) -> 
     if not config.has_memory:
         if config.frozen_token is not None:
             feeds["learns"] = segment.token_BT.reshape(-1, 1) != config.frozen_token
-        return feeds | _absolute(segment)
+        return feeds | _absolute(config, segment)
     config = replace(config, bi_data=batch.bi_data)
     return feeds | _relative(config, segment, keys) | _memory(memory, keys, segment.keep)
 
@@ -58,10 +59,10 @@ def _flat(row_BN: Ints, rows: int) -> Ints:
     return row_BN.astype(np.int32) + rows * np.arange(len(row_BN), dtype=np.int32)[:, None]
 
 
-def _absolute(segment: Segment) -> Feeds:
+def _absolute(config: ModelConfig, segment: Segment) -> Feeds:
     hidden_B1K = ~segment.real_BT[:, None]
     return {
-        "position": np.indices(segment.token_BT.shape, np.int32)[1],
+        "position": positions(config, segment).astype(np.int32),
         "segment_id": segment.segment_id_BT.astype(np.int32),
         "every/hidden": hidden_B1K,
         "read/hidden": hidden_B1K,
@@ -152,7 +153,7 @@ class Noise:
     def covering(self, batch: int, rows: int, keys: int) -> dict[str, DeviceArray]:
         """A graph's inputs: for each rate, 0 or 1 / (1 - rate), enough for the largest mask."""
         c = self._config
-        by_row = batch * (rows + 1) * max(c.d_model, c.d_inner, c.n_head * keys)
+        by_row = batch * (rows + 1) * max(c.d_model, c.embedding_width, c.d_inner, c.n_head * keys)
         size = STARTS + max(by_row, 2 * (rows + keys) * c.d_model)
         if size > self._size:
             self._size, noise = size, uniform_noise(size)

@@ -35,6 +35,7 @@ def without_a_kernel(graph):
         ("language", "fp16", "cuda", {}),
         ("sequence", "fp32", "cuda", {}),
         ("sequence", "fp16", "cuda", {"model_type": "bert"}),
+        ("sequence", "fp16", "cuda", {"model_type": "roberta"}),
         ("language", "fp32", "portable", {"model_type": "bert"}),
     ],
 )

@@ -157,3 +157,28 @@ def test_ray_starts_a_worker_for_each_gpu():
         pool(nodes, "cuda:1", 1, None)
     with pytest.raises(XLNetError, match="has no GPU"):
         pool([{"CPU": 8}], "cuda", 1, None)
+
+
+@pytest.mark.parametrize(
+    ("group", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, [2]),
+        ("0::/pod/app", {"pod/cpu.max": "300000 100000", "pod/app/cpu.max": "max 100000"}, [3]),
+        (
+            "3:cpu,cpuacct:/docker/a",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            [1],
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+    ],
+)
+def test_threads_follow_a_containers_quota(tmp_path, monkeypatch, group, files, expected):
+    named = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (named | {"proc/self/cgroup": f"4:memory:/\n{group}"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert [*devices.cpu_quotas(tmp_path)] == expected
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(devices, "cpu_quotas", lambda: expected)
+    assert devices.share_of_cores() == min([64, *expected])

@@ -117,6 +117,8 @@ def test_first_layers_equal_the_spec(exported, model_type, count):
         ("bert", "language", "portable"),
         ("bert", "span", "cpu"),
         ("distilbert", "sequence", "cpu"),
+        ("roberta", "sequence", "cpu"),
+        ("albert", "language", "cpu"),
     ],
 )
 @given(rng=generators, batch=st.integers(1, 4), length=st.integers(1, 20))

@@ -1,6 +1,7 @@
 """Many callers, large requests and callers who leave. The model is held, so nothing is timed."""
 
 import json
+import os
 import shutil
 import signal
 import socket
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 import xlnet_onnx
 from xlnet_onnx.cli import main
 from xlnet_onnx.serving.scheduler import Call, Job, _companions
+from xlnet_ref import XLNetError
 
 LONG = "the value of a name " * 600
 OPTIONS = {"max_new_tokens": 6, "temperature": 1.0, "seed": 1}
@@ -284,3 +286,65 @@ def test_a_stop_string_leaves_the_end_of_text_on(exported, serve):
     engine.config.extra["eos_token_id"] = first
     body = {"inputs": "the class", "parameters": {"stop": ["no such text"], "details": True}}
     assert serve(engine).post("/generate", json=body).json()["details"]["generated_tokens"] == 1
+
+
+def test_a_fault_of_the_backend_is_logged_and_fails_the_health_check(
+    exported, serve, caplog, monkeypatch
+):
+    client = serve(xlnet_onnx.load(exported().bundle, threads=1))
+    assert client.post("/classify", json={"inputs": []}).status_code == 422
+    assert client.get("/health").status_code == 200
+    monkeypatch.setattr("xlnet_onnx.running.program.Program.run", lambda *_, **__: 1 / 0)
+    assert client.post("/classify", json={"inputs": "a"}).status_code == 500
+    assert "division by zero" in caplog.text
+    assert client.get("/health").status_code == client.head("/health").status_code == 503
+
+
+def test_nothing_is_answered_from_weights_that_were_written_over(exported, serve, tmp_path):
+    weights = shutil.copytree(exported().bundle, tmp_path / "bundle") / "weights.bin"
+    engine = xlnet_onnx.load(weights.parent, threads=1)
+    client, before, status = serve(engine), engine.classify("a"), weights.stat()
+    weights.touch()
+    assert engine.classify("a") == before
+    weights.write_bytes(weights.read_bytes()[::-1])
+    os.utime(weights, ns=(status.st_atime_ns, status.st_mtime_ns))  # as `cp -p` may leave it
+    assert client.get("/health").status_code == 503
+    assert client.post("/classify", json={"inputs": "a"}).status_code == 500
+    with pytest.raises(XLNetError, match="has changed while it was in use"):
+        engine.classify("a")
+
+
+@pytest.mark.parametrize("new_tokens", [2, 300])
+def test_many_prompts_leave_room_for_another_request(exported, serve, new_tokens):
+    server = Held(serve, exported("language").bundle)
+    server.holds = lambda shape: shape[0] > 1
+    many = server.occupy("/generate", ["a"] * 256, max_new_tokens=9)
+    assert server.post("/generate", "a", max_new_tokens=new_tokens).result().is_success
+    assert not many.done() and sum(rows > 1 for rows, _ in server.shapes) == 1
+    server.go.set()
+    assert len(many.result().json()) == 256
+
+
+def test_a_pass_over_the_memory_limit_is_refused_and_scoring_stays_under_it(exported, serve):
+    client = serve(exported("language").engine, max_memory_mb=150)
+    body = {"inputs": "<mask>" + " a" * 2000, "parameters": {"window": 4096}}
+    refused = client.post("/fill", json=body)
+    assert refused.status_code == 413 and "--max-memory-mb" in refused.json()["error"]
+    assert client.post("/score", json=body).is_success and client.get("/health").is_success
+
+
+def test_shutdown_has_a_deadline(exported, server_process):
+    body = {"inputs": ["a"] * 256, "parameters": {"max_new_tokens": 10**6}}
+    flags = "--shutdown-seconds=1", f"--max-new-tokens={10**6}"
+    with (
+        server_process(exported("language").bundle, *flags) as (
+            process,
+            url,
+        ),
+        httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
+    ):
+        endless = ThreadPoolExecutor(1).submit(client.post, "/generate", json=body)
+        until(lambda: "te_batch_next_size_count 1" in client.get("/metrics").text)
+        process.send_signal(signal.SIGTERM)
+        assert (process.wait(30), endless.result().status_code) == (0, 503)
+        assert "Traceback" not in process.stderr.read()

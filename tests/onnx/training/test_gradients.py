@@ -83,7 +83,7 @@ def test_xlnet(case, rng, options, has_memory, bi_data):
 
 
 @pytest.mark.parametrize("case", BERT_CASES)
-@pytest.mark.parametrize("model_type", ["bert", "distilbert"])
+@pytest.mark.parametrize("model_type", ["bert", "distilbert", "roberta", "albert"])
 @settings(max_examples=settings().max_examples // 5)
 @given(generators, st.fixed_dictionaries(shared_options))
 def test_bert(model_type, case, rng, options):

@@ -232,3 +232,23 @@ def _answer(value: Any, options: list[str], keys: list[str]) -> int | None:
             f"Give its letter, its text, or its number counted from {first}."
         )
     return by_text if by_key is None else by_key
+
+
+def queries(source: Source) -> Iterator[tuple[str, list[str]]]:
+    """Each row's query, with the texts to rank for it: a list, or one text."""
+
+    def assign(columns: Columns) -> None:
+        columns.choose(source.options, query="question", texts="text")
+        columns.find("query", ("query", *names.QUESTION), spelled("question_column"))
+        if "query" not in columns.roles:
+            raise columns.unsettled(
+                "query", f"{spelled('question_column')}, or give {spelled('query')}"
+            )
+        groups = ("texts documents passages", *names.TEXT, *names.CONTEXT)
+        columns.find("texts", groups, spelled("text_column"), needed=True)
+
+    for line, row in read_rows(source, assign, ("query", "texts")):
+        with source.at(line):
+            texts = unpacked(row["texts"])
+            listed = texts if isinstance(texts, list) else [row["texts"]]
+            yield as_text(row["query"], "query"), [as_text(text) for text in listed]

@@ -8,6 +8,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
@@ -27,12 +28,12 @@ _FASTTEXT = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is still text
 
 
-def read_objects(source: Source) -> Objects:
+def read_objects(source: Source, assign: Callable[[Columns], None]) -> Objects:
     if source.format == "memory":
         source.types = getattr(getattr(source.content, "schema", None), "types", source.types)
         yield from enumerate(map(_plain, _in_memory(source.content)), 1)
     elif source.format == "parquet":
-        yield from enumerate(_parquet(source), 1)
+        yield from enumerate(_parquet(source, assign), 1)
     elif source.format == "documents":
         label = {"label": source.within[0]} if len(source.within) == 2 else {}
         yield 1, {"text": _whole(source), "file": "/".join(source.within)} | label
@@ -97,19 +98,42 @@ def _values(source: Source, line: int, text: str, *, is_whole: bool) -> Objects:
         yield from ((line, item) for item in items)
 
 
-def _parquet(source: Source) -> Iterator[dict[str, Any]]:
+def _parquet(source: Source, assign: Callable[[Columns], None]) -> Iterator[dict[str, Any]]:
+    """Only the columns that are used are read. The others hold None."""
     parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
     arrow = import_extra("pyarrow", "parquet", "Reading Parquet")
     # The index is at the end of the file, so a pipe has to be read whole.
     stream = source.content if source.content.seekable() else io.BytesIO(b"".join(source.chunks))
     try:
-        for batch in parquet.ParquetFile(stream).iter_batches(256, use_threads=False):
-            source.types = batch.schema.types
-            yield from batch.to_pylist()
+        file = parquet.ParquetFile(stream, pre_buffer=False, buffer_size=2**20)
+        header, source.types = file.schema_arrow.names, file.schema_arrow.types
+        used = header
+        with suppress(BadValueError):  # the rows may be nested, or the fault is reported later
+            assign(columns := Columns(header))
+            used = [header[n] for n in {*columns.roles.values(), *_kept(source, columns).values()}]
+        for batch in file.iter_batches(256, columns=used, use_threads=False):
+            cells = {name: _cells(batch[name], name, source) for name in batch.schema.names}
+            for values in zip(*cells.values(), strict=True):
+                yield dict.fromkeys(header) | dict(zip(cells, values, strict=True))
+    except XLNetError:
+        raise
     except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
         cause = f"{str(error).strip():.120}"
         raise XLNetError(
             f"{source.name} is not a whole Parquet file ({cause}). Copy it again."
+        ) from None
+
+
+def _cells(column: Any, name: str, source: Source) -> Any:
+    try:
+        # Python's own times stop at microseconds.
+        is_fine = getattr(column.type, "unit", "") == "ns" and not str(column.type).startswith(
+            "dur"
+        )
+        return (column.cast("string") if is_fine else column).to_pylist()
+    except (ValueError, OverflowError) as error:
+        raise XLNetError(
+            f"{source.name}: cannot read the column {name!r:.60} ({error!s:.120}). Save it as text."
         ) from None
 
 
@@ -152,7 +176,7 @@ def read_rows(
     """`fields` names the parts of a tuple in memory. `parts` gives the rows that one holds."""
     raw = table_rows(source, one_column=len(fields) == 1)
     if source.format in OBJECT_FORMATS:
-        raw = _object_rows(source, fields, parts)
+        raw = _object_rows(source, read_objects(source, assign), fields, parts)
     assigned, keep = None, dict[str, int]()
     for line, columns, values in raw:
         source.kept = dict.fromkeys(source.keep)
@@ -165,6 +189,12 @@ def read_rows(
                 assigned, columns.roles = None, {}
                 assign(columns)
                 assigned, source.columns = columns, source.columns or columns.summary()
+                if "pair" in columns.roles and not (columns.header or source.options.pair_column):
+                    source.warn(
+                        line,
+                        "there is no header and two columns hold text, so each row is read as a "
+                        f"pair. Choose with {spelled('text_column')} and {spelled('pair_column')}.",
+                    )
             if values is not None:
                 yield line, {role: values[index] for role, index in columns.roles.items()}
 
@@ -183,10 +213,10 @@ def _kept(source: Source, columns: Columns) -> dict[str, int]:
 
 
 def _object_rows(
-    source: Source, fields: Sequence[str], parts: Callable[[Any], Iterator[Any]]
+    source: Source, objects: Objects, fields: Sequence[str], parts: Callable[[Any], Iterator[Any]]
 ) -> Iterator[RawRow]:
     columns = Columns(None)
-    for line, outer in read_objects(source):
+    for line, outer in objects:
         try:
             if isinstance(outer, BadValueError):
                 raise outer

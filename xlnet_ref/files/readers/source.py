@@ -53,7 +53,7 @@ class Source:
         keep: Sequence[str] = (),
         on_error: Callable[[XLNetError], None] | None = None,
     ) -> None:
-        self.options, self.keep, self._on_error = options or ReadOptions(), keep, on_error
+        self.options, self.keep, self.on_error = options or ReadOptions(), keep, on_error
         self.name, self.line, self.kept = IN_MEMORY, 0, dict[str, Any]()
         self.format: str | None = None  # None where no option, suffix or first character tells
         self.within: tuple[str, ...] = ()  # a file's path inside the folder that was named
@@ -212,10 +212,10 @@ class Source:
         try:
             yield
         except BadValueError as error:
-            if fatal or self._on_error is None:
+            if fatal or self.on_error is None:
                 raise self.problem(line, str(error)) from None
             self.skipped["bad row(s)"] += 1
-            self._on_error(self.problem(line, str(error)))
+            self.on_error(self.problem(line, str(error)))
 
     def place(self, line: int) -> str:
         return f"{self.name}, {'row' if self.format in ('parquet', 'memory') else 'line'} {line}"

@@ -60,9 +60,10 @@ def xlnet(g: Forward, p: Backbone) -> tuple[Value, list[Value]]:
 def bert_like(g: Forward, p: bert.Backbone) -> Value:
     tables = {"token": p.embedding_VD, "position": p.position_AD, "segment_id": p.segment_SD}
     terms = [look_up(g, g.weight(t), feed) for feed, t in tables.items() if t is not None]
-    if "learns" in g.feeds:
-        terms[0] = ops.scaled_gradient(g, terms[0], g.floats(g.feed("learns")))
+    for n in range(1 + g.config.positions_skip_padding) if "learns" in g.feeds else ():
+        terms[n] = ops.scaled_gradient(g, terms[n], g.floats(g.feed("learns")))
     x_ND = g.dropout(g.norm(p.norm, ops.add(g, *terms)), g.config.dropout)
+    x_ND = g.linear(p.widen, x_ND) if p.widen else x_ND
     for depth, layer_p in enumerate(p.layers):
         with g.within(f"layer{depth}"):
             asking_ND, rows = _rows(g, x_ND, depth)
