@@ -155,9 +155,8 @@ def fairness(shape: str) -> None:
             other = pool.submit(server.post, path, inputs, **options)
             waits = np.array([probe() for _ in range(40)]) / idle
             assert not other.done(), "the large request did not last"
-            print(
-                f"| {shape} | {name} | {1e3 * idle:.1f} | {np.median(waits):.1f} | {np.percentile(waits, 95):.1f} | {waits.max():.1f} |"
-            )
+            shown = " | ".join(f"{x:.1f}" for x in np.percentile(waits, [50, 95, 100]))
+            print(f"| {shape} | {name} | {1e3 * idle:.1f} | {shown} |")
 
 
 def long_window() -> None:

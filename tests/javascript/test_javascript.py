@@ -22,6 +22,7 @@ from xlnet_ref.text import layout
 pytestmark = pytest.mark.skipif(not os.environ.get("XLNET_TEST_JS"), reason="run `make test-js`")
 
 RUNNER = Path(__file__).parents[2] / "js/test/run.js"
+SAVED = Path(__file__).parents[1] / "parity/transformers5"
 TEXTS = [
     "The class is called.",
     "",
@@ -57,6 +58,9 @@ BUNDLES = {
     "commas": ({"vocabulary": "sentencepiece"}, {"target": "portable"}),
     "int8": ({"problem_type": "multi_label_classification"}, {"precision": "int8"}),
     "bert": ({"model_type": "bert", "sentence": True}, {}),
+    "roberta": ({"model_type": "roberta", "vocabulary": SAVED / "roberta-MaskedLM"}, {}),
+    "cuts_left": ({"vocabulary": SAVED / "xlnet-cuts-left"}, {}),
+    "unigram": ({"model_type": "albert", "vocabulary": SAVED / "albert-MaskedLM"}, {}),
 }
 MORE_BUNDLES = {
     "fp16": ({}, {"precision": "fp16", "target": "portable"}),
@@ -70,6 +74,7 @@ def write_sentence_steps(folder):
     modules = [{"type": f"sentence_transformers.models.{k}", "path": v} for k, v in steps.items()]
     (folder / "modules.json").write_text(json.dumps(modules))
     (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 16}')
+    (folder / "config_sentence_transformers.json").write_text('{"truncate_dim": 12}')
     (folder / "1_Pooling").mkdir()
     (folder / "1_Pooling/config.json").write_text('{"pooling_mode_max_tokens": true}')
 

@@ -184,7 +184,9 @@ def test_a_bert_goes_on_as_a_masked_language_model(tmp_path, capsys, model_type)
     words += ["--out", tmp_path / "lm"]
     assert "needs a query stream" in refusal(capsys, *words, "--objective", "plm")
     assert "Leave out --mem-len" in refusal(capsys, *words, "--mem-len", 8)
-    assert "has 16 positions" in refusal(capsys, *words, "--length", 17)
+    assert f"has {14 if model_type == 'roberta' else 16} positions" in refusal(
+        capsys, *words, "--length", 17
+    )
     result, _ = result_of(capsys, *words, "--steps", 40, "--learning-rate", 0.03)
     assert result["held_out_loss"] < 2
     assert xlnet_ref.load(tmp_path / "lm").config.model_type == model_type

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..checkpoint.config import ModelConfig
 from ..checkpoint.sentence import SentenceModules
-from ..errors import XLNetError
+from ..errors import XLNetError, spelled
 from ..spec.answers import Passage
 from ..spec.arrays import Array, Ints, Mask
 from ..spec.backbone import Segment
@@ -110,8 +110,7 @@ class Backend(ABC):
         if self.text is None:
             raise XLNetError(
                 "This model has no tokenizer, so it takes only token ids. Name the one that it was "
-                "trained with: `xlnet-ref` and `xlnet-onnx export` take --tokenizer, and "
-                "`xlnet_ref.load` takes `tokenizer`."
+                f"trained with as {spelled('tokenizer')}, when you load or export it."
             )
         return self.text
 

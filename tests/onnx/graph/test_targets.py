@@ -206,10 +206,10 @@ def test_only_the_engine_and_cudas_graphs_have_fused_attention(exported):
 def test_a_gpu_target_pads_rows_and_keys_to_8(exported, monkeypatch, settings, names):
     pair, sizes, run = exported("sequence", "fp32", "cuda", **settings), [], Sessions.run
 
-    def watched(self, role, feeds, *into):
+    def watched(self, role, feeds, *into, **options):
         for name in names if role == "engine" else ():
             sizes.extend(feeds[name].shape[feeds[name].ndim // 2 :])
-        return run(self, role, feeds, *into)
+        return run(self, role, feeds, *into, **options)
 
     monkeypatch.setattr(Sessions, "run", watched)
     token_ids = np.arange(9, 31).reshape(2, 11)

@@ -22,6 +22,7 @@ class Columns:
     sample: list[list[str]] = field(default_factory=list)  # none for keys: they are never guessed
     line: int = 0
     roles: dict[str, int] = field(default_factory=dict)
+    doubts_pair: bool = False  # it was guessed, and may as well be a name or a title beside a text
 
     @property
     def names(self) -> list[str]:
@@ -127,6 +128,10 @@ def _guess_text(columns: Columns, *, needs_label: bool) -> None:
             "text", f"{spelled('text_column')} (and {spelled('pair_column')} for pairs)"
         )
     columns.roles.update(zip(("text", "pair"), texts, strict=False))
+    if len(texts) == 2:
+        shorter, longer = sorted((unused[i] for i in texts), key=lambda x: fmean(map(len, x)))
+        is_far_shorter = 2 * fmean(map(len, shorter)) < fmean(map(len, longer))
+        columns.doubts_pair = is_far_shorter or all(map(str.istitle, shorter))
 
 
 def _unused(columns: Columns) -> dict[int, list[str]]:

@@ -189,10 +189,10 @@ def read_rows(
                 assigned, columns.roles = None, {}
                 assign(columns)
                 assigned, source.columns = columns, source.columns or columns.summary()
-                if "pair" in columns.roles and not (columns.header or source.options.pair_column):
+                if columns.doubts_pair:
                     source.warn(
                         line,
-                        "there is no header and two columns hold text, so each row is read as a "
+                        "there is no header and two unlike columns hold text, so each row is read as a "
                         f"pair. Choose with {spelled('text_column')} and {spelled('pair_column')}.",
                     )
             if values is not None:
