@@ -139,9 +139,8 @@ def _squad(results, gold):
 def _top_five(tokenizer):
     def measure(results, gold):
         both = zip(results, gold, strict=True)
-        return {
-            "holds the word": np.mean([tokenizer.ids(g) in ([k] for k, _ in r) for r, g in both])
-        }
+        found = [tokenizer.ids(f" {word}") in ([id_] for id_, _ in five) for five, word in both]
+        return {"holds the word": np.mean(found)}
 
     return measure
 

@@ -125,3 +125,19 @@ def test_the_lists_have_every_key_of_the_libraries():
     assert {*models.Transformer.config_keys} <= keys.SENTENCE.known
     for step in (models.Pooling, models.Dense, models.Normalize):
         assert {*step.config_keys} <= keys.SENTENCE_STEP.known
+
+
+def test_every_task_that_cuts_follows_the_side():
+    classifier, chooser = (
+        xlnet_ref.load(SAVED / x) for x in ("bert-cuts-left", "xlnet-MultipleChoice")
+    )
+    ranker, text = xlnet_ref.load(SAVED / "bert-reranker"), "the name is bound to a class " * 3
+    for ask in (
+        lambda **cut: classifier.classify(text, **cut),
+        lambda **cut: classifier.zero_shot(text, ["a", "the"], template="{}", **cut),
+        lambda **cut: classifier.embed(text, **cut).tolist(),
+        lambda **cut: chooser.choose([(text, "a", ["a", "the"])], **cut),
+        lambda **cut: ranker.rerank("a", [text], **cut),
+    ):
+        left, right = (ask(max_length=12, truncation_side=side) for side in ("left", "right"))
+        assert left != right

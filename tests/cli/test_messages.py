@@ -29,6 +29,7 @@ SPELLED_OUT = {
     "xlnet_ref/cli/convert.py": ["xlnet-ref convert"],
     "export/xlnet_onnx/ray_data.py": [f"xlnet-onnx {task}" for task in TASKS],
     "export/xlnet_onnx/serving/app.py": ["xlnet-onnx serve"],
+    "export/xlnet_onnx/serving/limits.py": ["xlnet-onnx serve"],
     "export/xlnet_onnx/serving/command.py": ["xlnet-onnx serve"],
 }
 

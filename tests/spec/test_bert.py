@@ -116,3 +116,14 @@ def test_a_bert_that_computes_something_else_is_refused(change, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(XLNetError, match=next(iter(change))):
         xlnet_ref.load(tmp_path)
+
+
+def test_of_two_output_biases_the_decoders_counts(tmp_path):
+    """As in transformers. The released ALBERT has two that differ."""
+    tensors = load_file(GOLDEN / "albert_masked/model.safetensors")
+    bias = tensors["predictions.bias"]
+    both = {"predictions.bias": bias + 1, "predictions.decoder.bias": bias}
+    save_file(tensors | both, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text((GOLDEN / "albert_masked/config.json").read_text())
+    logits = xlnet_ref.load(tmp_path, "float64")(**part("albert_masked", "in/s0/")).logits
+    np.testing.assert_allclose(logits, part("albert_masked", "out/s0/")["logits"], atol=1e-10)

@@ -9,7 +9,8 @@ from hypothesis import given
 from tests.checkpoint.files import FIXTURES, edit_json
 from tests.text.test_tokenizer import texts
 from tests.text.vocabularies import LINES, sentencepiece_model, small_wordpiece
-from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer, save_tokenizer
+from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer
+from xlnet_ref.checkpoint.tokenizer_saving import save_tokenizer
 from xlnet_ref.errors import XLNetError, XLNetWarning
 from xlnet_ref.text.settings import TextSettings
 from xlnet_ref.text.tokenizer import Tokenizer

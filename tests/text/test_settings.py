@@ -11,13 +11,8 @@ from tests.checkpoint.files import FIXTURES, edit_json
 from tests.models import small_tokenizer
 from tests.text.vocabularies import small_wordpiece
 from xlnet_ref.checkpoint.config import ModelConfig
-from xlnet_ref.checkpoint.tokenizer_files import (
-    default_differences,
-    find_tokenizer,
-    json_fault,
-    load_tokenizer,
-    save_tokenizer,
-)
+from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer
+from xlnet_ref.checkpoint.tokenizer_saving import default_differences, json_fault, save_tokenizer
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.text.settings import TextSettings
 

@@ -5,7 +5,8 @@ import pytest
 
 from tests.checkpoint.files import FIXTURES, copied, edit_json
 from tests.models import small_tokenizer
-from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer, save_tokenizer
+from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer
+from xlnet_ref.checkpoint.tokenizer_saving import save_tokenizer
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.text.tokenizer import Tokenizer
 

@@ -5,7 +5,8 @@ from pydoc_data.topics import topics
 
 import pytest
 
-from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, save_tokenizer
+from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer
+from xlnet_ref.checkpoint.tokenizer_saving import save_tokenizer
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.text import vocabulary
 from xlnet_ref.text.vocabulary import train_tokenizer

@@ -34,14 +34,11 @@ def short_names(stored: dict[str, Stored], family: Family, origin: str) -> Found
         if short in found:
             raise XLNetError(f"{origin} has {short} twice, once as {name}. Save one model alone.")
         found[short] = tensor
-    # safetensors keeps only one name of a tied pair.
-    bias = f"{family.heads['language'].output}.bias"
-    for name, twin in (
-        (family.embedding, family.tied),
-        (bias, family.tied.replace("weight", "bias")),
-    ):
-        if name not in found and twin in found:
-            found[name] = found[twin]
+    if family.embedding not in found and family.tied in found:  # safetensors keeps only one name
+        found[family.embedding] = found[family.tied]
+    # A BERT has its language head's bias twice. Where the two differ, transformers uses this one.
+    if (twin := family.tied.replace("weight", "bias")) in found:
+        found[f"{family.heads['language'].output}.bias"] = found[twin]
     return found
 
 

@@ -17,7 +17,7 @@ from .model_files import read_json
 from .names import backbone_prefix, shapes
 from .safetensors_file import write_tensors
 from .sentence import read_modules, write_modules
-from .tokenizer_files import save_tokenizer
+from .tokenizer_saving import save_tokenizer
 
 
 def save_checkpoint(

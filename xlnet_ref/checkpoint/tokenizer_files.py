@@ -1,15 +1,12 @@
-"""A tokenizer's files: reading and writing them, and where others would read them differently."""
+"""Reading a tokenizer from its files, as transformers would."""
 
 import io
-import json
 import os
-from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..atomic import new_file
-from ..errors import XLNetError, spelled, warn
+from ..errors import XLNetError, warn
 from ..text.added import default_rules
 from ..text.description import (
     GENERIC_CLASSES,
@@ -22,14 +19,12 @@ from ..text.description import (
     is_berts,
     is_xlnets,
     model_type,
-    pieces_of,
     step,
     to_sentencepiece,
 )
-from ..text.settings import TRANSFORMERS, TextSettings
+from ..text.settings import TextSettings
 from ..text.splitter import Normalizer
 from ..text.tokenizer import ROLES, SPECIAL_PIECES, Tokenizer
-from .config import ModelConfig
 from .keys import DESCRIPTION, TOKENIZER
 from .model_files import damaged, read_bytes, read_json
 
@@ -39,8 +34,8 @@ SETTINGS, ADDED, NAMES = "tokenizer_config.json", "added_tokens.json", "special_
 _VOCABULARIES = (MODEL, JSON, VOCABULARY, BYTES, FAIRSEQ)  # in the order of preference
 FILES = (*_VOCABULARIES, MERGES, SETTINGS, ADDED, NAMES)
 MANNER, MANNER_VERSION = "xlnet_ref_manner", 1  # our key in the settings
-_BERT_CLASSES = {"bert": "BertTokenizer", "distilbert": "DistilBertTokenizer"}
-_JSON_CLASSES = {  # whose rules are in their tokenizer.json
+BERT_CLASSES = {"bert": "BertTokenizer", "distilbert": "DistilBertTokenizer"}
+JSON_CLASSES = {  # whose rules are in their tokenizer.json
     "roberta": "RobertaTokenizer",
     "xlm-roberta": "XLMRobertaTokenizer",
     "albert": "AlbertTokenizer",
@@ -70,70 +65,6 @@ def load_tokenizer(path: str | Path, **manner: Any) -> Tokenizer:
             f"Name a {MODEL}, a {JSON}, a {VOCABULARY} or a folder that has one."
         )
     return tokenizer
-
-
-def save_tokenizer(tokenizer: Tokenizer, folder: str | Path) -> None:
-    """Write into an existing folder, for this package and for transformers."""
-    description, model = tokenizer.description, tokenizer._model
-    contents = {JSON: json.dumps(description, ensure_ascii=False).encode()}
-    if isinstance(model, bytes):
-        contents[MODEL] = model
-    elif is_berts(model):
-        contents[VOCABULARY] = "".join(f"{piece}\n" for piece in pieces_of(model)).encode()
-    settings = json.dumps(_settings(tokenizer), ensure_ascii=False, indent=2)
-    for name, content in {**contents, SETTINGS: settings.encode() + b"\n"}.items():
-        with new_file(Path(folder, name)) as temporary:
-            temporary.write_bytes(content)
-
-
-def _settings(tokenizer: Tokenizer) -> Json:
-    description, origin = tokenizer.description, tokenizer.origin
-    settings: Json = {
-        f"{role}_token": tokenizer.piece(id_) for role, id_ in tokenizer.roles.items()
-    }
-    if is_berts(description):
-        class_name, rules = origin.tokenizer_class or "BertTokenizer", description["normalizer"]
-        settings |= {ours: rules[theirs] for theirs, ours in _BERT_RULES.items()}
-    else:
-        present = {tokenizer.piece(id_) for id_ in tokenizer.special_ids}
-        ends = {"bos_token": "<s>", "eos_token": "</s>"}
-        settings |= {role: name for role, name in ends.items() if name in present}
-        if tokenizer.is_sentencepiece:
-            # From version 5 on, transformers' XLNet class always drops accents and reads a unigram.
-            is_usual = step(description, "StripAccents") and model_type(description) == "Unigram"
-            usual = "XLNetTokenizer" if is_usual else GENERIC_CLASSES[0]
-            class_name = (origin.description and origin.tokenizer_class) or usual
-            clean = tokenizer._normalize
-        else:
-            is_named = origin.tokenizer_class in _JSON_CLASSES.values()
-            class_name = str(origin.tokenizer_class) if is_named else GENERIC_CLASSES[0]
-            clean = Normalizer(
-                bool(step(description, "Lowercase")), not step(description, "StripAccents")
-            )
-        settings |= {"do_lower_case": clean.lower_case, "keep_accents": clean.keep_accents}
-        if by_bytes := step(description, "ByteLevel"):
-            settings["add_prefix_space"] = by_bytes["add_prefix_space"]
-    special = [token["content"] for token in description["added_tokens"] if token["special"]]
-    settings["additional_special_tokens"] = [
-        name for name in special if name not in settings.values()
-    ]
-    sends = tokenizer.manner.segment_ids and class_name != _BERT_CLASSES["distilbert"]
-    settings |= {
-        "tokenizer_class": class_name,
-        "padding_side": "right" if tokenizer.layout.question_first else "left",
-        "model_input_names": ["input_ids", *["token_type_ids"] * sends, "attention_mask"],
-        "added_tokens_decoder": {
-            token["id"]: {name: value for name, value in token.items() if name != "id"}
-            for token in description["added_tokens"]
-        },
-    }
-    if tokenizer.layout.cuts_left:
-        settings["truncation_side"] = "left"
-    if tokenizer.model_max_length:
-        settings["model_max_length"] = tokenizer.model_max_length
-    if tokenizer.manner != TextSettings():
-        settings[MANNER] = {"version": MANNER_VERSION, **asdict(tokenizer.manner)}
-    return settings
 
 
 def _load(path: Path, given: Json) -> Tokenizer:
@@ -191,10 +122,10 @@ def _class_name(settings: Json, config: Json, path: Path, description: Json) -> 
     if path.suffix.lower() == ".txt" or (description and model_type(description) == "WordPiece"):
         is_replaced = family == "distilbert" and name in (*GENERIC_CLASSES, "BertTokenizer")
         return (
-            _BERT_CLASSES.get(family, "BertTokenizer") if name is None or is_replaced else str(name)
+            BERT_CLASSES.get(family, "BertTokenizer") if name is None or is_replaced else str(name)
         )
     by_file = {BYTES: "roberta", FAIRSEQ: "xlm-roberta"}.get(path.name, family)
-    return name or _JSON_CLASSES.get(str(by_file))
+    return name or JSON_CLASSES.get(str(by_file))
 
 
 def _converted(path: Path, content: bytes, settings: Json, name: str | None) -> Json:
@@ -206,7 +137,7 @@ def _converted(path: Path, content: bytes, settings: Json, name: str | None) -> 
         )
     if path.name == FAIRSEQ:
         return describe_fairseq(content)
-    if name == _JSON_CLASSES["albert"]:
+    if name == JSON_CLASSES["albert"]:
         clean = Normalizer(
             _flag(settings, "do_lower_case") is not False, bool(_flag(settings, "keep_accents"))
         )
@@ -223,8 +154,8 @@ def _model(
     )
     known = (
         *GENERIC_CLASSES,
-        *_BERT_CLASSES.values(),
-        *_JSON_CLASSES.values(),
+        *BERT_CLASSES.values(),
+        *JSON_CLASSES.values(),
         "XLNetTokenizer",
         None,
     )
@@ -239,13 +170,13 @@ def _model(
     is_sentencepiece = bool(content) and path.name not in (BYTES, FAIRSEQ, VOCABULARY)
     if (
         is_wordpiece
-        or name in _JSON_CLASSES.values()
+        or name in JSON_CLASSES.values()
         or not (is_sentencepiece or is_xlnets(description))
     ):
         parts = ("added_tokens", "normalizer", "pre_tokenizer", "decoder")
         model = {key: description[key] for key in parts if description.get(key)}
         model["model"] = {"type": model_type(description), **description["model"]}
-        if (by_bytes := step(model, "ByteLevel")) and name == _JSON_CLASSES["roberta"]:
+        if (by_bytes := step(model, "ByteLevel")) and name == JSON_CLASSES["roberta"]:
             by_bytes["add_prefix_space"] = bool(_flag(settings, "add_prefix_space"))
         return model, {}
     read = {} if is_sentencepiece and "added_tokens_decoder" in settings else description
@@ -271,8 +202,8 @@ def _origin(
         generation = 5
     if "model_input_names" in settings:
         sends = "token_type_ids" in settings["model_input_names"]
-    elif name in _BERT_CLASSES.values():
-        sends = name != _BERT_CLASSES["distilbert"]
+    elif name in BERT_CLASSES.values():
+        sends = name != BERT_CLASSES["distilbert"]
     else:
         sends = generation != 5
     names = {role: _content(token) for role in ROLES if (token := settings.get(f"{role}_token"))}
@@ -305,7 +236,7 @@ def manner_for(manner: TextSettings, origin: Origin, given: Json) -> TextSetting
     return replace(manner, **given)
 
 
-_BERT_RULES = {
+BERT_RULES = {
     "lowercase": "do_lower_case",
     "strip_accents": "strip_accents",
     "handle_chinese_chars": "tokenize_chinese_chars",
@@ -326,7 +257,7 @@ def _wordpiece(lines: bytes, description: Json, settings: Json, name: str | None
     if not description or name not in GENERIC_CLASSES:  # the settings win
         rules = rules | {
             theirs: value
-            for theirs, ours in _BERT_RULES.items()
+            for theirs, ours in BERT_RULES.items()
             if (value := _flag(settings, ours)) is not None
         }
     if "lowercase" not in rules:
@@ -371,64 +302,3 @@ def _added(
         for token in named.values() if isinstance(named, dict) else named:
             rules.setdefault(_content(token), default_rules(special=True))
     return added, rules
-
-
-AWKWARD_TEXTS = (
-    "On March 28, 2015, it cost $1,299,000, or 3,5%.",
-    "  Café  ``naïve''\tİstanbul ½ ﬁn.Next (end) ",
-    "今天的天气很好。がぎ 한국어 हिन्दी 😀",
-    "a<sep>b <unk> <mask> <eop> [SEP] [MASK] zero\u200bwidth\x01 !!!!!!!",
-)
-
-
-def json_fault(folder: Path, source: Tokenizer, texts: Iterable[str] = ()) -> str | None:
-    """How the folder's tokenizer.json departs from the source's, or None if it does not.
-
-    Give the source in the manner in which it was saved. `texts` are tried beside our own.
-    """
-    written, expected = read_json(folder / JSON), source.description
-    try:
-        found, wanted = _reader(written, source), _reader(expected, source)
-        for text in (*AWKWARD_TEXTS, *texts):
-            if (ids := found.ids(text)) != (right := wanted.ids(text)):
-                at = next((n for n, id_ in enumerate(ids) if right[n : n + 1] != [id_]), len(ids))
-                return (
-                    f"{JSON} splits {text!r:.60} differently from the source: it gives "
-                    f"{[found.piece(id_) for id_ in ids[at : at + 3]]} "
-                    f"for {[wanted.piece(id_) for id_ in right[at : at + 3]]}."
-                )
-        if written["model"]["vocab"] != expected["model"]["vocab"]:
-            return f"{JSON} has other pieces or scores than the source."
-        if written["post_processor"] != expected["post_processor"]:
-            return f"{JSON} places the special tokens differently from the source."
-    except MALFORMED as error:
-        return f"{JSON} cannot be read ({error!s:.200})."
-    return None
-
-
-def default_differences(tokenizer: Tokenizer, config: ModelConfig) -> str | None:
-    """A notice, if transformers saved this tokenizer and would answer a usual text otherwise."""
-    origin, manner, head = tokenizer.origin, tokenizer.manner, config.kind
-    if manner.like or origin.generation is None:
-        return None
-    has_segments = config.segment_count != 0 and any(tokenizer.layout.segments(1, 1))
-    if has_segments and manner.segment_ids != origin.segment_ids:
-        differ = "Scores will" if any(tokenizer.layout.segments(1)) else "Scores of pairs will"
-    elif head.tags_tokens or (head.finds_answers and not head.follows_start):
-        differ = "Spans may"
-    else:
-        return None
-    return f"{differ} differ from transformers'. For its own, give {spelled('like', TRANSFORMERS)}."
-
-
-def _reader(description: Json, source: Tokenizer) -> Tokenizer:
-    """A tokenizer that follows this description and nothing else."""
-    listed = description["added_tokens"]
-    return Tokenizer(
-        to_sentencepiece(description) if source.is_sentencepiece else description,
-        added={token["content"]: token["id"] for token in listed},
-        manner=TextSettings(TRANSFORMERS, special_tokens=True),
-        origin=Origin(
-            description, names=source.origin.names, post_processor=description["post_processor"]
-        ),
-    )

@@ -37,7 +37,10 @@ def choose(backend: Backend, questions: Iterable[Any], cutting: Cutting) -> Iter
         if len(options) < 2:
             raise XLNetError(f"The options are {given!r:.60}. Give a list of at least two.")
         pairs = (layout.choice_pair(tokenizer, context, question, option) for option in options)
-        cut = (layout.cut(tokenizer, *pair, cutting.max_length) for pair in pairs)
+        cut = (
+            layout.cut(tokenizer, *pair, cutting.max_length, cutting.truncation_side)
+            for pair in pairs
+        )
         return options, [list(layout.windows(tokenizer, *pair, size)) for pair in cut]
 
     groups = inputs.parsed(questions, group, "questions")

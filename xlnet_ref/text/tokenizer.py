@@ -294,7 +294,8 @@ class Tokenizer:
             if token in special or token in listed or token in self._added
         ]
         layout = describe_layout(self.layout, self._pieces, origin.post_processor or {})
-        return {"version": "1.0", **body, "added_tokens": added, "post_processor": layout}
+        parts = dict.fromkeys(["normalizer", "pre_tokenizer", "decoder"])  # JavaScript wants each
+        return {"version": "1.0", **parts, **body, "added_tokens": added, "post_processor": layout}
 
     def _finders(self) -> tuple[Finder, Finder]:
         """Of the tokens that are matched in the text as it was given, and in the cleaned text."""

@@ -11,7 +11,7 @@ from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.config_file import config_json
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.sentence import write_modules
-from xlnet_ref.checkpoint.tokenizer_files import default_differences, save_tokenizer
+from xlnet_ref.checkpoint.tokenizer_saving import default_differences, save_tokenizer
 from xlnet_ref.errors import XLNetError, spelled, warn
 from xlnet_ref.text.tokenizer import Tokenizer
 from xlnet_ref.version import __version__

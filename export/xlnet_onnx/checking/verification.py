@@ -13,7 +13,7 @@ from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.names import shapes
-from xlnet_ref.checkpoint.tokenizer_files import AWKWARD_TEXTS, json_fault
+from xlnet_ref.checkpoint.tokenizer_saving import AWKWARD_TEXTS, json_fault
 from xlnet_ref.conformance.compare import measure
 from xlnet_ref.errors import XLNetError, spelled
 from xlnet_ref.spec.arrays import Array, Ints

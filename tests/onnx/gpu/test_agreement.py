@@ -39,7 +39,9 @@ def test_released_bundles_give_the_cpus_answers(bundle):
     assert gpu.generate(TEXTS[1], max_new_tokens=4) == cpu.generate(TEXTS[1], max_new_tokens=4)
 
 
-@pytest.mark.parametrize(("case", "model_type"), [("plm", "xlnet"), ("classes", "distilbert")])
+@pytest.mark.parametrize(
+    ("case", "model_type"), [("plm", "xlnet"), ("classes", "distilbert"), ("classes", "albert")]
+)
 def test_every_tensor_moves_as_on_the_cpu(case, model_type):
     """A value that was read once and then kept would show from the second step on."""
     head, settings, asked = CASES[case]

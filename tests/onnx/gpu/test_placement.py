@@ -85,6 +85,7 @@ def watch(monkeypatch, tmp_path):
     [
         ("sequence", "fp32", "cpu", {}),
         ("sequence", "fp32", "cpu", BERT),
+        ("sequence", "fp32", "cpu", {"model_type": "roberta"}),
         ("sequence", "fp32", "cpu", {"summary_type": "first", "summary_use_proj": False}),
         ("beam", "fp32", "cpu", {}),
         ("span", "fp32", "portable", {}),

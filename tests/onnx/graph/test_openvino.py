@@ -24,6 +24,7 @@ SHAPES = [(1, 1), (1, 7), (3, 7), (2, 40), (1, 5), (5, 64), (2, 520)]
         ("beam", "cpu", {}),
         ("bare", "webgpu", {}),
         ("sequence", "cpu", {"model_type": "bert", "max_positions": 520}),
+        ("sequence", "cpu", {"model_type": "roberta", "max_positions": 522}),
     ],
 )
 def test_openvino_equals_numpy(exported, head, target, settings):

@@ -192,8 +192,9 @@ def read_rows(
                 if columns.doubts_pair:
                     source.warn(
                         line,
-                        "there is no header and two unlike columns hold text, so each row is read as a "
-                        f"pair. Choose with {spelled('text_column')} and {spelled('pair_column')}.",
+                        "there is no header and two unlike columns hold text, so each row is read "
+                        f"as a pair. Choose with {spelled('text_column')}, and for pairs "
+                        f"{spelled('pair_column')}.",
                     )
             if values is not None:
                 yield line, {role: values[index] for role, index in columns.roles.items()}
