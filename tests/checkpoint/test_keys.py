@@ -55,6 +55,7 @@ def test_an_unknown_key_gets_a_warning(changed, folder, file):
         (LORA, "adapter_config.json", "init_lora_weights", "pissa"),
         ("roberta-lora-alone", "adapter_config.json", "base_model_name_or_path", "./gone"),
         (SENTENCES, "sentence_bert_config.json", "query_length", 32),
+        (SENTENCES, "sentence_bert_config.json", "module_output_name", "sentence_embedding"),
     ],
 )
 def test_what_cannot_be_followed_is_refused_by_name(changed, folder, file, key, value):

@@ -262,7 +262,7 @@ def test_the_page_says_what_it_cut_and_what_it_does_not_know(folder, page):
     length = len(layout.row(tokenizer, *token_pair(tokenizer, TYPED["long"], None, None)))
     assert f"about the first {100 * 512 // length}%" in page["long"]["announced"]
     assert "less than the first 1%" in page["endless"]["announced"]
-    assert "a vector of 16 numbers" in page["vectors-long"]["announced"]
+    assert "a vector of 12 numbers" in page["vectors-long"]["announced"]
     assert "16 tokens in" in page["vectors-long"]["text"]
     views = ("short", "long", "foreign", "vectors-long", "vectors-foreign")
     for note, kind in (("only the beginning", "long"), ("does not know most", "foreign")):

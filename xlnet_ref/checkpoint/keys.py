@@ -118,9 +118,16 @@ DESCRIPTION = Keys(
 SENTENCE = Keys(
     followed="max_seq_length do_lower_case processing_kwargs model_args model_kwargs config_args "
     "config_kwargs tokenizer_args processor_kwargs",
-    harmless="unpad_inputs modality_config module_output_name",
+    harmless="unpad_inputs",
     unset="query_length document_length query_expansion",
-    usual={"transformer_task": ("feature-extraction", "sequence-classification")},
+    usual={
+        "transformer_task": ("feature-extraction", "sequence-classification"),
+        "module_output_name": ("token_embeddings", "scores"),
+        "modality_config": tuple(
+            {"text": {"method": "forward", "method_output_name": output}}
+            for output in ("last_hidden_state", "logits")
+        ),
+    },
 )
 SENTENCE_ARGUMENTS = Keys(
     followed="max_length model_max_length",
