@@ -63,7 +63,7 @@ def test_every_tensor_moves_as_on_the_cpu(case, model_type):
     for name, start in checkpoint.tensors.items():
         move = expected.weights[name] - start
         assert_allclose(found.weights[name] - start, move, atol=1e-5 + 1e-3 * np.abs(move).max())
-        assert np.abs(move).max() > 1e-3 or name.endswith("k_lin.bias"), name
+        assert np.abs(move).max() > 1e-3 or name.endswith(("k_lin.bias", "key.bias")), name
         for moments in "first", "second":
             moment = getattr(expected, moments)[name]
             tolerance = 1e-6 + 1e-3 * np.abs(moment).max()

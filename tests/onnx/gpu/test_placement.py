@@ -60,11 +60,11 @@ def watch(monkeypatch, tmp_path):
         seen.sessions.append(start(device, model, options))
         return seen.sessions[-1]
 
-    def noted(program, feeds, into):
+    def noted(program, feeds, into, **options):
         arrays = {name: feeds[name] for name in program.inputs}
         arrays = {name: x for name, x in arrays.items() if type(x) is np.ndarray}
         seen.sent |= {name for name, x in arrays.items() if x.dtype.kind == "f" and x.size > 1}
-        results = run(program, feeds, into)
+        results = run(program, feeds, into, **options)
         seen.fetched |= {name for name, x in results.items() if x.size}
         return results
 
