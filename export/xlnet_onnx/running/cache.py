@@ -128,6 +128,9 @@ class Table:
     highest: int
     lowest: int
 
+    def covers(self, highest: int, lowest: int) -> bool:
+        return self.lowest <= lowest and highest <= self.highest
+
 
 class Positions:
     """Position keys depend on no text, so they are computed when an offset is first needed."""
@@ -138,12 +141,12 @@ class Positions:
         self._lock = threading.Lock()
 
     def covering(self, highest: int, lowest: int) -> Table:
+        # A short text does not wait while the table grows for a long one.
+        if (table := self._table).covers(highest, lowest):
+            return table
         with self._lock:
-            old = self._table
-            if highest > old.highest or lowest < old.lowest:
+            if not (old := self._table).covers(highest, lowest):
                 reaches = max(highest, old.highest, 1), max(-lowest, -old.lowest, 1)
-                del old
-                self._table = Table({}, -1, 1)  # frees it before the next is made
                 behind, ahead = (rounded_up(n, 32 if n < 128 else 128) for n in reaches)
                 self._table = Table(self._keys(np.arange(behind, -ahead - 1, -1)), behind, -ahead)
             return self._table

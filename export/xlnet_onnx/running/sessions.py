@@ -84,6 +84,8 @@ class Sessions:
         self._lock = threading.Lock()
 
     def opened(self, role: str) -> Program:
+        if program := self._open.get(role):  # without waiting while another is opened
+            return program
         with self._lock:
             if role not in self._open:
                 self._open[role] = self._start(role)

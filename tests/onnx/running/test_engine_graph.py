@@ -3,6 +3,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from threading import Event
 
 import numpy as np
 import onnxruntime
@@ -14,7 +15,7 @@ from numpy.testing import assert_allclose
 import xlnet_onnx
 from tests.devices import DEVICE
 from tests.models import generators, random_inputs
-from xlnet_onnx.running import encoder
+from xlnet_onnx.running import encoder, sessions
 from xlnet_ref import XLNetError
 from xlnet_ref.call.backend import every_row, plain_segment
 
@@ -158,3 +159,24 @@ def test_an_engine_opens_its_graphs_after_its_folder_is_gone(exported, tmp_path)
     engine = xlnet_onnx.load(shutil.copytree(pair.bundle, tmp_path / "bundle"), DEVICE, 1)
     shutil.rmtree(tmp_path / "bundle")
     assert engine.classify(texts, window=32) == pair.engine.classify(texts, window=32)
+
+
+def test_a_short_text_does_not_wait_while_position_keys_are_made(exported, monkeypatch):
+    engine = xlnet_onnx.load(exported("language", "fp32", "cpu").bundle, DEVICE)
+    short = np.full((1, 5), 10)
+    alone = engine(short).logits
+    start, opening, answered = sessions.Sessions._start, Event(), Event()
+
+    def slowly(self, role):
+        opening.set()
+        assert answered.wait(30)
+        return start(self, role)
+
+    monkeypatch.setattr(sessions.Sessions, "_start", slowly)
+    with ThreadPoolExecutor(1) as pool:
+        long = pool.submit(engine, np.full((1, 200), 10))
+        assert opening.wait(30)
+        beside = engine(short).logits
+        answered.set()
+        assert long.result().logits.shape[1] == 200
+    assert_allclose(beside, alone, atol=1e-6)
