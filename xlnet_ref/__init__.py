@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from .conformance.verdict import check_port
     from .model import Model, load
     from .training.finetuning import finetune
+    from .training.optimizer import AdamW
     from .training.pretraining import pretrain
     from .training.start import create
 else:
     __getattr__ = importing_on_use(
         __name__,
         {
+            "AdamW": ".training.optimizer",
             "Model": ".model",
             "check_port": ".conformance.verdict",
             "create": ".training.start",
@@ -28,6 +30,7 @@ else:
     )
 
 __all__ = [
+    "AdamW",
     "Model",
     "XLNetError",
     "XLNetWarning",

@@ -1,7 +1,7 @@
 """The NumPy model, as users hold it."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -19,10 +19,13 @@ from .checkpoint.initial import add_tokens
 from .checkpoint.load import load_checkpoint
 from .checkpoint.names import to_tensors
 from .checkpoint.save import save_checkpoint
+from .options import as_keywords
 from .spec import model as spec
 from .spec.arrays import Array
 from .spec.config import Run
 from .tasks import Tasks
+from .tasks.attribute import AttributeOptions, Attribution, attribute
+from .tasks.inputs import collected
 from .text.tokenizer import Tokenizer
 
 
@@ -101,6 +104,11 @@ class Model(Tasks):
     def with_tokens(self, tokens: list[str]) -> "Model":
         """A model whose vocabulary and embeddings also have these tokens."""
         return Model(add_tokens(self._checkpoint, tokens))
+
+    @as_keywords(AttributeOptions)
+    def attribute(self, texts: Iterable[Any], options: AttributeOptions) -> list[Attribution]:
+        """Each word's part in a classifier's label, for texts or pairs, by integrated gradients."""
+        return collected(attribute(self._backend, texts, options), texts, options.progress)
 
     def __call__(
         self,

@@ -9,7 +9,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
-from functools import wraps
+from functools import partial, wraps
 from numbers import Integral, Real
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -58,16 +58,7 @@ def whole(default: int | None, help: str, least: float = 1, most: float = math.i
 
 
 def number(default: float | None, help: str, interval: str = "[0, inf)", metavar: str = "X") -> Any:
-    """A square bracket includes that end of the interval."""
-    low, high = map(float, interval[1:-1].split(","))
-    ends = [end for end, bracket in ((low, interval[0]), (high, interval[-1])) if bracket in "[]"]
-
-    def check(name: str, value: Any) -> float:
-        is_number = isinstance(value, Real) and not isinstance(value, bool)
-        if not (is_number and (low < value < high or value in ends) and abs(value) < 1e308):
-            raise OptionError(name, value, f"a number in {interval}")
-        return float(value)
-
+    check = partial(check_number, interval=interval)
     return option(default, help, check, kind=float, type=float, metavar=metavar)
 
 
@@ -119,6 +110,16 @@ def check_whole(name: str, value: Any, least: float, most: float = math.inf) -> 
         bounds = f" of at least {least}" if most == math.inf else f" from {least} to {most}"
         raise OptionError(name, value, "a whole number" + bounds * (least > -math.inf))
     return int(value)
+
+
+def check_number(name: str, value: Any, interval: str) -> float:
+    """A square bracket includes that end of the interval."""
+    low, high = map(float, interval[1:-1].split(","))
+    ends = [end for end, bracket in ((low, interval[0]), (high, interval[-1])) if bracket in "[]"]
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and (low < value < high or value in ends) and abs(value) < 1e308):
+        raise OptionError(name, value, f"a number in {interval}")
+    return float(value)
 
 
 def rule_of(entry: Field[Any]) -> Rule:

@@ -25,8 +25,8 @@ from xlnet_ref.cli.common import (
     run_program,
 )
 from xlnet_ref.files import readers
+from xlnet_ref.files.cells import to_json
 from xlnet_ref.files.readers import ReadOptions
-from xlnet_ref.files.results import to_json
 from xlnet_ref.tasks.task import TASKS, tasks_of
 
 from .engine import Engine, load

@@ -26,6 +26,7 @@ SPELLED_OUT = {
     "xlnet_ref/files/journal.py": EVERY_TASK,
     "xlnet_ref/cli/conformance.py": ["xlnet-ref trace"],
     "xlnet_ref/cli/explain.py": ["xlnet-ref explain"],
+    "xlnet_ref/cli/attribute.py": ["xlnet-ref attribute"],
     "xlnet_ref/cli/convert.py": ["xlnet-ref convert"],
     "export/xlnet_onnx/ray_data.py": [f"xlnet-onnx {task}" for task in TASKS],
     "export/xlnet_onnx/serving/app.py": ["xlnet-onnx serve"],
@@ -67,7 +68,7 @@ def test_whatever_is_spelled_is_an_option():
     texts = "".join(path.read_text("utf-8") for path in SOURCES)
     names = set(re.findall(r"spelled\([\"'](\w+)[\"']", texts))
     assert len(names) > 30
-    assert names - known == {"source", "texts"}  # whose flags are --from and --input
+    assert names - known == {"source", "texts", "loss"}  # --from, --input and a function
 
 
 def test_an_option_is_spelled_as_its_caller_gives_it(tmp_path, capsys):

@@ -19,9 +19,9 @@ from tests.tasks.helpers import model
 from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import new_program, run_program
 from xlnet_ref.files import bulk
+from xlnet_ref.files.cells import line, to_json
 from xlnet_ref.files.job import Job
 from xlnet_ref.files.journal import open_journal
-from xlnet_ref.files.results import line, to_json
 
 pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
 

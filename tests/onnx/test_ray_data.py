@@ -5,8 +5,8 @@ import pytest
 from tests.local_ray import on_ray  # noqa: F401
 from tests.tasks.helpers import TAGS, model
 from xlnet_onnx.ray_data import mapped_rows, pool
+from xlnet_ref.files.cells import to_json
 from xlnet_ref.files.job import Job
-from xlnet_ref.files.results import to_json
 from xlnet_ref.tasks.task import TASKS
 
 # One cluster for everything, because starting it takes longer than the work.

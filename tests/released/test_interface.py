@@ -18,6 +18,8 @@ RELEASED = json.loads((HERE / "version2/interface.json").read_text())
 @pytest.mark.parametrize("part", RELEASED)
 def test_nothing_has_gone(part):
     found = getattr(interface, part)(*[HERE / "version2/bundle"] * (part == "routes"))
+    # A flag may become one that can be repeated.
+    found = {name: [*words, *(x.removesuffix("+") for x in words)] for name, words in found.items()}
     gone = {name: set(old) - set(found[name]) for name, old in RELEASED[part].items()}
     assert not {name: words for name, words in gone.items() if words}
 

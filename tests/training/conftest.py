@@ -6,4 +6,4 @@ from xlnet_ref.training import supervision
 @pytest.fixture(autouse=True)
 def no_plot(monkeypatch):
     """Drawing takes longer than these runs do. One test asks for the real thing."""
-    monkeypatch.setattr(supervision, "plot_loss", lambda log, path: None)
+    monkeypatch.setattr(supervision, "plot_loss", lambda *_: None)

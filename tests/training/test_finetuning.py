@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xlnet_ref
+from xlnet_ref.training import held_out
 from tests.models import SIZES, generators, random_checkpoint, random_model, small_tokenizer
 from tests.text.vocabularies import small_wordpiece
 from tests.training.runs import (
@@ -243,7 +244,7 @@ def test_chinese_is_tagged_as_it_was_trained(tmp_path):
 
 
 def test_a_measure_that_is_not_finite_is_printed_as_null(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(xlnet_ref.Model, "evaluate", lambda *_, **__: {"mse": np.inf})
+    monkeypatch.setattr(held_out, "measure", lambda *_: {"mse": np.inf, "count": 1})
     file = write_reviews(tmp_path)
     options = [*small_model(tmp_path), "--steps", 1, "--eval", file, "--out", tmp_path / "out"]
     assert result_of(capsys, "finetune", "classify", file, *options)[0]["mse"] is None

@@ -59,7 +59,7 @@ def test_a_callback_stops_a_run_that_can_then_resume(small):
     stopped = xlnet_ref.finetune(
         "classify", REVIEWS, steps=5, overwrite=True, callback=lambda e: e["step"] == 2, **small
     )
-    assert (len(stopped.log), stopped.measures) == (2, {})
+    assert (len(stopped.log), stopped.measures["steps"]) == (2, 2)
     seen = []
     resumed = xlnet_ref.finetune(
         "classify", REVIEWS, steps=5, resume=True, callback=seen.append, **small
@@ -104,7 +104,7 @@ def test_every_keyword_but_a_function_has_its_flag(command, kind):
     _, commands = new_program("xlnet-ref", "", "")
     training.register(commands)
     flags = {x.dest for x in commands.choices[command]._actions if x.option_strings}
-    expected = {field.name for field in fields(kind)} - {"callback", "sampler"}
+    expected = {field.name for field in fields(kind)} - {"callback", "sampler", "eval_sampler", "loss"}
     assert flags - {"help", "version", "json"} == expected
 
 

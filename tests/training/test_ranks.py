@@ -17,7 +17,8 @@ pytestmark = needs_mpi
 PROGRAM = """
 import os, sys
 from xlnet_ref.cli.main import main
-from xlnet_ref.training import loop
+from xlnet_ref.training import loop, ranks
+ranks.PIECE = 100  # so that gradients and memory go in many pieces
 step, number = map(int, sys.argv[1:3])
 add_gradients = loop.add_gradients
 def hook(*arguments):
@@ -56,6 +57,24 @@ def test_two_ranks_equal_one_process(tmp_path, capsys, kind):
     assert_close(tmp_path / "out", tmp_path / "alone")
 
 
+def test_two_ranks_weigh_freeze_and_stop_early_as_one_does(tmp_path, capsys):
+    command = [*command_for("finetune", tmp_path), "--class-weights", "true=9", "--freeze", 1]
+    command += ["--eval-split", 0.25, "--eval-every", 2, "--keep-best", "f1", "--patience", 2]
+    alone, _ = result_of(capsys, *command, "--out", tmp_path / "alone")
+    result = json.loads(two_ranks(command).stdout)
+    del result["communication_share"]
+    assert result == pytest.approx(alone, rel=1e-5) and result["steps"] < 11
+    assert_close(tmp_path / "out", tmp_path / "alone")
+
+
+def test_a_resume_on_another_number_of_ranks_names_the_option(tmp_path, capsys):
+    command = command_for("finetune", tmp_path)
+    del command[command.index("--accumulate") : command.index("--accumulate") + 2]
+    two_ranks(command, 2, signal.SIGTERM)
+    assert "give --accumulate 2" in refusal(capsys, *command, "--resume")
+    assert result_of(capsys, *command, "--resume", "--accumulate", 2)[0]["steps"] == 11
+
+
 def test_a_rank_that_dies_ends_the_job_and_the_run_resumes(tmp_path, capsys):
     command, out = [*command_for("pretrain", tmp_path), "--resume"], tmp_path / "out"
     result_of(capsys, *command, "--out", tmp_path / "alone")
@@ -78,3 +97,14 @@ def test_without_mpi4py_the_extra_is_named(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "2")
     monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
     assert "[mpi]" in refusal(capsys, *command_for("finetune", tmp_path))
+
+
+def test_a_lone_process_under_slurm_needs_no_mpi4py(tmp_path, capsys, monkeypatch):
+    command = command_for("finetune", tmp_path)
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
+    monkeypatch.setenv("PMIX_RANK", "1")
+    assert "[mpi]" in refusal(capsys, *command)
+    monkeypatch.setenv("PMIX_RANK", "0")
+    assert result_of(capsys, *command)[0]["steps"] == 11
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    assert "[mpi]" in refusal(capsys, *command, "--overwrite")

@@ -1,6 +1,7 @@
 """transformers' tensor names and shapes, and the way between them and the spec's parameters."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,14 @@ def head_shapes(config: ModelConfig) -> dict[str, Shape]:
     found: dict[str, Shape] = {}
     (_head if config.family is XLNET else _bert_head)(config, found.setdefault)
     return found
+
+
+def below(config: ModelConfig, layers: int | None) -> frozenset[str]:
+    """The tensors of the embeddings and of the lowest layers. None adds the rest, and a pooler."""
+    if layers is None:
+        return frozenset(x for x in shapes(config) if x.startswith(backbone_prefix(config)))
+    backbone = _model(replace(config, n_layer=layers), lambda name, _: name).backbone
+    return frozenset(leaves(backbone))
 
 
 def to_tree(config: ModelConfig, tensors: Mapping[str, Array]) -> Model:

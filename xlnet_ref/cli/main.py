@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from ..model import Model, load
-from . import conformance, convert, explain, tasks, training
+from . import attribute, conformance, convert, explain, tasks, training
 from .common import (
     Parser,
     add_label_options,
@@ -39,4 +39,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in (training, convert, explain, conformance):
         module.register(commands)
     tasks.register(commands, PROGRAM, _load, _add_model_options)
+    attribute.register(commands, _load, _add_model_options)
     return run_program(parser, argv)

@@ -8,10 +8,11 @@ from typing import Any
 
 from ..errors import XLNetError
 from ..files import bulk
+from ..files.cells import line, to_json
 from ..files.job import Job
 from ..files.readers import ReadOptions
-from ..files.results import line, to_json
 from ..tasks import EvaluateOptions, Tasks, backend_of
+from ..tasks.report import tables
 from ..tasks.task import TASKS, Task
 from .common import Commands, Parser, add_command, add_flags, from_flags
 
@@ -76,4 +77,7 @@ def _evaluate(load: Load, args: argparse.Namespace) -> None:
         print(to_json(measures))
         return
     for name, value in measures.items():
-        print(line([name, f"{value:.4f}" if isinstance(value, float) else value]))
+        if not isinstance(value, dict | list):
+            print(line([name, f"{value:.4f}" if isinstance(value, float) else value]))
+    for row in tables(measures):
+        print(row)

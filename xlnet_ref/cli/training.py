@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..files.results import to_json
+from ..files.cells import to_json
 from ..options import Options
+from ..tasks.report import tables
 from ..training.finetuning import READERS, FinetuneOptions, run_finetuning
 from ..training.numpy_trainer import NumpyTrainer
 from ..training.pretraining import PretrainOptions, run_pretraining
@@ -67,4 +68,7 @@ def _print(progress: Progress, args: argparse.Namespace) -> None:
         print(to_json(progress.result))
         return
     for name, value in progress.result.items():
-        print(f"{name}: {value:.4f}" if isinstance(value, float) else f"{name}: {value}")
+        if not isinstance(value, dict | list):
+            print(f"{name}: {value:.4f}" if isinstance(value, float) else f"{name}: {value}")
+    for row in tables(progress.result):
+        print(row)

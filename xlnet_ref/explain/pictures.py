@@ -1,10 +1,7 @@
-"""What `explain` draws. Only this module needs matplotlib."""
+"""What `explain` draws. Importing this needs matplotlib."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -15,12 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from ..atomic import guarded_file
-from ..errors import XLNetError, spelled, warn
+from ..drawing import FAINT, INK, picture
+from ..errors import XLNetError, spelled
 from ..spec.arrays import Array, Ints
 from .scene import Guesses, HeadTerms, Scene
 
-INK, FAINT, HIDDEN = "#1f2933", "#6b7683", "#eef0f3"
+HIDDEN = "#eef0f3"
 # From Okabe and Ito's palette, whose colours stay distinct for colour-blind readers.
 MEMORY, CONTEXT, TARGET, ITSELF = "#a9cfe8", "#0072b2", "#d55e00", "#1f2933"
 LEGEND = {
@@ -31,14 +28,6 @@ LEGEND = {
     "hidden": HIDDEN,
 }
 MAX_CELLS = 2**15  # of one term, over all heads: any one head fits
-MARK = "xlnet-ref explain"  # in the metadata: only such a picture may be replaced
-MAX_PIXELS = 40e6  # a larger PNG is drawn at a lower resolution
-STYLE: dict[Any, Any] = {
-    "font.size": 11,
-    "text.color": INK,
-    "text.parse_math": False,  # a sentence may hold dollar signs
-    "svg.hashsalt": "xlnet-ref",  # the same picture gives the same file
-}
 
 
 def draw_masks(path: Path, scene: Scene) -> None:
@@ -198,36 +187,6 @@ def _heading(axes: Axes, title: str, subtitle: str, *, above: float) -> None:
     axes.annotate(
         subtitle, (0.5, 1), offset, "axes fraction", "offset points", ha="center", size=10, c=FAINT
     )
-
-
-@contextmanager
-def picture(path: Path) -> Iterator[Figure]:
-    """A figure one inch square, so that places are in inches. It is saved with all it holds."""
-    if path.suffix not in (".png", ".svg"):
-        raise XLNetError(f"{path} must end in .png or .svg.")
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings(record=True) as noticed:
-        warnings.simplefilter("always")
-        figure = Figure(figsize=(1, 1))
-        yield figure
-        box = figure.get_tightbbox().padded(0.2)
-        with guarded_file(path, is_own=_is_our_picture) as temporary:
-            figure.savefig(
-                temporary,
-                format=path.suffix[1:],
-                dpi=min(150, (MAX_PIXELS / (box.width * box.height)) ** 0.5),
-                bbox_inches=box,
-                metadata={"Creator": MARK, "Date": None}
-                if path.suffix == ".svg"
-                else {"Software": MARK},
-            )
-    if any("missing from" in str(warning.message) for warning in noticed):
-        warn("The font lacks some letters. Set font.family in matplotlibrc to one that has them.")
-
-
-def _is_our_picture(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(2048)
-    return any(form.format(MARK).encode() in start for form in ("Software\0{}", "<dc:title>{}<"))
 
 
 RISE = 0.95  # inches from one layer to the next

@@ -13,6 +13,7 @@ from ..errors import XLNetError, warn
 from ..options import Options, choice, option, switch
 from ..tasks.task import Record
 from . import results
+from .cells import line, to_json
 from .job import ERROR, Input, Job
 
 CHUNK_CHARACTERS = 131_072
@@ -61,9 +62,9 @@ def run(job: Job, request: Request, options: BulkOptions) -> None:
         for chunk in _results(job, inputs):
             for each, result in chunk:
                 if request.prints_json:
-                    print(results.to_json(job.row(each, job.record(result))))
+                    print(to_json(job.row(each, job.record(result))))
                 else:
-                    print(results.line(job.cells(result), [*each.kept.values()]))
+                    print(line(job.cells(result), [*each.kept.values()]))
             sys.stdout.flush()
             progress.add([isinstance(result, XLNetError) for _, result in chunk])
 

@@ -3,10 +3,9 @@
 import csv
 import io
 import json
-import math
 import pickle
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -18,58 +17,13 @@ import numpy as np
 
 from ..errors import XLNetError, import_extra
 from ..tasks.task import TASKS, Record
+from .cells import as_spreadsheet_text, to_json
 from .job import ERROR, Job
-from .readers.values import is_number
 
 Chunks = Iterable[list[Record]]
 
 _MARK = b"xlnet_ref"  # in a Parquet file's metadata
 _NPY_HEADER = 320  # bytes. NumPy's own have 128, so this one can be told from them
-_BREAKS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-
-
-def to_json(value: Any, *, indent: int | None = None) -> str:
-    """JSON that any parser reads. It has no Infinity or NaN, so those become null."""
-    try:
-        return json.dumps(value, indent=indent, allow_nan=False, default=_plain)
-    except ValueError:
-        return json.dumps(_finite(value), indent=indent, default=_plain)
-
-
-def _plain(value: Any) -> Any:
-    """An array as a list, and a date or a decimal as its text."""
-    return _finite(value.tolist()) if hasattr(value, "tolist") else str(value)
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def line(cells: Sequence[Any], kept: Sequence[Any] = ()) -> str:
-    """One line, so that results line up with their inputs."""
-    first = [_cell("" if value is None else str(value), is_kept=True) for value in kept]
-    return "\t".join([*first, *map(_cell, cells)])
-
-
-def _cell(value: Any, *, is_kept: bool = False) -> str:
-    text = f"{value:.4g}" if isinstance(value, float) else _BREAKS.sub(" ", str(value))
-    text = as_spreadsheet_text(text, lightly=is_kept) if isinstance(value, str) else text
-    # A quote inside a cell is text to every reader. One at its start is not.
-    return '"' + text.replace('"', '""') + '"' if text.lstrip().startswith('"') else text
-
-
-def as_spreadsheet_text(cell: str, *, lightly: bool = False) -> str:
-    """With an apostrophe before what a spreadsheet would take for a formula.
-
-    `lightly` spares what cannot call anything, such as the id -4Xk or the handle @ada.
-    """
-    formula = r"\s*(=|[-+@].*[(|])" if lightly else r"\s*(=|[-+@].)"
-    is_formula = re.match(formula, cell, re.DOTALL) and not all(map(is_number, cell.split()))
-    return "'" + cell if is_formula else cell
 
 
 def check_format(path: Path, job: Job) -> None:

@@ -34,7 +34,12 @@ def zeros_like(tree: Any) -> Any:
     if is_dataclass(tree):
         kind: Any = type(tree)
         return kind(*(zeros_like(getattr(tree, field.name)) for field in fields(tree)))
-    return None if tree is None else np.zeros_like(tree)
+    return None if tree is None else np.zeros(tree.shape, tree.dtype)
+
+
+def no_gradient(p: Any, x: Array) -> Backward[tuple[Any, Array]]:
+    """The backward of a frozen layer: it does not learn, and passes nothing down to its input x."""
+    return lambda _: (zeros_like(p), zeros_like(x))
 
 
 def leaves(tree: Any) -> list[Any]:

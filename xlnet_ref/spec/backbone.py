@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .activations import identity
-from .arrays import Array, Backward, Ints, Mask
+from .arrays import Array, Backward, Ints, Mask, no_gradient
 from .attention import View
 from .config import Config, Run
 from .layer import Layer, layer
@@ -137,11 +137,12 @@ def backbone(
         # The last layer feeds no other, so rows that nobody reads can stop before it.
         read_BN = segment.read_BN if depth == len(p.layers) - 1 else None
         layer_run = run.within(f"layer{depth}")
+        frozen = no_gradient(layer_p, x_BQD) if depth < run.frozen else None
         x_BQD, context_BKD, layer_backward = two_stream_layer(
             layer_p, config, x_BQD, memory.states_LBMD[depth], view, read_BN, layer_run
         )
         next_states.append(context_BKD[:, segment.keep].copy())
-        layer_backwards.append(run.kept(layer_backward))
+        layer_backwards.append(run.kept(frozen or layer_backward))
         del layer_backward  # it holds all of the layer's intermediate values
     y_BND, dropout_backward = dropout(x_BQD, config.dropout, run.rng)
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .activations import ACTIVATIONS, identity, tanh
-from .arrays import Array, Backward, Ints, Mask
+from .arrays import Array, Backward, Ints, Mask, no_gradient
 from .backbone import Segment
 from .config import Config, Run
 from .layer import FeedForward, add_and_norm, feed_forward
@@ -178,8 +178,9 @@ def backbone(
     for depth, layer_p in enumerate(p.layers):
         read_BN = segment.read_BN if depth == len(p.layers) - 1 else None
         layer_run = run.within(f"layer{depth}")
+        frozen = no_gradient(layer_p, x_BTD) if depth < run.frozen else None
         x_BTD, layer_backward = layer(layer_p, config, x_BTD, segment.real_BT, read_BN, layer_run)
-        layer_backwards.append(run.kept(layer_backward))
+        layer_backwards.append(run.kept(frozen or layer_backward))
         del layer_backward  # it holds all of the layer's intermediate values
 
     def backward(dx_BTD: Array) -> tuple[Backbone, Array]:

@@ -35,6 +35,7 @@ class Run:
 
     rng: np.random.Generator | None = None  # draws the dropout masks; None turns dropout off
     differentiable: bool = False  # keep each layer's backward, and so all its intermediate values
+    frozen: int = 0  # so many of the lowest layers do not learn
     observer: Callable[[str, Array], None] | None = None
     scope: str = ""
 

@@ -38,10 +38,33 @@ def cross_entropy(logits: Array, label: Ints) -> tuple[float, Array]:
     return float(loss), dlogits
 
 
-def binary_cross_entropy(logits: Array, label: Array) -> tuple[float, Array]:
-    """The mean of -y log sigmoid(x) - (1 - y) log sigmoid(-x), which is log(1 + e^x) - y x."""
-    loss = np.mean(np.logaddexp(0, logits) - label * logits)
-    return float(loss), (sigmoid(logits) - label) / logits.size
+def weighted_cross_entropy(
+    logits: Array, label: Ints, weight_C: Array, smoothing: float
+) -> tuple[float, Array]:
+    """-sum(target log softmax(logits)), where the target is one_hot(label) with two changes.
+
+    Smoothing spreads a share of it evenly over the classes. Each class's part is then weighted,
+    and the mean is over the labels' weights rather than their number.
+    """
+    one_hot = label[..., None] == np.arange(len(weight_C))
+    evenly = (label != IGNORED)[..., None] / len(weight_C)
+    target = weight_C * ((1 - smoothing) * one_hot + smoothing * evenly)
+    target = (target / ((one_hot * weight_C).sum() or 1)).astype(logits.dtype)
+    log_p = log_softmax(logits)
+    loss = -(target * log_p).sum()
+    return float(loss), np.exp(log_p) * target.sum(axis=-1, keepdims=True) - target
+
+
+def binary_cross_entropy(
+    logits: Array, label: Array, weight_C: Array | float = 1.0
+) -> tuple[float, Array]:
+    """The mean of -w y log sigmoid(x) - (1 - y) log sigmoid(-x), with a weight w on the positives.
+
+    That is (1 - y + w y) log(1 + e^x) - w y x.
+    """
+    positive, both = weight_C * label, 1 + (weight_C - 1) * label
+    loss = np.mean(both * np.logaddexp(0, logits) - positive * logits)
+    return float(loss), (both * sigmoid(logits) - positive) / logits.size
 
 
 def squared_error(prediction: Array, label: Array) -> tuple[float, Array]:

@@ -18,6 +18,7 @@ from .embed import stacked
 from .generate import GenerateOptions, Generation
 from .inputs import collected, each
 from .measures import Measures, measure
+from .report import ReportOptions
 from .rerank import Ranked, RerankOptions
 from .tag import TagOptions
 from .task import TASKS, Result, Task
@@ -41,7 +42,7 @@ def method(
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(ClassifyOptions, TagOptions, SpanOptions):
+class EvaluateOptions(ClassifyOptions, TagOptions, SpanOptions, ReportOptions):
     options: ReadOptions | None = instance(
         None,
         "how to read the examples: the format, the columns and so on",
@@ -98,9 +99,9 @@ class Tasks:
         """The usual measures for this model's head on examples with answers, and their `count`.
 
         `path` is a file or a folder, or examples in memory, such as a list of (text, label). The
-        options go to the model's task. One that it does not take is refused.
+        task's options go to the model's task, and one that it does not take is refused.
         """
-        return measure(self._backend, path, given.options, given)
+        return measure(self._backend, path, given.options, given, given)
 
 
 def backend_of(model: Tasks) -> Backend:

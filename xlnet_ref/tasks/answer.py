@@ -160,17 +160,21 @@ def _cost(tokens: int, _: Any, options: AnswerOptions) -> int:
 
 
 def _measures(given: Evaluation) -> Measures:
-    def examples() -> Iterator[tuple[list[str], Any]]:
-        for each in readers.read_questions(given.data, given.reading):
-            if each.answers is None:
-                raise XLNetError(
-                    f"{given.name} gives no answers for question {each.id!r:.60}. Add them, or "
-                    f"pass {spelled('label_column')}."
-                )
-            yield [span.text for span in each.answers], (each.question, each.context)
+    def split(each: readers.Question) -> tuple[list[str], Any]:
+        if each.answers is None:
+            raise XLNetError(
+                f"{given.name} gives no answers for question {each.id!r:.60}. Add them, or "
+                f"pass {spelled('label_column')}."
+            )
+        return [span.text for span in each.answers], (each.question, each.context)
 
-    pairs = given.paired(examples(), answer)
-    return given.measured(metrics.squad, ((want, got.answer) for want, got in pairs))
+    pairs = []
+    for (each, want), got in given.paired(given.examples(readers.read_questions, split), answer):
+        pairs.append((want, got.answer))
+        if not metrics.squad([want], [got.answer])["exact_match"]:
+            where = {"id": each.id, "question": each.question, "context": each.context}
+            given.mistake(where, want, got.answer, got.score)
+    return given.measured(metrics.squad, pairs)
 
 
 TASK = Task(

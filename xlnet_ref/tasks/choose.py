@@ -56,16 +56,20 @@ def _json(result: Choice) -> Record:
 
 
 def _measures(given: Evaluation) -> Measures:
-    def examples() -> Iterator[tuple[int, Any]]:
-        for each in readers.read_choices(given.data, given.reading):
-            if each.answer is None:
-                raise given.problem(
-                    each.line, f"no answer is given. Add it, or pass {spelled('label_column')}."
-                )
-            yield each.answer, (each.context, each.question, each.options)
+    def split(each: readers.Choices) -> tuple[int, Any]:
+        if each.answer is None:
+            raise given.problem(
+                each.line, f"no answer is given. Add it, or pass {spelled('label_column')}."
+            )
+        return each.answer, (each.context, each.question, each.options)
 
-    pairs = given.paired(examples(), choose)
-    return given.measured(metrics.accuracy, ((want, got.index) for want, got in pairs))
+    pairs = []
+    for (each, want), got in given.paired(given.examples(readers.read_choices, split), choose):
+        pairs.append((want, got.index))
+        if want != got.index:
+            where = {"line": each.line, "question": each.question, "context": each.context}
+            given.mistake(where, each.options[want], got.option, got.score)
+    return given.measured(metrics.accuracy, pairs)
 
 
 TASK = Task(

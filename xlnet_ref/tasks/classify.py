@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from ..call.backend import Backend
 from ..checkpoint.config import MULTI_LABEL, REGRESSION, ModelConfig
-from ..errors import XLNetError
+from ..errors import XLNetError, spelled
 from ..files import readers
 from ..options import number
 from ..spec.arrays import Array
@@ -16,7 +18,7 @@ from ..spec.losses import log_softmax, sigmoid
 from ..text import layout
 from . import inputs, metrics
 from .measures import Evaluation, Measures, no_effect
-from .task import Cutting, Task
+from .task import Cutting, Record, Task
 from .windows import summary_logits
 
 
@@ -77,7 +79,9 @@ def classification(
 
 
 def _cells(result: Classification, config: ModelConfig) -> list[Any]:
-    names = result.labels if config.problem == MULTI_LABEL else [result.label]
+    names = {MULTI_LABEL: result.labels, REGRESSION: config.labels}.get(
+        config.problem, [result.label]
+    )
     return [cell for name in names for cell in (name, result.scores[name])]
 
 
@@ -88,33 +92,70 @@ def _measures(given: Evaluation) -> Measures:
     return _regression(given) if problem == REGRESSION else _labelling(given)
 
 
-def _labelling(given: Evaluation) -> Measures:
-    find, several = given.label_finder(), given.backend.config.problem == MULTI_LABEL
+def _where(example: readers.Labelled | readers.Scored) -> Record:
+    texts = [example.text] if isinstance(example.text, str) else example.text
+    return {"line": example.line, **dict(zip(("text", "text_pair"), texts, strict=False))}
 
-    def gold(example: readers.Labelled) -> list[str]:
+
+def _labelling(given: Evaluation) -> Measures:
+    find, config = given.label_finder(), given.backend.config
+    several = config.problem == MULTI_LABEL
+
+    def split(example: readers.Labelled) -> tuple[list[str], Any]:
         if len(example.labels) != 1 and not several:
             raise given.problem(
                 example.line, f"{len(example.labels)} labels, but the model gives one. Keep one."
             )
-        return [find(label, example.line) for label in example.labels]
+        return [find(label, example.line) for label in example.labels], example.text
 
-    examples = (
-        (gold(each), each.text) for each in readers.read_labelled(given.data, given.reading)
-    )
-    pairs = given.paired(examples, classify)
-    if several:
-        return given.measured(metrics.multi_label, ((want, got.labels) for want, got in pairs))
-    return given.measured(metrics.classification, ((want[0], got.label) for want, got in pairs))
+    pairs: list[tuple[Any, Any]] = []
+    for (example, want), got in given.paired(
+        given.examples(readers.read_labelled, split), classify
+    ):
+        pairs.append((want, got.labels) if several else (want[0], got.label))
+        if several and (wrong := {*want} ^ {*got.labels}):
+            surest = max(abs((name in want) - got.scores[name]) for name in wrong)
+            given.mistake(_where(example), *pairs[-1], surest)
+        elif not several and want[0] != got.label:
+            given.mistake(_where(example), *pairs[-1], got.score)
+    measures = given.measured(metrics.multi_label if several else metrics.classification, pairs)
+    by_class = metrics.by_label if several else metrics.by_class
+    return measures | (by_class(config.labels, pairs) if given.per_class else {})
+
+
+def in_order(example: readers.Scored, labels: Sequence[str]) -> list[float]:
+    """The example's targets as the model gives them: by name, or else as they stand."""
+    named = dict(zip(example.names, example.values, strict=False))
+    if len(example.values) != len(labels):
+        raise XLNetError(
+            f"{len(example.values)} target(s), but the model gives {len(labels)}. Name a column "
+            f"for each with {spelled('label_column')}."
+        )
+    return [named[name] for name in labels] if {*named} == {*labels} else [*example.values]
 
 
 def _regression(given: Evaluation) -> Measures:
-    if len(given.backend.config.labels) > 1:
-        raise XLNetError(
-            "This model predicts several numbers, and a file gives one. Compare classify's scores."
-        )
-    examples = ((each.value, each.text) for each in readers.read_scored(given.data, given.reading))
-    pairs = given.paired(examples, text_logits)
-    return given.measured(metrics.correlation, ((want, float(got[0])) for want, got in pairs))
+    """With several targets, each measure is the mean of theirs."""
+    labels = given.backend.config.labels
+
+    def split(example: readers.Scored) -> tuple[list[float], Any]:
+        try:
+            return in_order(example, labels), example.text
+        except XLNetError as error:
+            raise given.problem(example.line, str(error)) from None
+
+    examples = given.examples(partial(readers.read_scored, targets=labels), split)
+    pairs = []
+    for (example, want), got_C in given.paired(examples, text_logits):
+        pairs.append((want, got := got_C.tolist()))
+        shown = (want, got) if labels[1:] else (want[0], got[0])
+        given.mistake(_where(example), shown[0], shown[1], float(np.abs(got_C - want).max()))
+    each = {
+        name: given.measured(metrics.correlation, ((want[n], got[n]) for want, got in pairs))
+        for n, name in enumerate(labels)
+    }
+    means = {key: fmean(own[key] for own in each.values()) for key in each[labels[0]]}
+    return means | {"count": len(pairs)} | ({"per_class": each} if given.per_class else {})
 
 
 TASK = Task(

@@ -2,17 +2,20 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ..call.backend import Backend
 from ..errors import XLNetError, spelled
 from ..files.readers import ReadOptions
-from .task import TaskOptions, tasks_of
+from ..files.readers.screening import Screen
+from .report import ReportOptions, draw_confusion, write_mistakes
+from .task import Record, TaskOptions, tasks_of
 from .windows import in_groups
 
-Measures = dict[str, float]
+Measures = dict[str, Any]  # numbers, but for `per_class` and `confusion`
 Gold = TypeVar("Gold")
 Result = TypeVar("Result")
 
@@ -23,10 +26,26 @@ class Evaluation:
     data: Any  # whatever the readers take
     reading: ReadOptions | None
     options: Any  # the task's
+    per_class: bool
+    screen: Screen
+    items: Sequence[Any] | None  # the examples, if they have been read already
+    mistakes: list[Record] | None  # if they are wanted
 
     @property
     def name(self) -> str:
         return str(self.data) if isinstance(self.data, str | os.PathLike) else "the data"
+
+    def examples(
+        self, reader: Callable[..., Iterable[Any]], split: Callable[[Any], tuple[Gold, Any]]
+    ) -> Iterator[tuple[tuple[Any, Gold], Any]]:
+        """For `paired`. `split` gives an example's gold value and the task's input, or refuses."""
+        items = self.items or reader(self.data, self.reading, on_error=self.screen.reject)
+        for item, (gold, given) in self.screen.passed(items, lambda item: (item, split(item))):
+            yield (item, gold), given
+
+    def mistake(self, where: Record, label: Any, predicted: Any, score: float) -> None:
+        if self.mistakes is not None:
+            self.mistakes.append(where | {"label": label, "predicted": predicted, "score": score})
 
     def paired(
         self, examples: Iterable[tuple[Gold, Any]], task: Callable[..., Iterator[Result]]
@@ -84,7 +103,12 @@ class Evaluation:
 
 
 def measure(
-    backend: Backend, data: Any, reading: ReadOptions | None, options: TaskOptions
+    backend: Backend,
+    data: Any,
+    reading: ReadOptions | None,
+    options: TaskOptions,
+    report: ReportOptions,
+    items: Sequence[Any] | None = None,
 ) -> Measures:
     task = next((task for task in tasks_of(backend.config) if task.measures), None)
     if task is None or task.measures is None:
@@ -92,9 +116,24 @@ def measure(
             "This model has no head, so there is nothing to measure. "
             "`xlnet-ref finetune --from` adds one."
         )
-    for name in options.given().keys() - {"options", *(x.name for x in fields(task.option_class))}:
+    known = {x.name for kind in (task.option_class, ReportOptions) for x in fields(kind)}
+    for name in options.given().keys() - {"options", *known}:
         raise no_effect(name, task.name)
-    return task.measures(Evaluation(backend, data, reading, options.part(task.option_class)))
+    report.check_report(backend.config, [data])
+    per_class, screen = (
+        report.per_class or bool(report.confusion),
+        Screen(report.on_error == "skip"),
+    )
+    mistakes: list[Record] | None = [] if report.errors else None
+    own = options.part(task.option_class)
+    measures = task.measures(
+        Evaluation(backend, data, reading, own, per_class, screen, items, mistakes)
+    )
+    if report.errors:
+        write_mistakes(Path(report.errors), mistakes or [])
+    if report.confusion:
+        draw_confusion(Path(report.confusion), measures)
+    return measures | ({} if items else screen.counts)
 
 
 def no_effect(option: str, task: str) -> XLNetError:

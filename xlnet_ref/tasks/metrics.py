@@ -7,6 +7,7 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence, Set, Sized
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +56,41 @@ def multi_label(
     }
 
 
+def by_class(
+    names: Sequence[str], pairs: Iterable[tuple[str, str]], rest: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Each class's measures, and the confusion matrix. Its rows are true, and `rest` comes last."""
+    index = {name: number for number, name in enumerate([*names, *rest])}
+    count_CC = np.zeros((len(index), len(index)), int)
+    for (gold, predicted), count in Counter(pairs).items():
+        count_CC[index[gold], index[predicted]] = count
+    counts = zip(names, count_CC.diagonal(), count_CC.sum(1), count_CC.sum(0), strict=False)
+    return {"per_class": _per_class(counts), "confusion": count_CC.tolist()}
+
+
+def by_label(
+    names: Sequence[str], pairs: Sequence[tuple[Collection[str], Collection[str]]]
+) -> dict[str, Any]:
+    """Each of multiple labels has a confusion matrix of its own: "no" first, then "yes"."""
+    gold, predicted = (Counter(x for pair in pairs for x in set(pair[side])) for side in (0, 1))
+    hits = Counter(x for want, got in pairs for x in set(want) & set(got))
+    counts = [(name, hits[name], gold[name], predicted[name]) for name in names]
+    confusion = [[[len(pairs) - g - p + h, p - h], [g - h, h]] for _, h, g, p in counts]
+    return {"per_class": _per_class(counts), "confusion": confusion}
+
+
+def _per_class(counts: Iterable[tuple[str, int, int, int]]) -> dict[str, dict[str, float]]:
+    return {name: _found(*map(int, own)) | {"count": int(own[1])} for name, *own in counts}
+
+
+def _found(hits: int, expected: int, proposed: int) -> dict[str, float]:
+    return {
+        "precision": _share(hits, proposed),
+        "recall": _share(hits, expected),
+        "f1": _share(2 * hits, expected + proposed),
+    }
+
+
 def correlation(gold: Sequence[float], predicted: Sequence[float]) -> dict[str, float]:
     """Correlations run from -1 to 1, and are 0 where one side is constant."""
     _check_paired(gold, predicted)
@@ -74,12 +110,7 @@ def entity_scores(
     """Precision, recall and F1 over whole entities."""
     _check_paired(gold_sets, predicted_sets)
     hits = sum(len(g & p) for g, p in zip(gold_sets, predicted_sets, strict=True))
-    expected, proposed = sum(map(len, gold_sets)), sum(map(len, predicted_sets))
-    return {
-        "precision": _share(hits, proposed),
-        "recall": _share(hits, expected),
-        "f1": _share(2 * hits, expected + proposed),
-    }
+    return _found(hits, sum(map(len, gold_sets)), sum(map(len, predicted_sets)))
 
 
 def accuracy(gold: Sequence[Hashable], predicted: Sequence[Hashable]) -> dict[str, float]:

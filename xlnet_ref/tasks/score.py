@@ -231,7 +231,8 @@ def _cells(result: Likelihood, _: ModelConfig) -> list[Any]:
 
 
 def _measures(given: Evaluation) -> Measures:
-    lines = ((None, line) for line in readers.read_lines(given.data, given.reading) if line.strip())
+    read = readers.read_lines(given.data, given.reading, on_error=given.screen.reject)
+    lines = ((None, line) for line in read if line.strip())
     total, tokens, count = 0.0, 0, 0
     for _, got in given.paired(lines, score):
         total, tokens, count = total + got.log_likelihood, tokens + len(got.tokens), count + 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,13 +14,13 @@ from ..spec.backbone import Segment
 from ..spec.losses import IGNORED
 from ..tasks.windows import Document, segments, weighted_mean
 from ..text import layout
+from .criterion import Criterion
 from .examples import Encoder, Example
 from .loop import Part
 from .start import rng_for
 from .trainer import Batch, Trainer
 
 POOL = 20  # batches whose examples are sorted by length together
-QUICK_EXAMPLES = 256  # of the held-out ones, for the log
 SCORES_AT_ONCE = 2**24  # attention scores, over all layers: a larger batch goes through in parts
 Rng = np.random.Generator | None
 
@@ -33,6 +34,21 @@ def epoch_batches(length_N: Ints, size: int, rng: np.random.Generator) -> list[I
     return [batches[index] for index in rng.permutation(len(batches))]
 
 
+class Epochs:
+    """The examples of each step, by their numbers."""
+
+    def __init__(self, length_N: Ints, size: int, seed: int) -> None:
+        self._length_N, self._size, self._seed = length_N, size, seed
+        self._epoch: tuple[int, list[Ints]] = (-1, [])
+
+    def at(self, step: int) -> Ints:
+        epoch, index = divmod(step, math.ceil(len(self._length_N) / self._size))
+        if self._epoch[0] != epoch:
+            shuffler = rng_for(self._seed, f"epoch {epoch}")
+            self._epoch = epoch, epoch_batches(self._length_N, self._size, shuffler)
+        return self._epoch[1][index]
+
+
 class ExampleBatches:
     def __init__(
         self,
@@ -42,30 +58,27 @@ class ExampleBatches:
         batch_size: int,
         accumulate: int,
         seed: int,
+        criterion: Criterion | None = None,
     ) -> None:
         self.accumulate = accumulate
         self.memory: dict[str, Array] = {}  # none outlasts its document
         self._config, self._tokenizer = encoder.config, encoder.tokenizer
         self._segments = partial(segments, self._config, self._tokenizer, window=encoder.window)
-        self._examples, self._batch_size, self._seed = examples, batch_size, seed
-        self._length_N = np.array([example.length for example in examples])
-        sample = rng_for(0, "held out").permutation(len(held_out))[:QUICK_EXAMPLES]
-        self._held_out = [held_out[index] for index in sample]
-        self._epoch: tuple[int, list[Ints]] = (-1, [])
+        self._examples, self._batch_size = examples, batch_size
+        length_N = np.array([example.length for example in examples])
+        self._steps = Epochs(length_N, batch_size * accumulate, seed)
+        self._held_out, self._criterion = held_out, criterion
+        self._terms = (criterion or Criterion()).terms
 
     def parts(self, step: int, batch: int, rng: np.random.Generator) -> Iterator[Part]:
-        size = self._batch_size * self.accumulate
-        epoch, index = divmod(step, math.ceil(len(self._examples) / size))
-        if self._epoch[0] != epoch:
-            shuffler = rng_for(self._seed, f"epoch {epoch}")
-            self._epoch = epoch, epoch_batches(self._length_N, size, shuffler)
-        own = self._epoch[1][index][batch * self._batch_size :][: self._batch_size]
+        own = self._steps.at(step)[batch * self._batch_size :][: self._batch_size]
         return self._parts([self._examples[number] for number in own])
 
-    def held_out_loss(self, trainer: Trainer) -> float | None:
-        parts = list(self._parts(self._held_out))
-        total = sum(part.terms * part.run(trainer, 0, None) for part in parts)
-        return total / sum(part.terms for part in parts) if parts else None
+    def held_out_loss(self, trainer: Trainer) -> float:
+        total = terms = 0.0
+        for part in self._parts(self._held_out):
+            total, terms = total + part.terms * part.run(trainer, 0, None), terms + part.terms
+        return total / terms if terms else math.nan
 
     def _parts(self, examples: Sequence[Example]) -> Iterator[Part]:
         """Groups that fit in memory, whose examples have as many options and alike windows."""
@@ -88,16 +101,18 @@ class ExampleBatches:
         if self._config.kind.reads == "summary":
             label = np.array([example.label for example in group])
             if group[0].is_long:
-                return Part(partial(self._averaged, documents, label), len(group), tokens)
+                return Part(partial(self._averaged, documents, label), self._terms(label), tokens)
             (segment,) = self._segments(documents)
-            batches, terms = [Batch(reading_summary(self._config, segment), label)], [len(group)]
+            batches = [Batch(reading_summary(self._config, segment), label)]
+            terms = [self._terms(label)]
         elif self._config.kind.finds_answers:
             batches, terms = [self._answers(group, *self._segments(documents))], [len(group)]
         else:
             by_window = zip(*(example.label for example in group), strict=True)
             tags = [layout.pad(self._tokenizer, rows, IGNORED) for rows in by_window]
             batches = list(map(Batch, self._segments(documents), tags))
-            terms = [int((tag_BT != IGNORED).sum()) for tag_BT in tags]
+            terms = list(map(self._terms, tags))
+        batches = [replace(batch, criterion=self._criterion) for batch in batches]
         return Part(partial(self._in_turn, batches, terms), sum(terms), tokens)
 
     def _answers(self, group: list[Example], segment: Segment) -> Batch:
@@ -113,7 +128,7 @@ class ExampleBatches:
         return Batch(segment, span_B2, passage, (span_B2[:, 0] == none_B).astype(np.float32))
 
     def _in_turn(
-        self, batches: list[Batch], terms: list[int], trainer: Trainer, share: float, rng: Rng
+        self, batches: list[Batch], terms: list[float], trainer: Trainer, share: float, rng: Rng
     ) -> float:
         """Windows that each have a loss of their own, and remember those before them."""
         loss, memory = 0.0, None
@@ -151,9 +166,10 @@ class ExampleBatches:
                 logits_BC[rows] = weighted_mean(found)
             return logits_BC
 
-        assert config.loss
+        criterion = self._criterion or config.loss
+        assert criterion
         outputs = len(config.labels) if config.kind.has_classes else 1
-        loss, *dlogits = config.loss(read(np.zeros((len(documents), outputs)), 0), label)
+        loss, *dlogits = criterion(read(np.zeros((len(documents), outputs)), 0), label)
         if share:
             read(dlogits[0], share)
         return loss

@@ -1,5 +1,6 @@
 """Fine-tuning's data: the head that labelled items need, and the windows that it reads them in."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,14 +16,17 @@ from ..checkpoint.config import (
 from ..checkpoint.families import HEADS
 from ..errors import XLNetError, spelled, warn
 from ..files.readers import Choices, Labelled, Question, Scored, Tagged
+from ..files.readers.screening import Screen
 from ..options import Options, choice, comma_separated, instance
 from ..spec.losses import IGNORED
+from ..tasks.classify import in_order
 from ..tasks.windows import Document
 from ..text import layout
 from ..text.tokenizer import Tokenizer
 from ..text.words import align_words, join_words
 
 Item = Labelled | Scored | Tagged | Question | Choices
+_JOINER = re.compile("[,;|，；、]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +94,7 @@ class Encoder:
             case Labelled():
                 yield self._whole(item.text, self._ids[item.labels[0]])
             case Scored():
-                yield self._whole(item.text, [item.value])
+                yield self._whole(item.text, in_order(item, self.config.labels))
             case Tagged():
                 yield from self._tagged(item)
             case Question():
@@ -145,6 +149,8 @@ class Encoder:
 
 def with_names(items: list[Item], names: Sequence[str] | None) -> list[Item]:
     """The items with `names[n]` in place of the label n, unless the names are numbers too."""
+    if names and isinstance(items[0], Scored):  # they name the targets in their order
+        return [replace(x, names=tuple(names)) for x in items if isinstance(x, Scored)]
     if names is None or any(name.isdecimal() for name in names):
         return items
     known = {str(number): name for number, name in enumerate(names)}
@@ -175,6 +181,8 @@ def head_for(
         return wanted, False
     # Names that are given also number the labels, and `evaluate` will go by those numbers.
     known = labels == start.labels if options.label_names else set(labels) <= set(start.labels)
+    if problem == REGRESSION and len(labels) != len(start.labels):
+        return wanted, False
     if known or not wanted.kind.has_classes:
         return start, True
     numbers = tuple(map(str, range(len(labels)))) if options.label_names else None
@@ -201,15 +209,24 @@ def _needs(items: Sequence[Item], options: HeadOptions) -> tuple[str, str | None
             several = any(isinstance(item, Labelled) and item.multi for item in items)
             problem = options.problem_type or (MULTI_LABEL if several else SINGLE_LABEL)
             labels = given or _classes(found)
-            if len(labels) > max(len(items) // 2, 20) and problem == SINGLE_LABEL and not given:
+            if not given and (joined := next(filter(None, map(_JOINER.search, labels)), None)):
+                warn(
+                    f"The label {joined.string!r:.60} counts as one class. If it joins several, "
+                    f"give {spelled('label_separator')} {joined[0]!r}."
+                )
+            elif len(labels) > max(len(items) // 2, 20) and problem == SINGLE_LABEL and not given:
                 warn(
                     f"{len(items):,} examples have {len(labels):,} different labels. If that is a "
                     f"mistake, name the {spelled('label_column')}, or use `finetune regress` for "
                     "numbers."
                 )
             return "sequence", problem, labels
-        case Scored():
-            return "sequence", REGRESSION, given or ("score",)
+        case Scored(values=values, names=names):
+            if given and len(given) != len(values):
+                raise XLNetError(
+                    f"{spelled('label_names')} needs {len(values)} name(s): one for each target."
+                )
+            return "sequence", REGRESSION, given or names or ("score",)
         case Tagged():
             labels = given or _classes(found)
             if all(label.isdecimal() for label in labels):
@@ -232,18 +249,24 @@ def _classes(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(found)
 
 
-def check_labels(items: Iterable[Item], config: ModelConfig, origin: str) -> None:
-    """Refuse an item whose answer the head cannot give."""
+def fitting(items: Iterable[Item], config: ModelConfig, origin: str, screen: Screen) -> list[Item]:
+    """The items whose answer the head can give."""
     known = set(config.labels)
-    for item in items:
-        if not isinstance(item, Labelled | Tagged):
-            return
-        labels, place = labels_of(item), f"{origin} {item.line}"
+
+    def check(item: Item) -> Item:
+        labels = labels_of(item)
         if unknown := [label for label in labels if label not in known]:
-            raise XLNetError(
-                f"{place}: the label {unknown[0]!r:.60} is not among those that are trained: "
+            fault = (
+                f"the label {unknown[0]!r:.60} is not among those that are trained: "
                 f"{', '.join(config.labels):.200}. Spell it as they are, drop it, or list every "
                 f"label with {spelled('label_names')}, in the order of their numbers from 0."
             )
-        if isinstance(item, Labelled) and len(labels) != 1 and config.problem != MULTI_LABEL:
-            raise XLNetError(f"{place}: {len(labels)} labels, but the model gives one. Keep one.")
+        elif isinstance(item, Labelled) and len(labels) != 1 and config.problem != MULTI_LABEL:
+            fault = f"{len(labels)} labels, but the model gives one. Keep one."
+        elif isinstance(item, Scored) and len(item.values) != len(known):
+            fault = f"{len(item.values)} target(s), where others have {len(known)}. Give as many."
+        else:
+            return item
+        raise XLNetError(f"{origin} {getattr(item, 'line', 0)}: {fault}")
+
+    return list(screen.passed(items, check))

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,32 +12,37 @@ import numpy as np
 from ..call.checks import MAX_WINDOW
 from ..checkpoint.config import MULTI_LABEL, PROBLEMS, REGRESSION, ModelConfig
 from ..checkpoint.contents import Checkpoint
-from ..errors import XLNetError, spelled
+from ..checkpoint.names import below
+from ..errors import OptionError, XLNetError, spelled
 from ..files import readers
 from ..files.readers import Choices, Question, ReadOptions, Scored
-from ..model import Model
-from ..options import as_keywords, whole
+from ..files.readers.screening import Screen
+from ..options import as_keywords, check_whole, option, whole
+from ..tasks import EvaluateOptions
+from ..tasks.classify import in_order
 from ..tasks.inputs import window_for
 from ..text.layout import MIN_WINDOW
 from . import version1
+from .criterion import LossOptions, criterion_for, probe
 from .example_batches import ExampleBatches
 from .examples import (
     Encoder,
     Example,
     HeadOptions,
     Item,
-    check_labels,
+    fitting,
     head_for,
     texts_of,
     with_names,
 )
+from .held_out import Checking, HeldOutOptions, measuring_for, split
 from .loop import Record, Schedule
 from .numpy_trainer import NumpyTrainer
 from .options import TrainingOptions
 from .run_folder import Progress, Trained, launched, open_run
 from .start import digest, model_settings, nearest_size, starting_point, with_head
 from .supervision import train
-from .trainer import NewTrainer, Trainer
+from .trainer import NewTrainer
 
 READERS: dict[str, Callable[..., Iterator[Item]]] = {
     "classify": readers.read_labelled,
@@ -49,13 +55,31 @@ BATCH_SIZE, EPOCHS, NEW_TAGGER_EPOCHS = 32, 3, 10
 FEWEST_STEPS = 200  # by default, so that a small file is learned too
 
 
+def _checked_freeze(name: str, value: Any) -> Any:
+    if isinstance(value, str) and value != "backbone":
+        raise OptionError(name, value, 'a number of layers, or "backbone"')
+    return value if isinstance(value, str) else check_whole(name, value, 0)
+
+
 @dataclass(frozen=True, kw_only=True)
-class FinetuneOptions(HeadOptions, TrainingOptions):
-    rivals = (*TrainingOptions.rivals, ("steps", "epochs"), ("window", "max_length"))
+class FinetuneOptions(HeadOptions, LossOptions, HeldOutOptions, TrainingOptions):
+    rivals = (
+        *TrainingOptions.rivals,
+        ("steps", "epochs"),
+        ("window", "max_length"),
+        ("eval", "eval_split"),
+    )
 
     epochs: int | None = whole(None, "default: 3 (a new tagger: 10), and 200 steps at least")
     window: int | None = whole(None, "split longer examples (default: 512)", MIN_WINDOW, MAX_WINDOW)
     max_length: int | None = whole(None, "instead, cut them off here", MIN_WINDOW, MAX_WINDOW)
+    freeze: int | str | None = option(
+        None,
+        "leave the embeddings and the lowest N layers as they are; backbone for all but the head",
+        _checked_freeze,
+        type=lambda given: int(given) if given.isdecimal() else given,
+        metavar="N",
+    )
 
 
 @as_keywords(FinetuneOptions)
@@ -73,35 +97,35 @@ def run_finetuning(
     new_trainer: NewTrainer, task: str, data: Any, options: FinetuneOptions
 ) -> Progress:
     task, options = _for_task(task, options)
-    reading, seed, batch_size = (
-        options.part(ReadOptions),
-        options.seed,
-        options.batch_size or BATCH_SIZE,
-    )
-    held_out = list(options.eval) if isinstance(options.eval, Iterator) else options.eval
-    with launched(options, options.accumulate, [data, held_out, *options.inputs]) as launch:
+    batch_size, screen = options.batch_size or BATCH_SIZE, Screen(options.on_error == "skip")
+    with launched(options, options.accumulate, [data, options.eval, *options.inputs]) as launch:
         output, ranks, accumulate = launch
-        items = _read(task, data, reading, options)
-        held_out_items = [] if held_out is None else _read(task, held_out, reading, options)
+        items = _read(task, data, options, screen)
+        held_out = [] if options.eval is None else _read(task, options.eval, options, screen)
+        if options.eval_split:
+            items, held_out = split(items, options.eval_split)
         start = starting_point(options, lambda: texts_of(items), output)
         model = _first_model(start, items, options)
         config, tokenizer = model.config, model.tokenizer
         assert tokenizer is not None
-        check_labels(items, config, _place(data, "examples"))
-        check_labels(held_out_items, config, _place(held_out, "eval"))
+        items = fitting(items, config, _place(data, "examples"), screen)
+        origin = _place(data, "examples") if options.eval_split else _place(options.eval, "eval")
+        if held_out and not (held_out := fitting(held_out, config, origin, screen)):
+            raise XLNetError("No held-out example is left. Give them the labels that are trained.")
+        frozen = _frozen(config, options.freeze)
 
         window = window_for(config, tokenizer, options.max_length or options.window)
         is_old = output.version == 1
         encode = (version1.WindowsApart if is_old else Encoder)(
             tokenizer, config, window, options.max_length
         )
-        examples, spared = (
-            [e for i in some for e in encode(i)] for some in (items, held_out_items)
-        )
+        examples, spared = ([e for i in some for e in encode(i)] for some in (items, held_out))
         if not examples:
             raise XLNetError(
                 f"No word in the examples gives a token. Check the {spelled('text_column')}."
             )
+        labels = [example.label for example in examples]
+        criterion = criterion_for(options.part(LossOptions), config, labels)
         per_epoch = math.ceil(len(examples) / (batch_size * accumulate))
         schedule = options.part(Schedule, **_usual_schedule(config, options, per_epoch))
         hashed = (version1.as_hashed(e, config) if is_old else _as_hashed(e) for e in examples)
@@ -109,25 +133,54 @@ def run_finetuning(
             **asdict(schedule),
             **{"task": task, "batch_size": batch_size, "accumulate": accumulate},
             **model_settings(model, options),
+            **_later_settings(options, is_old),
             "the examples' hash": digest(hashed),
             "the held-out data's hash": digest(map(_as_hashed, spared)),
         }
+        job = ExampleBatches(
+            encode, examples, spared, batch_size, accumulate, options.seed, criterion
+        )
+        cut = options.max_length if config.kind.reads == "summary" else None
+        reading = EvaluateOptions(window=window, max_length=cut)
+        measuring = measuring_for(model, held_out, job.held_out_loss, reading, options, screen)
+        if ranks.leads:
+            options.check_report(config, [data, options.eval])
+        if criterion and options.loss:
+            own_loss = partial(probe, criterion, config, labels, len(examples[0].documents))
+            own_loss()  # a mistake in it is told before the folder is made
         windows = sum(len(example.documents[0]) for example in examples)
-        split = f", in {windows:,} windows" if windows > len(items) else ""
-        output.say(f"Training on {len(items):,} examples{split}.")
-
-        def report(trainer: Trainer) -> Record:
-            if held_out is None:
-                return {}
-            trained = Model(replace(model, tensors=trainer.state().weights))
-            cut = options.max_length if config.kind.reads == "summary" else None
-            return trained.evaluate(held_out, options=reading, window=window, max_length=cut)
-
-        job = ExampleBatches(encode, examples, spared, batch_size, accumulate, seed)
+        parts = [f"Training on {len(items):,} examples"]
+        parts += [f"in {windows:,} windows"] * (windows > len(items))
+        parts += [f"with {len(held_out):,} held out"] * bool(held_out)
+        counts = (f" {n:,} {name.replace('_', ' ')}." for name, n in screen.counts.items())
+        output.say(", ".join(parts) + "." + "".join(counts))
         with open_run(output, model, settings, ranks) as run:
-            if run.progress.result is None:
-                train(job, model.tensors, new_trainer, schedule, run, report)
-            return run.progress
+            if run.progress.result is not None:
+                return run.progress
+            if options.loss:
+                run.check_function("loss", own_loss)
+            return train(job, model.tensors, new_trainer, schedule, run, measuring, frozen)
+
+
+def _later_settings(options: FinetuneOptions, is_old: bool) -> Record:
+    """Only those that are given, as runs from before these options have none of them."""
+    given = options.part(LossOptions).given() | options.part(Checking).given()
+    given |= {"loss": "the user's"} if options.loss else {}
+    given |= {} if options.freeze is None else {"freeze": options.freeze}
+    for name in given if is_old else ():
+        raise XLNetError(f"The run began without {spelled(name)}. Leave it out to resume.")
+    return given
+
+
+def _frozen(config: ModelConfig, freeze: int | str | None) -> frozenset[str]:
+    if freeze is None:
+        return frozenset()
+    if isinstance(freeze, int) and freeze > config.n_layer:
+        raise OptionError("freeze", freeze, f"at most the model's {config.n_layer} layers")
+    frozen = below(config, freeze if isinstance(freeze, int) else None)
+    if freeze not in ("backbone", config.n_layer) and frozen == below(config, config.n_layer):
+        raise OptionError("freeze", freeze, '0 or "backbone", as all of its layers are one')
+    return frozen
 
 
 def _for_task(task: str, options: FinetuneOptions) -> tuple[str, FinetuneOptions]:
@@ -151,13 +204,8 @@ def _for_task(task: str, options: FinetuneOptions) -> tuple[str, FinetuneOptions
             f"The task {task} has no labels to name. Leave out {spelled('label_names')}.",
         ),
         (
-            len(distinct) < len(names) or (names and (len(names) == 1) != (task == "regress")),
-            f"{spelled('label_names')} needs a different name for each class or tag, or one for a "
-            "number.",
-        ),
-        (
-            isinstance(options.eval, str) and options.eval == "-",
-            f"{spelled('eval')} is read more than once. Name a file.",
+            len(distinct) < len(names) or (len(names) == 1 and task != "regress"),
+            f"{spelled('label_names')} needs a different name for each class, tag or target.",
         ),
     ):
         if is_wrong:
@@ -169,17 +217,22 @@ def _place(data: Any, name: str) -> str:
     return f"{data}, line" if isinstance(data, str | os.PathLike) else f"{name}, row"
 
 
-def _read(task: str, data: Any, reading: ReadOptions, options: FinetuneOptions) -> list[Item]:
-    items = list(READERS[task](data, reading))
-    name = data if isinstance(data, str | os.PathLike) else "The data"
+def _read(task: str, data: Any, options: FinetuneOptions, screen: Screen) -> list[Item]:
+    name, items = data if isinstance(data, str | os.PathLike) else "The data", []
+    for item in READERS[task](data, options.part(ReadOptions), on_error=screen.reject):
+        if isinstance(item, Question) and item.answers is None:
+            screen.reject(
+                XLNetError(f"{name}: question {item.id!r} has no answers field. Add one.")
+            )
+        elif isinstance(item, Choices) and item.answer is None:
+            place = _place(data, "The data")
+            screen.reject(
+                XLNetError(f"{place} {item.line}: the right option is not given. Add it.")
+            )
+        else:
+            items.append(item)
     if not items:
         raise XLNetError(f"{name} holds no examples. Check it, and its {spelled('format')}.")
-    for item in items:
-        if isinstance(item, Question) and item.answers is None:
-            raise XLNetError(f"{name}: question {item.id!r} has no answers field. Add one.")
-        if isinstance(item, Choices) and item.answer is None:
-            place = _place(data, "The data")
-            raise XLNetError(f"{place} {item.line}: the right option is not given. Add it.")
     return with_names(items, options.label_names)
 
 
@@ -187,9 +240,10 @@ def _first_model(start: Checkpoint, items: list[Item], options: FinetuneOptions)
     config, keep = head_for(items, start.config, options)
     spread = options.is_sized and not _makes_one_distinction(config)
     model = with_head(start, config, options.seed, keep=keep, spread=spread)
-    if not keep and (values := [item.value for item in items if isinstance(item, Scored)]):
+    scored = (x for x in items if isinstance(x, Scored) and len(x.values) == len(config.labels))
+    if not keep and (values := [in_order(item, config.labels) for item in scored]):
         bias = f"{config.family.heads[config.head].output}.bias"
-        model.tensors[bias][:] = np.mean(values)  # Adam would take long to get there
+        model.tensors[bias][:] = np.mean(values, axis=0)  # Adam would take long to get there
     return model
 
 

@@ -51,7 +51,7 @@ class Part:
     """Rows that share one loss. `run(trainer, share, rng)` is as `Trainer.run`, and gives it."""
 
     run: Callable[[Trainer, float, np.random.Generator | None], float]
-    terms: int  # how many the loss is the mean of
+    terms: float  # how many the loss is the mean of, or their total weight
     tokens: int
 
 
@@ -60,9 +60,6 @@ class Job(Protocol):
     memory: dict[str, Array]  # carried from step to step, as "{batch}.{layer}"
 
     def parts(self, step: int, batch: int, rng: np.random.Generator) -> Iterable[Part]: ...
-
-    def held_out_loss(self, trainer: Trainer) -> float | None:
-        """A quick estimate, for the log."""
 
 
 def take_steps(

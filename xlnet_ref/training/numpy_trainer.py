@@ -10,6 +10,7 @@ from ..checkpoint.config import ModelConfig
 from ..checkpoint.names import to_tensors, to_tree
 from ..spec import model as spec
 from ..spec.arrays import Array, leaves
+from ..spec.backbone import Segment
 from ..spec.config import Run
 from ..spec.heads import Classifier
 from ..spec.losses import AnswerLabel
@@ -24,7 +25,12 @@ class NumpyTrainer(Trainer):
     def __init__(self, config: ModelConfig, state: State, rule: UpdateRule) -> None:
         self._config, self._weights = config, state.weights
         self._parameters = to_tree(config, state.weights)
-        self._optimizer = AdamW(state.weights, **asdict(rule))
+        self._learning = rule.learning(state.weights)
+        learns = {id(tensor) for tensor in self._learning.values()}
+        layers = self._parameters.backbone.layers
+        self._frozen = sum(id(leaves(layer)[0]) not in learns for layer in layers)
+        settings = {name: x for name, x in asdict(rule).items() if name != "frozen"}
+        self._optimizer = AdamW(self._learning, **settings)
         self._optimizer.first |= state.first
         self._optimizer.second |= state.second
         self._optimizer.steps = state.steps
@@ -35,7 +41,7 @@ class NumpyTrainer(Trainer):
     ) -> Outcome:
         config = replace(self._config, bi_data=batch.bi_data)
         arguments = self._parameters, config, batch.segment, memory
-        run = Run(rng=rng, differentiable=share != 0)
+        run = Run(rng=rng, differentiable=share != 0, frozen=self._frozen)
         if batch.is_next_B is not None:
             weights = [self._weights[name] for name in NEXT_SENTENCE_HEAD]
             next_head = Classifier(Linear(*weights[:2]), Linear(*weights[2:]))
@@ -51,12 +57,17 @@ class NumpyTrainer(Trainer):
             self._add(to_tensors(config, backward(*(share * d for d in dlogits))[0]), 1)
         return Outcome(loss, next_memory, logits[0] if batch.label_is_gradient else None)
 
+    def encode(self, segment: Segment, memory: Memory | None) -> tuple[Array, Memory]:
+        return spec.encode(self._parameters, self._config, segment, memory, Run())[:2]
+
     def _loss(self, batch: Batch, logits: spec.Logits) -> tuple[float, *tuple[Array, ...]]:
         label: Any = batch.label
         if label.dtype.kind == "f":
             label = label.astype(logits[0].dtype)
         if batch.label_is_gradient:
             return float(np.vdot(label, logits[0])), label
+        if batch.criterion:
+            return batch.criterion(logits[0], label)
         if batch.passage:
             impossible_B = None if batch.impossible_B is None else batch.impossible_B > 0
             label = AnswerLabel(batch.passage.allowed_BT, label[:, 0], label[:, 1], impossible_B)
@@ -64,7 +75,7 @@ class NumpyTrainer(Trainer):
         return self._config.loss(*logits, label)
 
     def _add(self, gradients: dict[str, Array], share: float) -> None:
-        for name in self._weights:
+        for name in self._learning:
             gradient = gradients[name] if share == 1 else share * gradients[name]
             if name in self._sum:
                 self._sum[name] += gradient
@@ -72,7 +83,7 @@ class NumpyTrainer(Trainer):
                 self._sum[name] = gradient
 
     def reduce(self, add_up: Callable[[Array], None]) -> None:
-        for name, weight in self._weights.items():
+        for name, weight in self._learning.items():
             summed = self._sum[name] if name in self._sum else np.zeros_like(weight)
             self._sum[name] = np.ascontiguousarray(summed)
             add_up(self._sum[name])
@@ -80,6 +91,9 @@ class NumpyTrainer(Trainer):
     def update(self, rate: float) -> float:
         summed, self._sum = self._sum, {}
         return self._optimizer.step(summed, rate)
+
+    def weights(self) -> dict[str, Array]:
+        return self._weights
 
     def state(self) -> State:
         optimizer = self._optimizer

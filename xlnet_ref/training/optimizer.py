@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
+from ..errors import XLNetError
+from ..options import check_number
 from ..spec.arrays import Array
 
 BLOCK = 2**16  # numbers at a time: a block of each of the five arrays stays in the cache
@@ -13,7 +15,10 @@ FLUSH_EVERY = 64  # steps
 
 
 class AdamW:
-    """Updates `tensors` in place. Norms and dense biases are not decayed.
+    """Updates `tensors` in place, such as a model's own. To freeze one, leave it out.
+
+    Names that end in ".bias" or "norm.weight" are not decayed. `clip` is the largest norm of the
+    whole gradient, or 0 for none. `layer_decay` is each layer's rate over that of the next.
 
     `first` and `second` are Adam's moments without their factors of (1 - beta). Those move into
     the step size, with the bias correction, which saves two passes over every tensor.
@@ -29,6 +34,14 @@ class AdamW:
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
     ) -> None:
+        if not isinstance(tensors, Mapping) or not all(map(_is_trainable, tensors.values())):
+            raise XLNetError("AdamW takes a dict of writable float arrays, such as model.tensors.")
+        for name, value in (("weight_decay", weight_decay), ("clip", clip)):
+            check_number(name, value, "[0, inf)")
+        for beta in betas:
+            check_number("betas", beta, "[0, 1)")
+        check_number("eps", eps, "(0, inf)")
+        check_number("layer_decay", layer_decay, "(0, 1]")
         self.tensors = tensors
         self.first = {name: np.zeros(t.shape, t.dtype) for name, t in tensors.items()}
         self.second = {name: np.zeros(t.shape, t.dtype) for name, t in tensors.items()}
@@ -38,7 +51,12 @@ class AdamW:
 
     def step(self, gradients: Mapping[str, Array], rate: float) -> float:
         """Return the gradient's norm before clipping. If it is not finite, nothing changes."""
-        norm = math.sqrt(sum(_sum_of_squares(gradients[name]) for name in self.tensors))
+        rate = check_number("rate", rate, "[0, inf)")
+        for name, tensor in self.tensors.items():
+            if name not in gradients or np.shape(gradients[name]) != tensor.shape:
+                raise XLNetError(f"{name} needs a gradient of shape {tensor.shape}. Give one.")
+        gradients = {name: np.atleast_1d(gradients[name]) for name in self.tensors}
+        norm = math.sqrt(sum(map(_sum_of_squares, gradients.values())))
         if math.isfinite(norm):
             self.steps += 1
             scale = self._clip / norm if 0 < self._clip < norm else 1.0
@@ -51,9 +69,9 @@ class AdamW:
         first_factor = (1 - beta1) / (1 - beta1**self.steps)
         root_factor = math.sqrt((1 - beta2) / (1 - beta2**self.steps))
         kept = 1 - rate * self._weight_decay if is_decayed(name) else 1.0
+        arrays = np.atleast_1d(self.tensors[name], self.first[name], self.second[name])
         for block in _blocks(gradient):
-            weight, first = self.tensors[name][block], self.first[name][block]
-            second = self.second[name][block]
+            weight, first, second = (array[block] for array in arrays)
             work = np.multiply(gradient[block], scale, order="C")
             first *= beta1
             first += work
@@ -71,6 +89,10 @@ class AdamW:
                 # A rare token's moments would decay into subnormal numbers, which are very slow.
                 first[np.abs(first) < 1e-30] = 0
                 second[second < 1e-30] = 0
+
+
+def _is_trainable(tensor: object) -> bool:
+    return isinstance(tensor, np.ndarray) and tensor.dtype.kind == "f" and tensor.flags.writeable
 
 
 def _blocks(tensor: Array) -> Iterator[slice]:

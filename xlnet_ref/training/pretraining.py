@@ -1,5 +1,6 @@
 """`pretrain`: from a corpus and options to a run, whose rows each keep their memory."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -20,10 +21,11 @@ from ..spec.arrays import Array, leaves
 from ..spec.losses import IGNORED
 from ..spec.memory import Memory, kept_keys
 from .corpus import Corpus, Source, write_ids, write_tokens
+from .held_out import Measuring
 from .loop import Part, Record, Schedule
 from .numpy_trainer import NumpyTrainer
 from .options import TrainingOptions
-from .rows import Passages, Recipe, Rows, Sampler, Sequences, TwoSegments, recipe_for
+from .rows import ByLength, Passages, Recipe, Rows, Sampler, Sequences, TwoSegments, recipe_for
 from .run_folder import Output, Progress, Trained, launched, open_run
 from .start import Origin, language_model, model_settings, nearest_size, rng_for, starting_point
 from .supervision import train
@@ -50,11 +52,19 @@ class CorpusBatches:
         if targets := int((rows.label != IGNORED).sum()):
             yield Part(run, targets, int(rows.segment.real_BT.sum()))
 
-    def held_out_loss(self, trainer: Trainer) -> float | None:
-        return self._measure(trainer, self._held_out, QUICK_TOKENS)[0] if self._held_out else None
+    def check(self, trainer: Trainer) -> Record:
+        rows = self._held_out
+        return {"loss": self._measure(trainer, rows, QUICK_TOKENS)[0]} if rows else {}
 
-    def report(self, trainer: Trainer) -> Record:
-        if not self._held_out:
+    def probe(self, held_out: bool) -> list[float]:
+        """The targets and the orders of the first batch, as one number."""
+        rows = self._held_out if held_out else self._rows
+        segment = rows.batch(0, 0, rng_for(0, "probe")).segment if rows else None
+        drawn = (segment.token_BT, segment.target_BP, segment.order_BTT) if segment else ()
+        return [float(zlib.crc32(b"".join(x.astype("<i4").tobytes() for x in drawn)))]
+
+    def report(self, trainer: Trainer | None) -> Record:
+        if not (self._held_out and trainer):
             return {}
         loss, labels = self._measure(trainer, self._held_out, self._held_out.corpus.size)
         count_V = self._rows.corpus.counts(self._config.vocab_size) + 1
@@ -110,6 +120,7 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.02, 50_000  # of the corpus, when no other tex
 class PretrainOptions(Recipe, TrainingOptions):
     ids: bool = switch(False, "each line is a sequence of ids, such as 17 4 250")
     sampler: Sampler | None = function("(ids, rng) gives the positions to predict, in their order")
+    eval_sampler: Sampler | None = function("for the held-out loss (default: the training's)")
 
 
 @as_keywords(PretrainOptions)
@@ -160,6 +171,7 @@ def run_pretraining(new_trainer: NewTrainer, data: Any, options: PretrainOptions
             "the held-out text's hash": (held_out or Source("", reading)).digest(),
             "ids": ids,
             "sampler": getattr(sampler, "__name__", type(sampler).__name__) if sampler else None,
+            **({"eval_sampler": "the user's"} if options.eval_sampler else {}),
             **asdict(reading),
             **asdict(recipe),
             **asdict(schedule),
@@ -168,18 +180,21 @@ def run_pretraining(new_trainer: NewTrainer, data: Any, options: PretrainOptions
         sources = {TOKENS: corpus} | ({HELD_OUT_TOKENS: held_out} if held_out else {})
         tokenize = partial(_write_corpora, sources, model, recipe, ids, output)
         with open_run(output, model, settings, ranks, tokenize) as run:
-            if run.progress.result is None:
+            if (progress := run.progress).result is None:
                 kind = Sequences if ids else TwoSegments if model.config.has_memory else Passages
-                job = _job(kind, output, model, recipe, sampler)
+                job = _job(kind, output, model, recipe, options)
+                for name in options.given().keys() & {"sampler", "eval_sampler"}:
+                    run.check_function(name, partial(job.probe, name == "eval_sampler"))
                 next_head = (
                     _next_sentence_head(model.config, schedule.seed) if recipe.next_sentence else {}
                 )
-                train(job, model.tensors | next_head, new_trainer, schedule, run, job.report)
-                del job  # Windows cannot remove a mapped file
+                weights, measuring = model.tensors | next_head, Measuring(job.check, job.report)
+                progress = train(job, weights, new_trainer, schedule, run, measuring)
+                del job, measuring  # Windows cannot remove a mapped file
             if ranks.leads and run.progress.result is not None:
                 for name in sources:
                     (output.folder / name).unlink(missing_ok=True)
-            return run.progress
+            return progress
 
 
 def _write_corpora(
@@ -205,7 +220,7 @@ def _write_corpora(
 
 
 def _job(
-    kind: type[Rows], output: Output, model: Checkpoint, recipe: Recipe, sampler: Sampler | None
+    kind: type[Rows], output: Output, model: Checkpoint, recipe: Recipe, options: PretrainOptions
 ) -> CorpusBatches:
     corpus, held_out = Corpus.open(output.folder / TOKENS), None
     spared = min(int(corpus.size * HELD_OUT_SHARE), MOST_HELD_OUT)
@@ -221,8 +236,12 @@ def _job(
     if held_out:
         count = max(min(recipe.batch_size, held_out.size // recipe.length), 1)
         plain = replace(recipe, bi_data=False, next_sentence=False, accumulate=1, batch_size=count)
-        measured = kind(held_out, model.tokenizer, plain, sampler)
-    return CorpusBatches(model.config, kind(corpus, model.tokenizer, recipe, sampler), measured)
+        measured = kind(held_out, model.tokenizer, plain, options.eval_sampler or options.sampler)
+    arguments = corpus, model.tokenizer, recipe, options.sampler
+    # A run of an earlier version goes on with its own batches.
+    groups = kind is Sequences and output.version > 2
+    rows = ByLength(*arguments, options.seed) if groups else kind(*arguments)
+    return CorpusBatches(model.config, rows, measured)
 
 
 def _next_sentence_head(config: ModelConfig, seed: int) -> dict[str, Array]:

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from ..spec.arrays import Array
 Value = TypeVar("Value")
 # What MPICH and Slurm, and Open MPI, tell each process. A PMIx launcher gives only the rank.
 _SIZES, _PMIX = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"), "PMIX_RANK"
+PIECE = 2**26  # numbers in one message, since MPI counts in 32 bits
 
 
 class Stopped(KeyboardInterrupt):
@@ -45,9 +46,9 @@ class Ranks:
         self.add_up(values)
         return [float(value) for value in values]
 
-    def gather(self, value: Value) -> list[Value]:
-        """Every rank's value for the first rank, and none for the others."""
-        return [value]
+    def gather(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """On the first rank, the arrays of all ranks, in the host's memory."""
+        return {name: np.asarray(array) for name, array in arrays.items()}
 
     def from_first(self, value: Value) -> Value:
         return value
@@ -59,14 +60,29 @@ class MpiRanks(Ranks):
         self.index, self.count = self._world.rank, self._world.size
 
     def add_up(self, values: Array) -> None:
-        self._world.Allreduce(self._mpi.IN_PLACE, values)
+        for piece in _pieces(values):
+            self._world.Allreduce(self._mpi.IN_PLACE, piece)
 
-    def gather(self, value: Value) -> list[Value]:
-        return self._world.gather(value) or []
+    def gather(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        found = super().gather(arrays)
+        kinds = self._world.gather({name: (x.shape, x.dtype) for name, x in found.items()})
+        for array in () if self.leads else found.values():
+            for piece in _pieces(np.ascontiguousarray(array)):
+                self._world.Send(piece, 0)
+        for rank in range(1, self.count) if self.leads else ():
+            for name, kind in kinds[rank].items():
+                found[name] = np.empty(*kind)
+                for piece in _pieces(found[name]):
+                    self._world.Recv(piece, rank)
+        return found
 
     def from_first(self, value: Value) -> Value:
         shared: Value = self._world.bcast(value)
         return shared
+
+
+def _pieces(array: Array) -> list[Array]:
+    return np.split(array.reshape(-1), range(PIECE, array.size, PIECE))
 
 
 def leads() -> bool:
@@ -75,14 +91,31 @@ def leads() -> bool:
     return mpi is None or not mpi.Is_initialized() or mpi.COMM_WORLD.rank == 0
 
 
+def _mpi(launched: int) -> Any:
+    """Slurm may set a rank for a lone process too, which must run without mpi4py."""
+    if launched == 1 and _PMIX not in os.environ:
+        return None
+    try:
+        return import_extra("mpi4py.MPI", "mpi", "Training under mpiexec")
+    except (XLNetError, RuntimeError) as error:  # the second if mpi4py finds no MPI library
+        tasks = os.environ.get("SLURM_STEP_NUM_TASKS", "1")
+        if (launched, os.environ.get(_PMIX), tasks) == (1, "0", "1"):
+            return None
+        if isinstance(error, XLNetError):
+            raise
+        raise XLNetError(
+            "mpi4py finds no MPI library. Load the cluster's, or install mpich."
+        ) from error
+
+
 @contextmanager
 def joined() -> Iterator[Ranks]:
     """The other ranks wait here until `open_run` has made the folder, so a mistake is told once."""
     launched = max(int(os.environ.get(name, 1)) for name in _SIZES)
-    if launched == 1 and _PMIX not in os.environ:
+    if (mpi := _mpi(launched)) is None:
         yield Ranks()
         return
-    ranks = MpiRanks(import_extra("mpi4py.MPI", "mpi", "Training under mpiexec"))
+    ranks = MpiRanks(mpi)
     if ranks.count < launched:
         raise XLNetError(
             f"{launched} processes were started, but MPI sees {ranks.count}. "

@@ -23,6 +23,7 @@ from ..spec.masks import CONTEXT, visible_in_order
 from ..text import layout
 from ..text.tokenizer import Tokenizer
 from .corpus import Corpus
+from .example_batches import Epochs
 from .loop import Batching
 from .start import nearest_size
 from .trainer import Batch
@@ -89,9 +90,10 @@ def _check_objective(
             raise XLNetError(f"{reason}. Leave out {' and '.join(used)}.")
 
     sampling = "target_share", "spans", "perm_size"
+    samplers = "sampler", "eval_sampler"
     two_parts = "reuse_len", "mem_len", "bi_data", "next_sentence"
     if objective == "ar":
-        refuse("The objective ar has one order, and every token is a target", *sampling, "sampler")
+        refuse("The objective ar has one order, and every token is a target", *sampling, *samplers)
     if "sampler" in given:
         refuse("The sampler chooses the targets and their order", *sampling)
     if positions := config.max_tokens:
@@ -364,3 +366,23 @@ class Sequences(Rows):
         """A share of the sequence, not of the row with its padding."""
         share = self.recipe.target_share * eligible_T.mean()
         return single_targets(eligible_T, float(share), rng)
+
+
+class ByLength(Sequences):
+    """Each step takes sequences of about one length, so that little of it is padding."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        tokenizer: Tokenizer | None,
+        recipe: Recipe,
+        sampler: Sampler | None,
+        seed: int,
+    ) -> None:
+        super().__init__(corpus, tokenizer, recipe, sampler)
+        self._steps = Epochs(np.diff(self._edge_N), recipe.batch_size * recipe.accumulate, seed)
+
+    def places(self, step: int, batch: int) -> list[tuple[int, int]]:
+        # An epoch's last step is filled up with repeats, which get targets of their own.
+        place_AB = np.resize(self._steps.at(step), (self.recipe.accumulate, self.recipe.batch_size))
+        return [(place, 1) for place in place_AB[batch].tolist()]

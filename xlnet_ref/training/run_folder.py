@@ -2,10 +2,11 @@
 
 import glob
 import json
+import math
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..checkpoint.model_files import damaged
 from ..checkpoint.safetensors_file import open_safetensors, write_tensors
 from ..checkpoint.save import GROUPS, checkpoint_files, write_checkpoint
 from ..errors import XLNetError, spelled
-from ..files.results import to_json
+from ..files.cells import to_json
 from ..model import Model, load
 from ..options import Options, function, instance, switch, whole
 from ..spec.arrays import Array
@@ -27,7 +28,7 @@ from .trainer import State
 
 PathName = str | os.PathLike[str]
 STATE, LOG, PLOT = "training_state.safetensors", "log.jsonl", "loss.png"
-FORMAT_VERSION = 2  # of the state file and the token files beside it; see `version1.py`
+FORMAT_VERSION = 3  # of the state file and the token files beside it; see `version1.py`
 
 
 @dataclass
@@ -39,6 +40,7 @@ class Progress:
     log: list[Record] = field(default_factory=list)
     unlogged: list[float] = field(default_factory=list)  # the losses since the last log entry
     result: Record | None = None  # set once the run has finished
+    probes: dict[str, list[float]] = field(default_factory=dict)  # see `check_function`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,8 +108,28 @@ class RunFolder:
     progress: Progress
     version: int
 
-    def restore(self, weights: dict[str, Array]) -> tuple[State, dict[str, Array]]:
-        """The saved state, in the arrays of these first weights, and the saved memory."""
+    def check_function(self, option: str, probe: Callable[[], list[float]]) -> None:
+        """A function cannot be saved, but what it gives for the run's first input can.
+
+        One that does not repeat itself, as it draws its own random numbers, cannot be checked.
+        """
+        probes = self.progress.probes
+        if self.version < 3 or (self.progress.step and option not in probes):
+            return
+        found = probe()
+        if not self.progress.step and _are_close(found, probe()):
+            probes[option] = found
+        elif self.progress.step and not _are_close(found, probes[option]):
+            raise XLNetError(
+                f"Cannot resume {self.output.folder}: {spelled(option)} gives other results than "
+                f"the one that the run began with. Give that one, or start again with "
+                f"{spelled('overwrite')}."
+            )
+
+    def restore(
+        self, weights: dict[str, Array], frozen: Container[str], batches: Container[int]
+    ) -> tuple[State, dict[str, Array]]:
+        """The saved state, in the arrays of these first weights, and these batches' memory."""
         if not self.progress.step:
             return State(weights), {}
         stored, _ = open_safetensors(self.output.folder / STATE)
@@ -123,14 +145,19 @@ class RunFolder:
 
         for name, weight in weights.items():
             weight[...] = read("weights", name)
-        first, second = ({n: read(kind, n).copy() for n in weights} for kind in ("first", "second"))
-        memory = {key.removeprefix("memory/"): tensor.read() for key, tensor in stored.items()}
+        learning = [name for name in weights if name not in frozen]
+        first, second = (
+            {n: read(kind, n).copy() for n in learning} for kind in ("first", "second")
+        )
+        rest = {key.removeprefix("memory/"): tensor for key, tensor in stored.items()}
+        memory = {key: x.read() for key, x in rest.items() if int(key.split(".")[0]) in batches}
         return State(weights, first, second, self.progress.step), memory
 
-    def save(self, state: State, memory: dict[str, Array]) -> None:
+    def save(self, state: State, memory: dict[str, Array], *, with_model: bool) -> None:
         # The state goes last, so a model file is never older than what a resumed run assumes.
-        tensors = {name: state.weights[name] for name in self.model.tensors}
-        write_checkpoint(replace(self.model, tensors=tensors), self.output.folder)
+        if with_model:
+            tensors = {name: state.weights[name] for name in self.model.tensors}
+            write_checkpoint(replace(self.model, tensors=tensors), self.output.folder)
         kinds = {"weights": state.weights, "first": state.first, "second": state.second}
         kinds["memory"] = memory
         named = {f"{kind}/{name}": t for kind, group in kinds.items() for name, t in group.items()}
@@ -201,7 +228,8 @@ def open_run(
 def _write_state(
     folder: Path, progress: Progress, version: int, state: Mapping[str, Array]
 ) -> None:
-    metadata = {"version": str(version), "progress": json.dumps(asdict(progress))}
+    known = {key: x for key, x in asdict(progress).items() if version > 2 or key != "probes"}
+    metadata = {"version": str(version), "progress": json.dumps(known)}
     write_tensors(folder / STATE, state, metadata)
 
 
@@ -215,13 +243,24 @@ def _read_progress(path: Path) -> tuple[Progress, int]:
     raise XLNetError(f"{path} was written by a newer xlnet-ref. Upgrade xlnet-ref to resume it.")
 
 
+def _are_close(one: list[float], other: list[float]) -> bool:
+    """To within what another machine might round differently."""
+    pairs = zip(one, other, strict=True)
+    return all(math.isclose(a, b, rel_tol=1e-5, abs_tol=1e-7) for a, b in pairs)
+
+
 def _check_same(folder: Path, saved: Record, given: Record, version: int) -> None:
     changes = [
         f"{key} was {saved.get(key)} and is now {given.get(key)}"
         for key in {**saved, **given}
-        if saved.get(key) != given.get(key)
-        and (version == FORMAT_VERSION or (key in saved and key in given))
+        if saved.get(key) != given.get(key) and (version > 1 or (key in saved and key in given))
     ]
+    if (batches := saved.get("accumulate")) not in (None, given.get("accumulate")):
+        raise XLNetError(
+            f"Cannot resume {folder}: a step had {batches} batches, and now has "
+            f"{given.get('accumulate')}. On any number of ranks up to {batches}, give "
+            f"{spelled('accumulate', batches)}."
+        )
     if changes:
         raise XLNetError(
             f"Cannot resume {folder}: {'; '.join(changes[:3])}. Repeat the first command, on the "
@@ -260,7 +299,7 @@ class Trained:
 
     model: Model
     log: list[Record] = field(repr=False)  # the entries of log.jsonl
-    measures: Record  # what the command prints; empty if the callback stopped the run
+    measures: Record  # what the command prints
 
     @classmethod
     def of(cls, output: Output, progress: Progress) -> "Trained":

@@ -5,8 +5,9 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -15,13 +16,13 @@ import numpy as np
 from ..atomic import new_file
 from ..errors import XLNetError, import_extra, spelled, warn
 from ..spec.arrays import Array
+from .held_out import LOWER_IS_BETTER, PREFIX, Measuring
 from .loop import Job, Record, Schedule, take_steps
 from .ranks import Stopped
-from .run_folder import PLOT, RunFolder
+from .run_folder import PLOT, Progress, RunFolder
 from .trainer import NewTrainer, Trainer, UpdateRule
 
 LOG_ENTRIES = 1000  # about this many, however long the run
-HELD_OUT_CHECKS = 10
 CHECKPOINT_SECONDS = 60
 
 
@@ -31,14 +32,14 @@ def train(
     new_trainer: NewTrainer,
     schedule: Schedule,
     run: RunFolder,
-    report: Callable[[Trainer], Record],
-) -> None:
-    """Go on from wherever the run stands to its end, where `report` measures the model."""
+    measuring: Measuring,
+    frozen: frozenset[str] = frozenset(),
+) -> Progress:
+    """Go on from wherever the run stands. It has a result even if the callback stops it."""
     progress, output = run.progress, run.output
-    rule = UpdateRule(schedule.weight_decay, schedule.clip, schedule.layer_decay)
-    state, memory = run.restore(weights)
-    own = run.ranks.own(job.accumulate)
-    job.memory |= {key: value for key, value in memory.items() if int(key.split(".")[0]) in own}
+    rule = UpdateRule(schedule.weight_decay, schedule.clip, schedule.layer_decay, frozen=frozen)
+    state, memory = run.restore(weights, frozen, run.ranks.own(job.accumulate))
+    job.memory |= memory
     trainer = new_trainer(run.model.config, state, rule)
     del state
     if progress.step:
@@ -48,23 +49,45 @@ def train(
         run.rewrite_log()
     # Overflow is caught below, where it can be explained.
     with np.errstate(all="ignore"), _stop_requests() as interrupted:
-        if _supervise(job, trainer, schedule, run, interrupted):
+        is_over = measuring.options.has_stalled(progress.log)
+        if not is_over and _supervise(job, trainer, schedule, run, measuring, interrupted):
             output.say(
                 f"Stopped after step {progress.step:,}. {spelled('resume')} goes on from there."
             )
             raise Stopped
-    if run.ranks.leads and progress.step == schedule.steps:
-        result = {"steps": schedule.steps, "train_loss": _recent_loss(progress.log)}
-        if shares := [e["communication_share"] for e in progress.log if "communication_share" in e]:
-            result["communication_share"] = fmean(shares)
-        result |= report(trainer)
-        plot_loss(progress.log, output.folder / PLOT)
+    result = _conclude(trainer, schedule, run, measuring) if run.ranks.leads else None
+    progress.log, progress.result, result = run.ranks.from_first(
+        (progress.log, progress.result, result)
+    )
+    return replace(progress, result=result)
+
+
+def _conclude(trainer: Trainer, schedule: Schedule, run: RunFolder, measuring: Measuring) -> Record:
+    progress, checking = run.progress, measuring.options
+    log, best = progress.log, checking.best_step(progress.log)
+    recent = _recent_loss(log) if log else fmean(progress.unlogged)
+    result: Record = {"steps": progress.step, "train_loss": recent}
+    if shares := [entry["communication_share"] for entry in log if "communication_share" in entry]:
+        result["communication_share"] = fmean(shares)
+    if (has_stalled := checking.has_stalled(log)) and progress.step < schedule.steps:
+        run.output.say(
+            f"Stopped early: {checking.watched} was no better in {checking.patience} check(s)."
+        )
+    result |= {"best_step": best} if best else {}
+    result |= measuring.report(trainer if best in (None, progress.step) else None)
+    plot_loss(log, run.output.folder / PLOT, best)
+    if has_stalled or progress.step == schedule.steps:
         run.finish(result)
-    progress.log, progress.result = run.ranks.from_first((progress.log, progress.result))
+    return result
 
 
 def _supervise(
-    job: Job, trainer: Trainer, schedule: Schedule, run: RunFolder, interrupted: threading.Event
+    job: Job,
+    trainer: Trainer,
+    schedule: Schedule,
+    run: RunFolder,
+    measuring: Measuring,
+    interrupted: threading.Event,
 ) -> bool:
     """Whether a signal, to any rank, ended the steps."""
     from tqdm import tqdm
@@ -77,21 +100,25 @@ def _supervise(
     with bar:
         for entry in take_steps(job, trainer, schedule, progress.step, ranks):
             step = progress.step = entry["step"]
-            called_off = False
+            called_off, best = False, None
             if ranks.leads:
                 if not math.isfinite(entry["loss"] + entry["gradient_norm"]):
                     raise _diverged(run, saved)
-                _log(job, trainer, run, entry, steps)
+                _log(trainer, run, measuring, entry, steps)
+                best = measuring.options.best_step(progress.log)
                 shown |= _figures(progress.log)
                 bar.set_postfix(shown, refresh=False)
                 bar.update()
                 called_off = output.callback is not None and _says_stop(output.callback(entry))
+                called_off |= measuring.options.has_stalled(progress.log)
             every = output.checkpoint_every
             is_due = step % every == 0 if every else ranks.leads and time.monotonic() >= due
-            saves, stops, signalled = ranks.totals(is_due, called_off, interrupted.is_set())
+            saves, stops, signalled = ranks.totals(
+                is_due or best == step, called_off, interrupted.is_set()
+            )
             if saves or stops or signalled or step == steps:
                 began = time.monotonic()
-                _save(job, trainer, run, saved)
+                _save(job, trainer, run, saved, with_model=best in (None, step))
                 saved, now = step, time.monotonic()
                 due = now + max(CHECKPOINT_SECONDS, 20 * (now - began))  # 5% of the time at most
                 signalled = ranks.totals(interrupted.is_set())[0]
@@ -105,21 +132,22 @@ def _says_stop(answer: object) -> bool:
     return isinstance(answer, bool | np.bool_) and bool(answer)
 
 
-def _save(job: Job, trainer: Trainer, run: RunFolder, saved: int) -> None:
-    memories = run.ranks.gather({key: np.asarray(x) for key, x in job.memory.items()})
+def _save(job: Job, trainer: Trainer, run: RunFolder, saved: int, *, with_model: bool) -> None:
+    memory = run.ranks.gather(job.memory)
     if run.ranks.leads:
         state = trainer.state()
         if not all(np.isfinite(tensor).all() for tensor in state.weights.values()):
             raise _diverged(run, saved)
-        run.save(state, {key: value for memory in memories for key, value in memory.items()})
+        run.save(state, memory, with_model=with_model)
 
 
-def _log(job: Job, trainer: Trainer, run: RunFolder, entry: Record, steps: int) -> None:
+def _log(trainer: Trainer, run: RunFolder, measuring: Measuring, entry: Record, steps: int) -> None:
     step, unlogged = entry["step"], run.progress.unlogged
     unlogged.append(entry["loss"])
-    checks = step == steps or step % max(steps // HELD_OUT_CHECKS, 20) == 0
-    if checks and (loss := job.held_out_loss(trainer)) is not None and math.isfinite(loss):
-        entry["held_out_loss"] = loss
+    if checks := measuring.options.is_due(step, steps):
+        entry |= {
+            PREFIX + name: x for name, x in measuring.check(trainer).items() if math.isfinite(x)
+        }
     if checks or step % max(steps // LOG_ENTRIES, 1) == 0:
         run.log(entry | {"loss": sum(unlogged) / len(unlogged)})
         unlogged.clear()
@@ -133,8 +161,9 @@ def _figures(log: list[Record]) -> dict[str, str]:
     if not log:
         return {}
     figures = {"loss": f"{_recent_loss(log):.3f}", "tokens/s": f"{log[-1]['tokens_per_second']:,}"}
-    if "held_out_loss" in log[-1]:
-        figures["held-out"] = f"{log[-1]['held_out_loss']:.3f}"
+    for name, key in (("held-out", "loss"), ("f1", "f1")):
+        if PREFIX + key in log[-1]:
+            figures[name] = f"{log[-1][PREFIX + key]:.3f}"
     return figures
 
 
@@ -166,18 +195,29 @@ def _stop_requests() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def plot_loss(log: list[Record], path: Path) -> None:
+def plot_loss(log: list[Record], path: Path, best: int | None = None) -> None:
+    """The losses above, and any measures that run to 1 below."""
     try:
-        figure = import_extra("matplotlib.figure", "plot", "The loss plot").Figure((6.4, 3.6))
+        plotting = import_extra("matplotlib.figure", "plot", "The loss plot")
     except XLNetError as error:
         warn(f"There is no {path.name}. {error}")
         return
-    axes = figure.subplots()
-    for key, label, style in (("loss", "training", "-"), ("held_out_loss", "held out", "o-")):
-        if points := [(entry["step"], entry[key]) for entry in log if key in entry]:
-            axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1, markersize=4)
-    axes.set(xlabel="step", ylabel="loss")
-    axes.legend()
-    figure.subplots_adjust(0.1, 0.14, 0.97, 0.96)
+    found = dict.fromkeys(k.removeprefix(PREFIX) for e in log for k in e if k.startswith(PREFIX))
+    measures = {PREFIX + name: name for name in found if name not in LOWER_IS_BETTER}
+    panels = {"loss": {"loss": "training", PREFIX + "loss": "held out"}}
+    panels |= {"held out": measures} if measures else {}
+    figure = plotting.Figure((6.4, 0.8 + 2.8 * len(panels)), layout="constrained")
+    rows = figure.subplots(len(panels), sharex=True, squeeze=False)
+    for (axes,), (title, curves) in zip(rows, panels.items(), strict=True):
+        for key, label in curves.items():
+            if points := [(entry["step"], entry[key]) for entry in log if key in entry]:
+                style = "-" if key == "loss" else "o-"
+                axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1, markersize=4)
+        if best:
+            axes.axvline(best, color="grey", linestyle=":", label="kept")
+        axes.set(ylabel=title)
+        if axes.lines:
+            axes.legend()
+    axes.set(xlabel="step")
     with new_file(path) as temporary:
         figure.savefig(temporary, format="png")

@@ -13,6 +13,7 @@ from ..spec.answers import Passage
 from ..spec.arrays import Array, Ints
 from ..spec.backbone import Segment
 from ..spec.memory import Memory
+from .criterion import Criterion
 
 # The next-sentence head, a `Classifier`. It is trained and resumed, but is no part of the model.
 NEXT_SENTENCE_HEAD = [
@@ -38,13 +39,12 @@ class Batch:
     label: NDArray[Any]
     passage: Passage | None = None  # span and beam heads
     impossible_B: Array | None = None  # beam head: 1 where there is no answer
-    is_next_B: Ints | None = (
-        None  # adds the `NEXT_SENTENCE_HEAD`'s loss, as `objectives.with_next_sentence`
-    )
+    is_next_B: Ints | None = None  # adds the loss of `objectives.with_next_sentence`
     bi_data: bool = False  # the second half of the rows is reversed text
     # Sequence and choice heads: `label` is [B, C] and holds the gradient at the logits, so the
     # loss is sum(label * logits). It serves a loss that spans several passes.
     label_is_gradient: bool = False
+    criterion: Criterion | None = None  # in place of the head's usual loss
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class State:
     """All that training changes, by tensor name. The moments are as `AdamW` keeps them."""
 
     weights: dict[str, Array]
-    first: dict[str, Array] = field(default_factory=dict)  # empty before the first update
+    first: dict[str, Array] = field(default_factory=dict)  # of those that learn, once updated
     second: dict[str, Array] = field(default_factory=dict)
     steps: int = 0
 
@@ -73,6 +73,10 @@ class UpdateRule:
     layer_decay: float = 1.0
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
+    frozen: frozenset[str] = frozenset()  # tensors with no gradient and no moments
+
+    def learning(self, weights: dict[str, Array]) -> dict[str, Array]:
+        return {name: x for name, x in weights.items() if name not in self.frozen}
 
 
 class Trainer(ABC):
@@ -88,6 +92,10 @@ class Trainer(ABC):
         """
 
     @abstractmethod
+    def encode(self, segment: Segment, memory: Memory | None) -> tuple[Array, Memory]:
+        """As `Backend.encode`, with the present weights and no dropout."""
+
+    @abstractmethod
     def reduce(self, add_up: Callable[[Array], None]) -> None:
         """Let `add_up` change the summed gradients in place, to take in those of other ranks.
 
@@ -101,6 +109,10 @@ class Trainer(ABC):
 
         If that is not finite, the run ends and nothing more is saved.
         """
+
+    @abstractmethod
+    def weights(self) -> dict[str, Array]:
+        """As in `state`."""
 
     @abstractmethod
     def state(self) -> State:

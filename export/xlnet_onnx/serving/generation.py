@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from starlette.responses import Response, StreamingResponse
 
-from xlnet_ref.files.results import to_json
+from xlnet_ref.files.cells import to_json
 from xlnet_ref.options import check_whole
 from xlnet_ref.tasks.generate import GenerateOptions, Generation, end_of_text, with_saved
 

@@ -1,7 +1,5 @@
 """A batch as a graph's inputs, and the tables that stay on the device for all batches."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from xlnet_ref.checkpoint.config import ModelConfig
@@ -9,7 +7,7 @@ from xlnet_ref.spec.arrays import Array, Ints
 from xlnet_ref.spec.backbone import Segment, make_view
 from xlnet_ref.spec.bert import positions
 from xlnet_ref.spec.config import Run
-from xlnet_ref.spec.heads import last_real, summary_weights
+from xlnet_ref.spec.heads import summary_weights
 from xlnet_ref.spec.memory import Keys, Memory
 from xlnet_ref.spec.model import real_rows
 from xlnet_ref.spec.relative import offsets, sinusoids
@@ -35,22 +33,16 @@ class Sinusoids:
         return self._feeds
 
 
-def feeds_for(config: ModelConfig, batch: Batch, memory: Memory, keys: Keys) -> Feeds:
-    segment = batch.segment
-    if batch.is_next_B is not None:
-        read_BN = np.column_stack([segment.read_BN, last_real(segment.real_BT)])
-        segment = replace(segment, read_BN=read_BN)
+def segment_feeds(config: ModelConfig, segment: Segment, memory: Memory, keys: Keys) -> Feeds:
     rows = segment.token_BT.shape[1] + segment.target_BP.shape[1]
     feeds: Feeds = {
         "token": segment.token_BT.astype(np.int32),
         "read": _flat(segment.read_BN, rows),
-        **_labels(config, batch),
     }
     if not config.has_memory:
         if config.frozen_token is not None:
             feeds["learns"] = segment.token_BT.reshape(-1, 1) != config.frozen_token
         return feeds | _absolute(config, segment)
-    config = replace(config, bi_data=batch.bi_data)
     return feeds | _relative(config, segment, keys) | _memory(memory, keys, segment.keep)
 
 
@@ -98,7 +90,7 @@ def _memory(memory: Memory, keys: Keys, keep: slice) -> Feeds:
     return states | {"keep_start": np.array([start], "i8"), "keep_stop": np.array([stop], "i8")}
 
 
-def _labels(config: ModelConfig, batch: Batch) -> Feeds:
+def label_feeds(config: ModelConfig, batch: Batch) -> Feeds:
     feeds: Feeds = {}
     label, passage = batch.label, batch.passage
     if config.kind.reads == "summary":
@@ -112,6 +104,12 @@ def _labels(config: ModelConfig, batch: Batch) -> Feeds:
         return feeds | {"dlogits": label.astype(np.float32)}
     if passage is None:
         are_numbers = config.kind.classifies and label.ndim == 2
+        if criterion := batch.criterion:
+            options = len(batch.segment.token_BT) // len(label)
+            weight_C = criterion.weights(options if options > 1 else len(config.labels))
+            feeds["class_weight"] = weight_C.astype(np.float32)
+            feeds["smoothing"] = np.array(criterion.smoothing, np.float32)
+            label = criterion.smoothed(label) if are_numbers else label
         return feeds | {"label": label.astype(np.float32 if are_numbers else np.int32)}
     length = passage.allowed_BT.shape[1]
     start_B, end_B = label.astype(np.int32).T

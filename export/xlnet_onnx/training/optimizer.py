@@ -100,9 +100,8 @@ class AdamW:
         }
 
     def _zeros(self) -> Arrays:
-        return self._placed(
-            {name: np.zeros(x.shape, np.float32) for name, x in self.weights.items()}
-        )
+        learning = (name for name in self.weights if name not in self._rule.frozen)
+        return self._placed({x: np.zeros(self.weights[x].shape, np.float32) for x in learning})
 
     @cached_property
     def addend(self) -> Arrays:

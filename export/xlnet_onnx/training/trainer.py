@@ -1,6 +1,8 @@
 """The training backend. Weights, gradients, moments and memory stay on the device between steps."""
 
 from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ import numpy as np
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.errors import spelled
 from xlnet_ref.spec.arrays import Array
+from xlnet_ref.spec.backbone import Segment
+from xlnet_ref.spec.heads import last_real
 from xlnet_ref.spec.memory import Memory, empty_memory, keys_after
 from xlnet_ref.training.trainer import Batch, Outcome, State, Trainer, UpdateRule
 
@@ -15,8 +19,8 @@ from ..graph.training.forward import Feeds
 from ..graph.training.model import Plan, plan
 from ..running.devices import Device, explained
 from ..running.program import DeviceArray, Program, in_written_order
-from .feeds import Noise, Sinusoids, draw_starts, feeds_for
-from .optimizer import AdamW
+from .feeds import Noise, Sinusoids, draw_starts, label_feeds, segment_feeds
+from .optimizer import AdamW, Arrays
 
 
 def _smaller() -> str:
@@ -25,7 +29,7 @@ def _smaller() -> str:
 
 class OnnxTrainer(Trainer):
     def __init__(self, config: ModelConfig, state: State, rule: UpdateRule, device: Device) -> None:
-        self._config, self._device = config, device
+        self._config, self._device, self._frozen = config, device, rule.frozen
         self._like = state.weights  # graphs are built from their names and shapes
         self._optimizer = AdamW(self._device, state, rule)
         self._noise, self._sinusoids = Noise(config, device), Sinusoids(config, device)
@@ -35,11 +39,49 @@ class OnnxTrainer(Trainer):
     def run(
         self, batch: Batch, memory: Memory | None, share: float, rng: np.random.Generator | None
     ) -> Outcome:
-        config, segment, optimizer = self._config, batch.segment, self._optimizer
-        texts, length = segment.token_BT.shape
+        if batch.criterion and batch.criterion.function:
+            return self._with_own_loss(batch, memory, share, rng)
+        segment, labels = batch.segment, label_feeds(self._config, batch)
+        if batch.is_next_B is not None:
+            read_BN = np.column_stack([segment.read_BN, last_real(segment.real_BT)])
+            segment = replace(segment, read_BN=read_BN)
+        config = replace(self._config, bi_data=batch.bi_data)
+        loss, next_memory, logits_BC = self._pass(config, segment, labels, memory, share, rng)
+        return Outcome(float(loss), next_memory, logits_BC)
+
+    def encode(self, segment: Segment, memory: Memory | None) -> tuple[Array, Memory]:
+        h_ND, next_memory, _ = self._pass(self._config, segment, {}, memory, 0, None)
+        return h_ND.reshape(*segment.read_BN.shape, -1), next_memory
+
+    def _with_own_loss(
+        self, batch: Batch, memory: Memory | None, share: float, rng: np.random.Generator | None
+    ) -> Outcome:
+        """A graph cannot call Python. So one pass finds the logits, and a second takes their
+        gradient back, under the same dropout."""
+        config, (texts, read) = self._config, batch.segment.read_BN.shape
+        rows = texts if config.kind.reads == "summary" else texts * read
+        zeros_NC = np.zeros((rows, len(config.labels) if config.kind.has_classes else 1))
+        given = Batch(batch.segment, zeros_NC, label_is_gradient=True)
+        first = self.run(given, memory, 0, deepcopy(rng))
+        assert batch.criterion and first.logits_BC is not None
+        loss, dlogits_NC = batch.criterion(first.logits_BC, batch.label)
+        if share:
+            self.run(replace(given, label=dlogits_NC), memory, share, rng)
+        return Outcome(loss, first.memory)
+
+    def _pass(
+        self,
+        config: ModelConfig,
+        segment: Segment,
+        labels: Feeds,
+        memory: Memory | None,
+        share: float,
+        rng: np.random.Generator | None,
+    ) -> tuple[Array, Memory, Array | None]:
+        optimizer, (texts, length) = self._optimizer, segment.token_BT.shape
         memory = memory or empty_memory(config.n_layer, np.empty((texts, 0, config.d_model), "f4"))
         keys = keys_after(memory, segment.real_BT, segment.segment_id_BT, segment.position_BT)
-        feeds = feeds_for(config, batch, memory, keys)
+        feeds = labels | segment_feeds(config, segment, memory, keys)
         if config.has_memory:
             feeds |= self._sinusoids.covering(keys.real_BK.shape[1])
         if rng is not None:
@@ -63,7 +105,7 @@ class OnnxTrainer(Trainer):
         self._has_sum |= bool(share)
         states = tuple(kept.values()) or memory.states_LBMD
         logits_BC = results[graph.logits] if graph.logits else None
-        return Outcome(float(results[graph.loss]), keys.as_memory(states, segment.keep), logits_BC)
+        return results[graph.result], keys.as_memory(states, segment.keep), logits_BC
 
     def reduce(self, add_up: Callable[[Array], None]) -> None:
         for summed in self._optimizer.summed.values():
@@ -81,20 +123,20 @@ class OnnxTrainer(Trainer):
         with explained("update the weights", "If memory ran out, use a smaller model."):
             return self._optimizer.step(rate)
 
+    def weights(self) -> dict[str, Array]:
+        return self._on_host(self._optimizer.weights)
+
     def state(self) -> State:
         optimizer = self._optimizer
-        weights, first, second = (
-            {
-                name: np.asarray(array).reshape(self._like[name].shape)
-                for name, array in group.items()
-            }
-            for group in (optimizer.weights, optimizer.first, optimizer.second)
-        )
-        return State(weights, first, second, optimizer.steps)
+        moments = self._on_host(optimizer.first), self._on_host(optimizer.second)
+        return State(self.weights(), *moments, optimizer.steps)
+
+    def _on_host(self, arrays: Arrays) -> dict[str, Array]:
+        return {name: np.asarray(x).reshape(self._like[name].shape) for name, x in arrays.items()}
 
     def _program(self, feeds: Feeds) -> tuple[Plan, Program]:
         if (kind := frozenset(feeds)) not in self._programs:
-            graph = plan(self._config, self._like, feeds)
+            graph = plan(self._config, self._like, feeds, self._frozen)
             with explained("start training", _smaller()):
                 self._programs[kind] = graph, in_written_order(self._device, graph.model)
         return self._programs[kind]

@@ -187,7 +187,7 @@ def test_an_option_says_whether_a_list_holds_flags(read, flags, labels):
         (read_labelled, {"class_columns": ["toxic", 3]}, "--class-columns 3"),
         (read_labelled, {"class_columns": "toxic"}, "two or more"),
         (read_labelled, {"label_column": "toxic", "label_flags": True}, "no list of flags"),
-        (read_scored, {"class_columns": [3, 4]}, "one target"),
+        (read_scored, {"class_columns": [3, 4]}, "for each target"),
     ],
 )
 def test_flags_that_do_not_fit_are_refused(read, reader, options, message):
@@ -209,7 +209,8 @@ def test_flags_that_do_not_fit_are_refused(read, reader, options, message):
         ("a.jsonl", '{"text": "a", "label": [0, 1, 0]}', "one flag for each class"),
         ("a.jsonl", '{"text": "\\ud83d", "label": 1}', "surrogate"),
         ("a.tsv", "text\tlabels\nx\t['a' 'b']\n", "no commas"),
-        ("a.xlsx", b"PK\x03\x04....", "save it as CSV"),
+        ("a.ods", b"PK\x03\x04....", "save it as CSV"),
+        ("a.xls", b"\xd0\xcf\x11\xe0....", "old or encrypted"),
     ],
 )
 def test_faults_name_their_line(read, name, content, message):

@@ -17,10 +17,13 @@ from xlnet_ref.spec.heads import last_real
 from xlnet_ref.spec.losses import IGNORED
 from xlnet_ref.spec.masks import ranks
 from xlnet_ref.spec.memory import Memory, kept_keys
+from xlnet_ref.training.criterion import Criterion
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
 from xlnet_ref.training.trainer import NEXT_SENTENCE_HEAD, Batch, State, UpdateRule
 
 THREE = {"labels": ("a", "b", "c")}
+WEIGHTED = {"criterion": Criterion(np.array([0.3, 4, 1]), 0.2)}
+OWN = {"criterion": Criterion(function=lambda x, _: (np.sin(x).sum(), np.cos(x)))}
 # A model's head and settings, and what its batches ask for.
 CASES = {
     "plm": ("language", {}, {"objective": "plm"}),
@@ -30,6 +33,12 @@ CASES = {
     "classes": ("sequence", THREE, {}),
     "regression": ("sequence", {"labels": ("a",), "problem_type": REGRESSION}, {}),
     "multiple labels": ("sequence", THREE | {"problem_type": MULTI_LABEL}, {}),
+    "weighted classes": ("sequence", THREE, WEIGHTED),
+    "weighted labels": ("sequence", THREE | {"problem_type": MULTI_LABEL}, WEIGHTED),
+    "weighted tags": ("token", THREE, WEIGHTED),
+    "smoothed choices": ("choice", {}, {"criterion": Criterion(smoothing=0.3)}),
+    "own loss": ("sequence", THREE, OWN),
+    "own loss of tags": ("token", THREE, OWN),
     "given gradient": ("sequence", THREE, {"label_is_gradient": True}),
     "given gradient of choices": ("choice", {}, {"label_is_gradient": True}),
     **{head: (head, {}, {}) for head in ("token", "choice", "span", "beam")},
@@ -94,6 +103,8 @@ def take_every_kind_of_step(monkeypatch):
             memory = graph.run(batch, None, 0.5, rng).memory
             graph.run(batch, memory if checkpoint.config.has_memory else None, 0.5, rng)
             graph.update(0.1)
+            if head == "token":
+                graph.encode(batch.segment, None)
 
 
 def _language(rng, text, objective):

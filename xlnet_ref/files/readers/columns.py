@@ -11,7 +11,7 @@ from .options import ReadOptions
 from .values import BadValueError, as_text, is_value, mostly_numbers, shown
 
 Text = str | tuple[str, str]
-CLASS = "class "  # with a class's name after it, the role of that class's column of flags
+OUTPUT = "output "  # with a name after it, the role of the column of one class or target
 
 
 @dataclass
@@ -46,7 +46,12 @@ class Columns:
     def choose(self, options: ReadOptions, **roles: str) -> None:
         """Follow the options. Each role is given with the first word of its option's name."""
         for role, kind in roles.items():
-            if (given := getattr(options, f"{kind}_column")) is not None:
+            if isinstance(given := getattr(options, f"{kind}_column"), list | tuple):
+                raise BadValueError(
+                    f"only regression takes several of {spelled(f'{kind}_column')}. Give one, or "
+                    f"name a column for each class with {spelled('class_columns')}."
+                )
+            if given is not None:
                 self.roles[role] = self.index(
                     given, spelled(f"{kind}_column"), [*self.roles.values()]
                 )
@@ -83,13 +88,19 @@ def text_of(row: dict[str, Any]) -> Text:
     return (text, as_text(row["pair"])) if "pair" in row else text
 
 
-def assign_text(columns: Columns, options: ReadOptions, label: Sequence[str] = ()) -> None:
-    """`label` gives the names of the label's column, if one is needed."""
+def assign_text(
+    columns: Columns,
+    options: ReadOptions,
+    label: Sequence[str] = (),
+    targets: Sequence[str | int] = (),
+) -> None:
+    """`label` gives the names of the label's column, if one is needed. `targets` replace it."""
     roles = columns.roles
-    columns.choose(options, text="text", pair="pair", label="label")
-    for given in options.class_columns or ():
-        index = columns.index(given, spelled("class_columns"), [*roles.values()])
-        roles[CLASS + columns.title(index)], label = index, ()
+    columns.choose(options, text="text", pair="pair", **({} if targets else {"label": "label"}))
+    for given in options.class_columns or targets:
+        flag = spelled("label_column" if targets else "class_columns")
+        index = columns.index(given, flag, [*roles.values()])
+        roles[OUTPUT + columns.title(index)], label = index, ()
     free = {name: i for i, name in enumerate(columns.names) if i not in roles.values()}
     for first, second in names.PAIRS:
         if not roles.keys() & {"text", "pair"} and first in free and second in free:

@@ -57,6 +57,11 @@ def plain(name: object) -> str:
 
 def known(options: ReadOptions) -> set[str]:
     """With the names that the user gave."""
-    given = options.text_column, options.pair_column, options.label_column, options.question_column
+    given = (
+        options.text_column,
+        options.pair_column,
+        options.question_column,
+        *options.label_columns,
+    )
     named = (name for name in (*given, *(options.class_columns or ())) if not str(name).isdigit())
     return KNOWN | {plain(name) for name in named if name}

@@ -8,7 +8,7 @@ from typing import Any
 from ...errors import XLNetError, spelled
 from ...options import Options, choice, comma_separated, option, switch, text, whole
 
-FORMATS = ("text", "tsv", "csv", "jsonl", "json", "conll", "parquet", "fasttext")
+FORMATS = ("text", "tsv", "csv", "jsonl", "json", "conll", "parquet", "xlsx", "fasttext")
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
 
@@ -24,6 +24,7 @@ class ReadOptions(Options):
 
     format: str | None = choice(None, "the file's format", FORMATS)
     encoding: str | None = text(None, "such as utf-8, cp1252 or gb18030", "NAME")
+    sheet: str | int | None = option(None, "of a workbook: a name, or a number", metavar="NAME")
     skip_lines: int | None = whole(None, "pass over the first N lines", 0, 2**31 - 1)
     delimiter: str | None = option(
         None, "one character, or 'tab'", type=lambda x: _DELIMITERS.get(x, x), metavar="CHAR"
@@ -32,7 +33,12 @@ class ReadOptions(Options):
     header: bool | None = switch(None, "whether the table names its columns")
     text_column: str | int | None = _column("the text, the words or the context")
     pair_column: str | int | None = _column("the second text of a pair")
-    label_column: str | int | None = _column("the label, target, tag or answer")
+    label_column: str | int | Sequence[str | int] | None = option(
+        None,
+        "the label, target, tag or answer; repeat it for several targets",
+        action="append",
+        metavar="COLUMN",
+    )
     question_column: str | int | None = _column("the question")
     label_separator: str | None = text(None, "what separates several labels in one cell")
     label_flags: bool | None = switch(None, "whether a list has a 0 or 1 for every class")
@@ -41,8 +47,15 @@ class ReadOptions(Options):
     )
     decimal: str | None = choice(None, "the decimal mark", (".", ","))
 
+    @property
+    def label_columns(self) -> list[str | int]:
+        given: Any = self.label_column
+        return [] if given is None else [*given] if isinstance(given, list | tuple) else [given]
+
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(given := self.label_column, list | tuple) and all(x == given[0] for x in given):
+            object.__setattr__(self, "label_column", given[0] if given else None)
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise XLNetError(
                 f"The delimiter must be one character, such as ';', not {self.delimiter!r}."

@@ -14,7 +14,7 @@ from . import names
 from .columns import Columns
 from .options import ReadOptions
 from .rows import read_rows
-from .source import Data, Source
+from .source import Data, OnError, Source
 from .values import BadValueError, as_label, as_list, as_text, is_missing, shown, unpacked
 
 
@@ -32,9 +32,13 @@ class Question:
     answers: tuple[Span, ...] | None  # () if it has no answer, None if the file does not say
 
 
-def read_questions(path: Data, options: ReadOptions | None = None) -> Iterator[Question]:
+def read_questions(
+    path: Data, options: ReadOptions | None = None, *, on_error: OnError = None
+) -> Iterator[Question]:
     positions = count(1)
-    return Source(options).read(path, lambda source: questions(source, positions))
+    return Source(options, on_error=on_error).read(
+        path, lambda source: questions(source, positions)
+    )
 
 
 def questions(source: Source, positions: Iterator[int] | None = None) -> Iterator[Question]:
@@ -139,8 +143,10 @@ class Choices:
     line: int
 
 
-def read_choices(path: Data, options: ReadOptions | None = None) -> Iterator[Choices]:
-    return Source(options).read(path, choices)
+def read_choices(
+    path: Data, options: ReadOptions | None = None, *, on_error: OnError = None
+) -> Iterator[Choices]:
+    return Source(options, on_error=on_error).read(path, choices)
 
 
 def choices(source: Source) -> Iterator[Choices]:

@@ -102,10 +102,8 @@ def _parquet(source: Source, assign: Callable[[Columns], None]) -> Iterator[dict
     """Only the columns that are used are read. The others hold None."""
     parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
     arrow = import_extra("pyarrow", "parquet", "Reading Parquet")
-    # The index is at the end of the file, so a pipe has to be read whole.
-    stream = source.content if source.content.seekable() else io.BytesIO(b"".join(source.chunks))
     try:
-        file = parquet.ParquetFile(stream, pre_buffer=False, buffer_size=2**20)
+        file = parquet.ParquetFile(source.seekable(), pre_buffer=False, buffer_size=2**20)
         header, source.types = file.schema_arrow.names, file.schema_arrow.types
         used = header
         with suppress(BadValueError):  # the rows may be nested, or the fault is reported later

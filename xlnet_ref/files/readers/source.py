@@ -1,12 +1,14 @@
 """What is being read: its files in turn, their numbered lines, and a report of what came of it."""
 
 import codecs
+import io
 import os
 import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,22 +20,26 @@ from .values import BadValueError
 
 Data = str | os.PathLike[str] | Iterable[Any]
 Line = tuple[int, str]
+OnError = Callable[[XLNetError], None] | None
 Item = TypeVar("Item")
 
 MAX_LINE = 2**24  # characters, also of a quoted cell
 MAX_DOCUMENT = 2**28  # characters of a JSON document, which is parsed whole
 SAMPLE_LINES = 200
 IN_MEMORY = "the data"
+_IN_ROWS = ("parquet", "xlsx", "memory")
 _CHUNK = 2**16
+_HIDDEN = (".", "_", "~$")  # the last marks an open workbook
 # Western words hold an accent or two. A run of them is another script in another code page.
 _OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{2}(?<![\x80-\xa0]{2})[\xa1-\xff]{3}")
 _SUFFIXES = {
     ".tsv": "tsv", ".tab": "tsv", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl",
     ".json": "json", ".conll": "conll", ".conllu": "conll", ".iob": "conll", ".iob2": "conll",
-    ".bio": "conll", ".parquet": "parquet",
+    ".bio": "conll", ".parquet": "parquet", ".xlsx": "xlsx", ".xlsm": "xlsx",
 }  # fmt: skip
 _NOT_TEXT = {
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a zip or Office file. Unpack it, or save it as CSV",
+    (b"PK\x03\x04",): "a zip or Office file. Unpack it, or save it as CSV or .xlsx",
+    (b"\xd0\xcf\x11\xe0",): "an old or encrypted Office file. Save it as CSV, or as a plain .xlsx",
     (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"): "compressed. Unpack it, or pipe it in as -",
     (b"%PDF-",): "a PDF. Extract its text first",
     (b"version https://git-lfs",): "a Git LFS pointer. Fetch the real file with `git lfs pull`",
@@ -48,10 +54,7 @@ class Source:
     """`keep` names columns to hold in `kept`. With `on_error`, a bad row does not end reading."""
 
     def __init__(
-        self,
-        options: ReadOptions | None,
-        keep: Sequence[str] = (),
-        on_error: Callable[[XLNetError], None] | None = None,
+        self, options: ReadOptions | None, keep: Sequence[str] = (), on_error: OnError = None
     ) -> None:
         self.options, self.keep, self.on_error = options or ReadOptions(), keep, on_error
         self.name, self.line, self.kept = IN_MEMORY, 0, dict[str, Any]()
@@ -61,7 +64,7 @@ class Source:
         self.lines: Iterator[Line] = iter(())
         self.types, self.kept_types = list[Any](), dict[str, Any]()  # of Parquet's columns
         self.columns, self.skipped = "", Counter[str]()
-        self._encoding, self._warned = "", set[str]()
+        self._given, self._encoding, self._warned = self.options, "", set[str]()
 
     def read(self, data: Data, reader: Callable[["Source"], Iterator[Item]]) -> Iterator[Item]:
         count = 0
@@ -105,7 +108,7 @@ class Source:
         found = (
             Path(top, name).relative_to(folder).parts for top, _, names in walk for name in names
         )
-        files = sorted(parts for parts in found if not any(part[0] in "._" for part in parts))
+        files = sorted(parts for parts in found if not any(x.startswith(_HIDDEN) for x in parts))
         if not files:
             raise XLNetError(f"Cannot read {folder}: the folder holds no files. Name another.")
         has_subfolders = any(len(parts) > 1 for parts in files)
@@ -123,11 +126,17 @@ class Source:
         head = b""
         while len(head) < 4 and b"\n" not in head and (chunk := next(self.chunks, b"")):
             head += chunk
+        self.chunks, self.types, self.options = chain([head], self.chunks), [], self._given
+        self.format = self.options.format or _SUFFIXES.get(Path(self.name).suffix.lower())
+        if self.format == "xlsx" and head.startswith(b"PK"):
+            from .workbook import sheet_lines
+
+            self.options = replace(self.options, delimiter="\t", quotes=True)
+            self.lines = islice(sheet_lines(self), self.options.skip_lines, None)
+            return
         for magics, kind in _NOT_TEXT.items():
             if head.startswith(magics):
                 raise XLNetError(f"{self.name} is {kind}.")
-        self.chunks, self.types = chain([head], self.chunks), []
-        self.format = self.options.format or _SUFFIXES.get(Path(self.name).suffix.lower())
         if head.startswith(b"PAR1\x15") or self.format == "parquet":
             self.format = "parquet"
             return
@@ -136,6 +145,10 @@ class Source:
         starts = (name for name, pattern in _STARTS.items() if pattern.match(start[:4096]))
         self.format = self.format or next(starts, None)
         self.lines = islice(self._split(chain([start], pieces)), self.options.skip_lines, None)
+
+    def seekable(self) -> Any:
+        """Parquet's index and a workbook's are at the end, so a pipe has to be read whole."""
+        return self.content if self.content.seekable() else io.BytesIO(b"".join(self.chunks))
 
     def _decoded(self) -> Iterator[str]:
         """ASCII settles nothing, so the first other bytes do, and a pipe is read only once."""
@@ -218,7 +231,7 @@ class Source:
             self.on_error(self.problem(line, str(error)))
 
     def place(self, line: int) -> str:
-        return f"{self.name}, {'row' if self.format in ('parquet', 'memory') else 'line'} {line}"
+        return f"{self.name}, {'row' if self.format in _IN_ROWS else 'line'} {line}"
 
     def problem(self, line: int, message: str) -> XLNetError:
         return XLNetError(f"{self.place(line)}: {message}")

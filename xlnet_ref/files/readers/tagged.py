@@ -11,7 +11,7 @@ from . import names
 from .columns import Columns
 from .options import ReadOptions
 from .rows import OBJECT_FORMATS, read_rows
-from .source import MAX_LINE, Data, Source
+from .source import MAX_LINE, Data, OnError, Source
 from .table import first_records, split_records
 from .values import BadValueError, as_label, as_list, as_text, shown
 
@@ -28,8 +28,10 @@ class Tagged:
     line: int
 
 
-def read_tagged(path: Data, options: ReadOptions | None = None) -> Iterator[Tagged]:
-    return Source(options).read(path, _tagged)
+def read_tagged(
+    path: Data, options: ReadOptions | None = None, *, on_error: OnError = None
+) -> Iterator[Tagged]:
+    return Source(options, on_error=on_error).read(path, _tagged)
 
 
 def _tagged(source: Source) -> Iterator[Tagged]:
@@ -66,18 +68,20 @@ def conll_sentences(source: Source, *, needs_tags: bool) -> Iterator[Tagged]:
     for _, group in groupby(_words(source, needs_tags), lambda word: word[0]):
         _, lines, words, tags = zip(*group, strict=True)
         source.line = lines[0]
-        yield Tagged(words, tags, lines[0])
+        if all(lines):
+            yield Tagged(words, tags, lines[0])
     source.format = "conll"  # only now: in a file with that suffix, all quotes are words
 
 
 def _words(source: Source, needs_tags: bool) -> Iterator[tuple[int, int, str, str]]:
-    """Each word's sentence number, line, text and tag."""
+    """Each word's sentence number, line, text and tag. Line 0 spoils its sentence."""
     columns, sentence, name, size, entities = None, 0, "", 0, looks_like_conll(source)
     for line, cells in _cells(source):
         if not cells or cells[0] == "-DOCSTART-":
             sentence, size = sentence + 1, 0
             continue
-        with source.at(line, fatal=True):
+        word = sentence, 0, "", ""
+        with source.at(line, fatal=columns is None or not needs_tags):
             if columns is None:
                 columns = _word_columns(source, cells, needs_tags, entities)
                 if columns.header:
@@ -96,7 +100,8 @@ def _words(source: Source, needs_tags: bool) -> Iterator[tuple[int, int, str, st
             if (size := size + len(row["words"]) + 1) > MAX_LINE:
                 raise BadValueError("the sentence is too long. Put blank lines between sentences.")
             tag = as_label(row["tags"], "tag") if needs_tags else ""
-            yield sentence, line, as_text(row["words"], "word"), tag
+            word = sentence, line, as_text(row["words"], "word"), tag
+        yield word
 
 
 def _items(value: Any, what: str) -> list[Any]:

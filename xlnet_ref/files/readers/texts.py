@@ -8,18 +8,20 @@ from . import names
 from .columns import Columns, Text, assign_text, text_of
 from .options import ReadOptions
 from .rows import read_rows
-from .source import Data, Source
+from .source import Data, OnError, Source
 from .table import named_table
 from .tagged import conll_sentences, looks_like_conll, word_list
 from .values import as_text
 
 
-def read_lines(path: Data, options: ReadOptions | None = None) -> Iterator[str]:
+def read_lines(
+    path: Data, options: ReadOptions | None = None, *, on_error: OnError = None
+) -> Iterator[str]:
     """Lines without their ends, blank ones included.
 
     In a table, JSON Lines or a list, each text is a document: a blank line follows its lines.
     """
-    return Source(options).read(path, _lines)
+    return Source(options, on_error=on_error).read(path, _lines)
 
 
 def read_texts(

@@ -1,6 +1,6 @@
 """The whole graph: weights and a batch go in; the loss, the memory and the gradients come out."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import onnx
@@ -114,12 +114,16 @@ def loss_of(g: Forward, logits_NC: Value) -> Value:
         start, end = (_positions(g, ops.part(g, logits_N21, at, at + 1)) for at in (0, 1))
         return ops.times(g, _span_losses(g, start, end), 0.5)
     label = g.feed("label")
+    weight_C = g.feed("class_weight") if "class_weight" in g.feeds else None
     if g.config.kind.classifies and g.config.problem == REGRESSION:
         return ops.squared_error(g, logits_NC, label)
     if g.config.kind.classifies and g.config.problem == MULTI_LABEL:
-        return ops.binary_cross_entropy(g, logits_NC, label)
+        return ops.binary_cross_entropy(g, logits_NC, label, weight_C or 1.0)
     # One row for each label: the options of a question come side by side.
-    return ops.cross_entropy(g, ops.reshape(g, logits_NC, g.count(label), -1), label)
+    logits_NC = ops.reshape(g, logits_NC, g.count(label), -1)
+    if weight_C:
+        return ops.weighted_cross_entropy(g, logits_NC, label, weight_C, g.feed("smoothing"))
+    return ops.cross_entropy(g, logits_NC, label)
 
 
 def beam_loss(g: Forward, p: BeamHead, h_ND: Value) -> Value:
@@ -160,20 +164,30 @@ class Plan:
     """A graph, and what its outputs are."""
 
     model: onnx.ModelProto
-    loss: Value
+    result: Value  # the loss, or the final states
     logits: Value | None
     memory: list[Value]
-    gradients: dict[str, Value]  # of every weight, if the graph has a backward
+    gradients: dict[str, Value]  # of the weights that learn, if the graph has a backward
 
 
-def plan(config: ModelConfig, weights: Mapping[str, Array], feeds: Feeds) -> Plan:
-    """With the feed "share", the backward too: the gradients are those of share * loss."""
+def plan(
+    config: ModelConfig, weights: Mapping[str, Array], feeds: Feeds, frozen: Collection[str] = ()
+) -> Plan:
+    """With the feed "share", the backward too: the gradients are those of share * loss.
+
+    Without labels, the graph ends at the final states. Nodes that no output needs are dropped, and
+    so a frozen layer has no backward.
+    """
     g, p = Forward(config, weights, feeds), to_tree(config, weights)
     memory: list[Value] = []
     if isinstance(p.backbone, bert.Backbone):
         h_ND = bert_like(g, p.backbone)
     else:
         h_ND, memory = xlnet(g, p.backbone)
+    if not feeds.keys() & {"label", "dlogits", "start"}:
+        for y, rank in ({h_ND: 2} | dict.fromkeys(memory, 3)).items():
+            g.output(y, y, "float32", [None] * rank)
+        return Plan(g.finish("encoding"), h_ND, None, memory, {})
     logits = None
     with g.within("head"):
         if "is_next" in feeds:
@@ -192,7 +206,9 @@ def plan(config: ModelConfig, weights: Mapping[str, Array], feeds: Feeds) -> Pla
         found = g.gradients(loss, g.feed("share"))
         # Each needs an output of its own, so these zeros are made from their own weight.
         gradients = {
-            name: found.get(name) or g.Mul(g.weight(x), 0.0) for name, x in weights.items()
+            name: found.get(name) or g.Mul(g.weight(x), 0.0)
+            for name, x in weights.items()
+            if name not in frozen
         }
     ranks = {loss: 0} | dict.fromkeys(memory, 3) | ({logits: 2} if logits else {})
     for y, rank in (ranks | {dx: min(weights[x].ndim, 2) for x, dx in gradients.items()}).items():

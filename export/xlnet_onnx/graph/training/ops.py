@@ -229,10 +229,34 @@ def cross_entropy(g: Tape, logits_NC: Value, label: Value) -> Value:
     return g.record(g.Neg(_total(g, g.Mul(log_p_N1, share_N1))), (logits_NC, dlogits))
 
 
-def binary_cross_entropy(g: Tape, logits: Value, label: Value) -> Value:
-    """The mean of log(1 + e^x) - y x."""
-    loss = _over_size(g, _total(g, g.Sub(g.Softplus(logits), g.Mul(label, logits))), label)
-    error = g.Sub(g.Sigmoid(logits), label)
+def weighted_cross_entropy(
+    g: Tape, logits_NC: Value, label: Value, weight_C: Value, smoothing: Value
+) -> Value:
+    """As the spec's: -sum(target log softmax(logits))."""
+    label_N1 = g.Reshape(label, [-1, 1])
+    counted_N1 = g.floats(g.GreaterOrEqual(label_N1, np.int32(0)))
+    zeros_NC, place_N1 = g.zeros(g.Shape(logits_NC)), g.Max(label_N1, np.int32(0))
+    own_NC = g.Mul(g.ScatterElements(zeros_NC, place_N1, counted_N1, axis=1), weight_C)
+    evenly_NC = g.Mul(counted_N1, _over_size(g, g.Mul(weight_C, smoothing), weight_C))
+    target_NC = g.Add(g.Sub(own_NC, g.Mul(own_NC, smoothing)), evenly_NC)
+    target_NC = g.Div(target_NC, g.Max(_total(g, own_NC), 1e-30))
+    p_NC, top_N1 = g.Softmax(logits_NC), g.ArgMax(logits_NC, axis=1)
+    top_p_N1, top_logit_N1 = (g.GatherElements(x, top_N1, axis=1) for x in (p_NC, logits_NC))
+    log_p_NC = g.Add(g.Sub(logits_NC, top_logit_N1), g.Log(top_p_N1))
+    error_NC = g.Sub(g.Mul(p_NC, g.ReduceSum(target_NC, [1])), target_NC)
+    loss = g.Neg(_total(g, g.Mul(target_NC, log_p_NC)))
+    return g.record(loss, (logits_NC, lambda dloss: g.Mul(error_NC, dloss)))
+
+
+def binary_cross_entropy(
+    g: Tape, logits: Value, label: Value, weight_C: Value | float = 1.0
+) -> Value:
+    """The mean of (1 - y + w y) log(1 + e^x) - w y x."""
+    positive = g.Mul(label, weight_C)
+    both = g.Add(g.Sub(positive, label), 1.0)
+    terms = g.Sub(g.Mul(both, g.Softplus(logits)), g.Mul(positive, logits))
+    error = g.Sub(g.Mul(both, g.Sigmoid(logits)), positive)
+    loss = _over_size(g, _total(g, terms), label)
     return g.record(loss, (logits, lambda dloss: _over_size(g, g.Mul(error, dloss), label)))
 
 

@@ -1,0 +1,51 @@
+"""Labelled examples that cannot be used: they stop the work, or are skipped and counted."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ...errors import XLNetError, warn
+from ...options import Options, choice
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+SHOWN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScreenOptions(Options):
+    on_error: str = choice("stop", "at a bad row, stop, or skip and count it", ("stop", "skip"))
+
+
+class Screen:
+    def __init__(self, skips: bool = False) -> None:
+        self._skips, self._skipped, self._empty = skips, 0, 0
+
+    def reject(self, error: XLNetError) -> None:
+        if not self._skips:
+            raise error from None
+        self._skipped += 1
+        if self._skipped <= SHOWN:
+            warn(f"Skipped {error}" + " Further ones are only counted." * (self._skipped == SHOWN))
+
+    def passed(self, items: Iterable[Item], check: Callable[[Item], Result]) -> Iterator[Result]:
+        """What `check` makes of each item that it does not refuse."""
+        for item in items:
+            try:
+                result = check(item)
+            except XLNetError as error:
+                self.reject(error)
+            else:
+                self._empty += _is_empty(item)
+                yield result
+
+    @property
+    def counts(self) -> dict[str, int]:
+        skipped = {"skipped_rows": self._skipped} if self._skips else {}
+        return skipped | ({"empty_texts": self._empty} if self._empty else {})
+
+
+def _is_empty(item: Any) -> bool:
+    """A text, or either of a pair."""
+    text = getattr(item, "text", "-")
+    return not all(part.strip() for part in ([text] if isinstance(text, str) else text))
