@@ -1,6 +1,7 @@
 """One training step on each backend and in torch: forward with dropout, backward, clipping, AdamW.
 
-Run alone, as `python -m benchmarks.speed.training CONTENDER CHECKPOINT`, it prints a peak memory.
+Run alone, as `python -m benchmarks.speed.training CONTENDER CHECKPOINT FROZEN`, it prints a peak
+memory.
 """
 
 import subprocess
@@ -16,6 +17,7 @@ from xlnet_onnx.training.trainer import OnnxTrainer
 from xlnet_ref.call.backend import plain_segment, reading_summary
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.load import load_checkpoint
+from xlnet_ref.checkpoint.names import below
 from xlnet_ref.spec import masks, objectives
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
 from xlnet_ref.training.trainer import Batch, NewTrainer, State, UpdateRule
@@ -24,7 +26,13 @@ from .models import THREADS, Workspace, random_text
 from .timing import Row, Timing, agree, interleave
 
 RATE = 1e-5
-WORKS = {"fine-tuning step 8x64": "base", "plm step 16x128, small": "small-lm"}
+# Each with its model, and with how much of it is frozen.
+WORKS = {
+    "fine-tuning step 8x64": ("base", "none"),
+    "fine-tuning step 8x64, 6 layers frozen": ("base", "6"),
+    "fine-tuning step 8x64, backbone frozen": ("base", "12"),
+    "plm step 16x128, small": ("small-lm", "none"),
+}
 Contender = tuple[float, Callable[[], None]]  # its loss without dropout, and its step
 
 
@@ -39,13 +47,13 @@ def batch_for(config: ModelConfig) -> Batch:
     return Batch(*objectives.plm(text, masks.ranks(order_BT, is_target_BT), is_target_BT))
 
 
-def ours(new_trainer: NewTrainer, folder: Path) -> Contender:
+def ours(new_trainer: NewTrainer, folder: Path, *, frozen: str = "none") -> Contender:
     model, rng = load_checkpoint(folder), np.random.default_rng(1)
     tensors = {name: np.require(x, requirements="W") for name, x in model.tensors.items()}
-    trainer, batch = (
-        new_trainer(model.config, State(tensors), UpdateRule()),
-        batch_for(model.config),
-    )
+    rule = UpdateRule()
+    if frozen != "none":
+        rule = UpdateRule(frozen=below(model.config, min(int(frozen), model.config.n_layer)))
+    trainer, batch = new_trainer(model.config, State(tensors), rule), batch_for(model.config)
 
     def step() -> None:
         trainer.run(batch, None, 1, rng)
@@ -54,7 +62,9 @@ def ours(new_trainer: NewTrainer, folder: Path) -> Contender:
     return trainer.run(batch, None, 0, None).loss, step
 
 
-def theirs(folder: Path, place: str = "cpu", *, mixed: bool = False) -> Contender:
+def theirs(
+    folder: Path, place: str = "cpu", *, mixed: bool = False, frozen: str = "none"
+) -> Contender:
     import torch  # here, so that it does not count in our memory
     import transformers
 
@@ -75,6 +85,9 @@ def theirs(folder: Path, place: str = "cpu", *, mixed: bool = False) -> Contende
     inputs = {name: torch.from_numpy(array).to(place) for name, array in arrays.items()}
     with torch.no_grad():
         loss = peer.eval()(**inputs, use_mems=False).loss.item()
+    if frozen != "none":
+        backbone = peer.transformer.requires_grad_(False)
+        backbone.layer[int(frozen) :].requires_grad_(True)
     optimizer = torch.optim.AdamW(peer.train().parameters(), RATE, fused=True)
     kind = torch.device(place).type
     scaler = torch.amp.GradScaler(kind, enabled=mixed)
@@ -101,14 +114,14 @@ CONTENDERS = {
 
 
 def training_steps(workspace: Workspace, rounds: int) -> Iterator[Row]:
-    for work, name in WORKS.items():
-        yield from _compare(work, workspace.checkpoint(name), max(3, rounds * 2 // 3))
+    for work, (name, frozen) in WORKS.items():
+        yield from _compare(work, workspace.checkpoint(name), frozen, max(3, rounds * 2 // 3))
 
 
-def _compare(work: str, folder: Path, rounds: int) -> Iterator[Row]:
+def _compare(work: str, folder: Path, frozen: str, rounds: int) -> Iterator[Row]:
     losses, steps = {}, {}
     for contender, prepare in CONTENDERS.items():
-        losses[contender], steps[contender] = prepare(folder)
+        losses[contender], steps[contender] = prepare(folder, frozen=frozen)
         steps[contender]()
     times = {contender: Timing.of(s) for contender, s in interleave(steps, rounds).items()}
     for backend in ("onnxruntime", "NumPy"):
@@ -121,9 +134,9 @@ def memory_table(workspace: Workspace) -> Iterator[str]:
     """Each contender takes three steps in a process of its own. Linux only."""
     yield f"| Peak memory, MB | {' | '.join(CONTENDERS)} |"
     yield "|---|" + "--:|" * len(CONTENDERS)
-    for work, name in WORKS.items():
+    for work, (name, frozen) in WORKS.items():
         commands = (
-            [sys.executable, "-m", __name__, contender, str(workspace.checkpoint(name))]
+            [sys.executable, "-m", __name__, contender, str(workspace.checkpoint(name)), frozen]
             for contender in CONTENDERS
         )
         peaks = (
@@ -133,7 +146,7 @@ def memory_table(workspace: Workspace) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    _, one_step = CONTENDERS[sys.argv[1]](Path(sys.argv[2]))
+    _, one_step = CONTENDERS[sys.argv[1]](Path(sys.argv[2]), frozen=sys.argv[3])
     for _ in range(3):
         one_step()
     print(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])

@@ -55,7 +55,9 @@ def test_entity_types_equal_seqeval(tmp_path):
     examples = list(zip(sentences, gold, strict=True))
     measures = tagger.evaluate(examples, per_class=True, errors=tmp_path / "e.csv")
     expected = classification_report(gold, found, output_dict=True, zero_division=0)
-    np.testing.assert_allclose(columns(measures).T, [[*expected[x].values()] for x in ("LOC", "PER")])
+    np.testing.assert_allclose(
+        columns(measures).T, [[*expected[x].values()] for x in ("LOC", "PER")]
+    )
     assert measures["f1"] == pytest.approx(expected["micro avg"]["f1-score"])
     confusion = np.array(measures["confusion"])
     assert confusion.shape == (3, 3) and confusion[2, 2] == 0
@@ -85,12 +87,12 @@ def test_the_command_prints_draws_and_writes_and_replaces_only_its_own(tmp_path,
 @pytest.mark.parametrize(
     ("head", "example", "expected"),
     [
-        ("span", ("what", "the name", ""), ["id", "question", "context"]),
+        ("span", ("what", "one name or two", "name or two"), ["id", "question", "context"]),
         ("choice", ("", "what", ["x", "x"], 1), ["line", "question", "context"]),
     ],
 )
 def test_questions_have_mistakes_but_no_classes(tmp_path, head, example, expected):
-    options = {"no_answer_threshold": 1} if head == "span" else {}
+    options = {"max_answer_length": 1} if head == "span" else {}
     model(head).evaluate([example], errors=tmp_path / "e.jsonl", **options)
     assert [*json.loads((tmp_path / "e.jsonl").read_text())][:3] == expected
     with pytest.raises(XLNetError, match="does not apply"):

@@ -16,7 +16,9 @@ from xlnet_ref.training.criterion import Criterion, LossOptions, criterion_for
 LOGITS = np.array([[1.0, -2.0, 0.5], [0.0, 3.0, -1.0], [200.0, 0.0, -200.0]])
 WEIGHTS = np.array([0.5, 4.0, 1.5])
 LABELS, FLAGS = np.array([2, -100, 1]), np.array([[1.0, 0, 1], [0, 0, 0], [0, 1, 1]])
-TAGGED = [(["the", thing, "is"], ["O", "B-X", "O"]) for thing in THINGS] + [(["is"] * 60, ["O"] * 60)]
+TAGGED = [(["the", thing, "is"], ["O", "B-X", "O"]) for thing in THINGS] + [
+    (["is"] * 60, ["O"] * 60)
+]
 OPTIONS = [("", f"the {thing}", ["is", "name", "code"], n % 3) for n, thing in enumerate(THINGS)]
 EXAMPLES = {
     "classify": [*REVIEWS[:9], ("the name is true " * 20, "false")],
@@ -34,15 +36,34 @@ def tune(task, out, examples=None, **options):
 def test_values_that_torch_gave():
     """From torch 2.13's cross_entropy and binary_cross_entropy_with_logits, on the arrays above."""
     loss, dlogits = Criterion(WEIGHTS, 0.1)(LOGITS, LABELS)
-    assert loss == pytest.approx(@A)
-    assert_allclose(dlogits, @B, atol=1e-9)
+    assert loss == pytest.approx(139.7361439755)
+    assert_allclose(
+        dlogits,
+        [
+            [0.1671171132, -0.0157712832, -0.15134583],
+            [0.0, 0.0, 0.0],
+            [0.6878787879, -0.6787878788, -0.0090909091],
+        ],
+        atol=1e-9,
+    )
     loss, dlogits = Criterion(WEIGHTS)(LOGITS, FLAGS)
-    assert loss == pytest.approx(@C)
-    assert_allclose(dlogits, @D, atol=1e-9)
+    assert loss == pytest.approx(56.4246954748)
+    assert_allclose(
+        dlogits,
+        [
+            [-0.0149411901, 0.0132447691, -0.0629234448],
+            [0.0555555556, 0.1058415696, 0.0298823802],
+            [0.1111111111, -0.2222222222, -0.1666666667],
+        ],
+        atol=1e-9,
+    )
 
 
 def test_balanced_weights_are_scikit_learns_or_the_odds_against_a_label():
-    options, config = LossOptions(class_weights="balanced"), ModelConfig(head="sequence", labels=(*"abc",))
+    options, config = (
+        LossOptions(class_weights="balanced"),
+        ModelConfig(head="sequence", labels=(*"abc",)),
+    )
     labels = [0] * 7 + [1] * 2 + [2]
     expected = compute_class_weight("balanced", classes=np.arange(3), y=labels)
     assert_allclose(criterion_for(options, config, labels).weight_C, expected)
@@ -64,10 +85,13 @@ def test_the_first_loss_is_the_weighted_mean_over_the_whole_step(tmp_path):
     expected = (0.8 * own - 0.1 * (weight * log_p).sum()) / weight[label].sum()
     options = {"class_weights": {"true": 7}, "label_smoothing": 0.2, "dropout": 0, "source": start}
     runs = [
-        tune("classify", tmp_path / str(n), batch_size=10 // n, accumulate=n, **options) for n in (1, 5)
+        tune("classify", tmp_path / str(n), batch_size=10 // n, accumulate=n, **options)
+        for n in (1, 5)
     ]
     assert [run.log[0]["loss"] for run in runs] == pytest.approx([expected] * 2, rel=1e-5)
-    assert runs[0].log[0]["gradient_norm"] == pytest.approx(runs[1].log[0]["gradient_norm"], rel=1e-4)
+    assert runs[0].log[0]["gradient_norm"] == pytest.approx(
+        runs[1].log[0]["gradient_norm"], rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("task", EXAMPLES)

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xlnet_ref
-from xlnet_ref.training import held_out
 from tests.models import SIZES, generators, random_checkpoint, random_model, small_tokenizer
 from tests.text.vocabularies import small_wordpiece
 from tests.training.runs import (
@@ -19,6 +18,7 @@ from tests.training.runs import (
 )
 from xlnet_ref.checkpoint.config import MULTI_LABEL, ModelConfig
 from xlnet_ref.files.readers import Labelled, Question, Span, Tagged
+from xlnet_ref.training import held_out
 from xlnet_ref.training.example_batches import ExampleBatches, epoch_batches
 from xlnet_ref.training.examples import Encoder
 

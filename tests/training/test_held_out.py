@@ -27,7 +27,11 @@ QUESTIONS = [("what is it", f"{text} and more " * 6, label) for text, label in R
 @pytest.fixture(params=["numpy", "onnx"])
 def tune(request, tmp_path):
     def tune(task="classify", examples=REVIEWS, out="out", **options):
-        options = {"source": random_model(text=True), "learning_rate": 0.02, "quiet": True} | options
+        options = {
+            "source": random_model(text=True),
+            "learning_rate": 0.02,
+            "quiet": True,
+        } | options
         if request.param == "numpy":
             return xlnet_ref.finetune(task, examples, out=tmp_path / out, **options)
         options |= {"device": DEVICE, "threads": 1}
@@ -37,7 +41,9 @@ def tune(request, tmp_path):
 
 
 def unchanged(before, after):
-    return {name for name, x in after.tensors.items() if np.array_equal(x, before.tensors.get(name))}
+    return {
+        name for name, x in after.tensors.items() if np.array_equal(x, before.tensors.get(name))
+    }
 
 
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=6), st.floats(0.05, 0.5))
@@ -108,7 +114,14 @@ def test_a_split_is_reported_by_class(tune, tmp_path):
 @pytest.mark.parametrize("freeze", [0, 1, "backbone"])
 def test_frozen_tensors_stay_and_the_others_learn_as_before(tune, tmp_path, model_type, freeze):
     sizes = {"max_positions": 64} if model_type == "bert" else {}
-    start = random_model("sequence", text=True, dtype="float32", labels=("false", "true"), model_type=model_type, **sizes)
+    start = random_model(
+        "sequence",
+        text=True,
+        dtype="float32",
+        labels=("false", "true"),
+        model_type=model_type,
+        **sizes,
+    )
     options = {"source": start, "steps": 2, "clip": 0, "callback": lambda _: True}
     free, part = tune(out="free", **options).model, tune(freeze=freeze, **options).model
     marks = {0: ["embedding", "mask_emb"], 1: ["embedding", "mask_emb", "layer.0."]}
@@ -117,7 +130,8 @@ def test_frozen_tensors_stay_and_the_others_learn_as_before(tune, tmp_path, mode
     assert frozen <= unchanged(start, part)
     for name in start.tensors.keys() - frozen:
         np.testing.assert_allclose(part.tensors[name], free.tensors[name], atol=1e-6, err_msg=name)
-    moments = {x.partition("/")[2] for x in read_tensors(tmp_path / "out" / STATE) if "first/" in x}
+    stored, _ = read_tensors(tmp_path / "out" / STATE)
+    moments = {name.removeprefix("first/") for name in stored if name.startswith("first/")}
     assert moments == start.tensors.keys() - frozen
     resumed = tune(freeze=freeze, resume=True, **options).model
     assert frozen <= unchanged(start, resumed) != set(start.tensors)
@@ -134,7 +148,10 @@ def test_frozen_tensors_stay_and_the_others_learn_as_before(tune, tmp_path, mode
         ({"eval_split": 0.2, "errors": "errors.doc"}, "End it in .csv"),
         ({"freeze": 3}, "at most the model's 2"),
         ({"freeze": "all"}, 'or "backbone"'),
-        ({"freeze": 1, "source": random_model(text=True, model_type="albert", max_positions=64)}, "layers are one"),
+        (
+            {"freeze": 1, "source": random_model(text=True, model_type="albert", max_positions=64)},
+            "layers are one",
+        ),
     ],
 )
 def test_a_mistake_is_told_before_the_folder_is_made(tmp_path, options, cause):

@@ -104,7 +104,12 @@ def test_every_keyword_but_a_function_has_its_flag(command, kind):
     _, commands = new_program("xlnet-ref", "", "")
     training.register(commands)
     flags = {x.dest for x in commands.choices[command]._actions if x.option_strings}
-    expected = {field.name for field in fields(kind)} - {"callback", "sampler", "eval_sampler", "loss"}
+    expected = {field.name for field in fields(kind)} - {
+        "callback",
+        "sampler",
+        "eval_sampler",
+        "loss",
+    }
     assert flags - {"help", "version", "json"} == expected
 
 

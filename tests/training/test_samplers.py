@@ -37,7 +37,7 @@ def test_a_sampler_with_random_numbers_of_its_own_resumes(tmp_path):
 
 
 def test_two_samplers_are_compared_on_the_same_targets(tmp_path):
-    options = {"eval_sampler": last(1), "learning_rate": 1e-9}
+    options = {"eval_sampler": last(1), "learning_rate": 1e-9, "batch_size": 8}
     a, b = (pretrain(tmp_path / str(n), sampler=last(n), **options).measures for n in (2, 5))
     assert a["held_out_targets"] == b["held_out_targets"] == 32
     assert a["held_out_loss"] == pytest.approx(b["held_out_loss"], rel=1e-5)

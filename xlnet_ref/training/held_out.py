@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..call.backend import Backend, Mems
@@ -103,7 +103,8 @@ def measuring_for(
         return {"loss": loss} | (measures(trainer, held_out) if math.isfinite(loss) else {})
 
     def report(trainer: Trainer | None) -> Record:
-        backend = _backend_for(model if trainer else load_checkpoint(options.folder), trainer)
+        kept = model if trainer else replace(model, tensors=load_checkpoint(options.folder).tensors)
+        backend = _backend_for(kept, trainer)
         return measure(backend, None, None, reading, options, held_out) | screen.counts
 
     if checking.keep_best:

@@ -56,12 +56,11 @@ class OnnxTrainer(Trainer):
     def _with_own_loss(
         self, batch: Batch, memory: Memory | None, share: float, rng: np.random.Generator | None
     ) -> Outcome:
-        """A graph cannot call Python. So one pass finds the logits, and a second takes their
-        gradient back, under the same dropout."""
+        """A graph cannot call Python, so a first pass under the same dropout finds the logits."""
         config, (texts, read) = self._config, batch.segment.read_BN.shape
         rows = texts if config.kind.reads == "summary" else texts * read
         zeros_NC = np.zeros((rows, len(config.labels) if config.kind.has_classes else 1))
-        given = Batch(batch.segment, zeros_NC, label_is_gradient=True)
+        given = replace(batch, label=zeros_NC, label_is_gradient=True, criterion=None)
         first = self.run(given, memory, 0, deepcopy(rng))
         assert batch.criterion and first.logits_BC is not None
         loss, dlogits_NC = batch.criterion(first.logits_BC, batch.label)

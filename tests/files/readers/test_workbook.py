@@ -7,7 +7,13 @@ import pytest
 from xlnet_ref import XLNetError, XLNetWarning
 from xlnet_ref.files.readers import read_labelled, read_scored, read_tagged, read_texts, workbook
 
-ROWS = [["text", "label"], ['He said "no",\nand\tleft; twice', 1.0], [], [2024, True], ["é 中", "b"]]
+ROWS = [
+    ["text", "label"],
+    ['He said "no",\nand\tleft; twice', 1.0],
+    [],
+    [2024, True],
+    ["é 中", "b"],
+]
 
 
 def book(**sheets):
@@ -26,7 +32,13 @@ def test_cells_stay_whole_and_rows_keep_their_numbers(read):
 
 
 def test_a_title_a_margin_and_a_stray_note(read):
-    rows = [[None, "Tickets"], [], [None, "Text", "Score"], [None, "a b", 1.234], [None, "c d", 5, None, "?"]]
+    rows = [
+        [None, "Tickets"],
+        [],
+        [None, "Text", "Score"],
+        [None, "a b", 1.234],
+        [None, "c d", 5, None, "?"],
+    ]
     with pytest.warns(XLNetWarning, match="row 1: skipped"):
         found = read(read_scored, "a.xlsx", book(a=rows))
     assert [(x.text, x.value) for x in found] == [("a b", 1.234), ("c d", 5)]

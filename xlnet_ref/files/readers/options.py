@@ -54,7 +54,9 @@ class ReadOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(given := self.label_column, list | tuple) and all(x == given[0] for x in given):
+        if isinstance(given := self.label_column, list | tuple) and all(
+            x == given[0] for x in given
+        ):
             object.__setattr__(self, "label_column", given[0] if given else None)
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise XLNetError(
