@@ -189,6 +189,7 @@ def head_for(
     unnamed = start.labels in (numbered_labels(len(labels)), numbers)
     if (
         unnamed
+        and problem != REGRESSION
         and len(labels) > 1
         and not options.label_names
         and labels != tuple(map(str, range(len(labels))))
@@ -249,7 +250,7 @@ def _classes(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(found)
 
 
-def fitting(items: Iterable[Item], config: ModelConfig, origin: str, screen: Screen) -> list[Item]:
+def fitting(items: Sequence[Item], config: ModelConfig, origin: str, screen: Screen) -> list[Item]:
     """The items whose answer the head can give."""
     known = set(config.labels)
 
@@ -269,4 +270,6 @@ def fitting(items: Iterable[Item], config: ModelConfig, origin: str, screen: Scr
             return item
         raise XLNetError(f"{origin} {getattr(item, 'line', 0)}: {fault}")
 
-    return list(screen.passed(items, check))
+    if not (kept := list(screen.passed(items, check))) and items:
+        raise XLNetError(f"Every example was skipped. Leave out {spelled('on_error')} to see why.")
+    return kept

@@ -110,8 +110,7 @@ def run_finetuning(
         assert tokenizer is not None
         items = fitting(items, config, _place(data, "examples"), screen)
         origin = _place(data, "examples") if options.eval_split else _place(options.eval, "eval")
-        if held_out and not (held_out := fitting(held_out, config, origin, screen)):
-            raise XLNetError("No held-out example is left. Give them the labels that are trained.")
+        held_out = fitting(held_out, config, origin, screen)
         frozen = _frozen(config, options.freeze)
 
         window = window_for(config, tokenizer, options.max_length or options.window)
@@ -148,18 +147,24 @@ def run_finetuning(
         if criterion and options.loss:
             own_loss = partial(probe, criterion, config, labels, len(examples[0].documents))
             own_loss()  # a mistake in it is told before the folder is made
-        windows = sum(len(example.documents[0]) for example in examples)
-        parts = [f"Training on {len(items):,} examples"]
-        parts += [f"in {windows:,} windows"] * (windows > len(items))
-        parts += [f"with {len(held_out):,} held out"] * bool(held_out)
-        counts = (f" {n:,} {name.replace('_', ' ')}." for name, n in screen.counts.items())
-        output.say(", ".join(parts) + "." + "".join(counts))
+        output.say(_summary(len(items), examples, len(held_out), screen))
         with open_run(output, model, settings, ranks) as run:
             if run.progress.result is not None:
                 return run.progress
             if options.loss:
                 run.check_function("loss", own_loss)
             return train(job, model.tensors, new_trainer, schedule, run, measuring, frozen)
+
+
+def _summary(count: int, examples: list[Example], held_out: int, screen: Screen) -> str:
+    windows = sum(len(example.documents[0]) for example in examples)
+    parts = [f"Training on {count:,} examples"]
+    parts += [f"in {windows:,} windows"] * (windows > count)
+    parts += [f"with {held_out:,} held out"] * bool(held_out)
+    counts = (
+        f" {name.replace('_', ' ').capitalize()}: {n:,}." for name, n in screen.counts.items()
+    )
+    return ", ".join(parts) + "." + "".join(counts)
 
 
 def _later_settings(options: FinetuneOptions, is_old: bool) -> Record:

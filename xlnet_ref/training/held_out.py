@@ -63,7 +63,7 @@ class Checking(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class HeldOutOptions(Checking, ReportOptions, Output):
-    pass
+    """All that decides how the held-out examples are measured, and where the model is."""
 
 
 @dataclass(frozen=True)

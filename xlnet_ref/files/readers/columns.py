@@ -116,8 +116,9 @@ def assign_text(
         rest = {i: cells for i, cells in rest.items() if not _is_prose(cells)} or rest
         found = [i for i in rest if not _is_counter(columns.sample[i])] or [*rest]
         if len(found) != 1 or _words(rest[found[0]]) > 5:
-            several = f", or one for each class with {spelled('class_columns')}" * (len(found) > 1)
-            raise columns.unsettled("label", f"{spelled('label_column')}{several}")
+            several = f", or one for each class with {spelled('class_columns')}"
+            several = ", once for each target" if label == names.SCORE else several
+            raise columns.unsettled("label", spelled("label_column") + several * (len(found) > 1))
         roles["label"] = found[0]
 
 

@@ -46,6 +46,10 @@ class Screen:
 
 
 def _is_empty(item: Any) -> bool:
-    """A text, or either of a pair."""
-    text = getattr(item, "text", "-")
-    return not all(part.strip() for part in ([text] if isinstance(text, str) else text))
+    """A text, either of a pair, a sentence of tagged words, or a question."""
+    if hasattr(item, "words"):
+        return not item.words
+    if hasattr(item, "context"):  # with options, one of the two will do
+        filled = [item.context.strip(), item.question.strip()]
+        return not (any if hasattr(item, "options") else all)(filled)
+    return not all(map(str.strip, [item.text] if isinstance(item.text, str) else item.text))
