@@ -126,7 +126,7 @@ def test_a_training_step_stays_on_the_device(watch, monkeypatch):
     seen = watch()
     take_every_kind_of_step(monkeypatch)
     assert seen.strays() == set()
-    labels = {"label", "dlogits", "impossible", "summary"}
+    labels = {"label", "class_weight", "dlogits", "impossible", "summary"}
     assert seen.sent == {"array", *labels}  # the arrays are the first weights, and tables
     assert all(name == "terms" or name.startswith("/head/") for name in seen.fetched)
 
