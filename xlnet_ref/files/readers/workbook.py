@@ -37,6 +37,8 @@ def sheet_lines(source: Source) -> Iterator[Line]:
     if others:
         read = f"read the sheet {shown(sheet.title)}, and not {shown(others)}"
         source.warn(1, f"{read}. Choose one with {spelled('sheet')}.")
+    while rows and not rows[-1]:  # formatting alone makes rows
+        rows.pop()
     width = max(map(len, rows), default=0)
     if width * len(rows) > MAX_CELLS:
         raise _too_large(source, f"{MAX_CELLS:,} cells")
