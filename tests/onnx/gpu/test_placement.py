@@ -128,7 +128,8 @@ def test_a_training_step_stays_on_the_device(watch, monkeypatch):
     assert seen.strays() == set()
     labels = {"label", "class_weight", "dlogits", "impossible", "summary"}
     assert seen.sent == {"array", *labels}  # the arrays are the first weights, and tables
-    assert all(name == "terms" or name.startswith("/head/") for name in seen.fetched)
+    # The final states are for held-out checks, whose tasks run the head.
+    assert {x for x in seen.fetched if not x.startswith("/head/")} == {"terms", "final_states"}
 
 
 def test_the_profile_shows_what_an_older_bundle_leaves_on_the_cpu(watch):

@@ -185,9 +185,10 @@ def plan(
     else:
         h_ND, memory = xlnet(g, p.backbone)
     if not feeds.keys() & {"label", "dlogits", "start"}:
-        for y, rank in ({h_ND: 2} | dict.fromkeys(memory, 3)).items():
-            g.output(y, y, "float32", [None] * rank)
-        return Plan(g.finish("encoding"), h_ND, None, memory, {})
+        g.output("final_states", h_ND, "float32", [None] * 2)
+        for y in memory:
+            g.output(y, y, "float32", [None] * 3)
+        return Plan(g.finish("encoding"), "final_states", None, memory, {})
     logits = None
     with g.within("head"):
         if "is_next" in feeds:
