@@ -18,6 +18,15 @@ OBJECTIVES = ("plm", "mlm", "ar")
 
 
 @dataclass(frozen=True)
+class Seq2Seq:
+    """How a language model learned to write targets for sources, and so how it is asked."""
+
+    window: int
+    longest_target: int  # in tokens, with its end
+    segment_ids: bool  # whether a target has a segment id of its own
+
+
+@dataclass(frozen=True)
 class ModelConfig(Config):
     """The spec's settings, plus sizes and what the head means. Defaults are transformers'."""
 
@@ -40,6 +49,7 @@ class ModelConfig(Config):
     segment_count: int | None = None  # rows of the segment table, if segments are absolute
     d_embedding: int | None = None  # if the embeddings have a width of their own
     has_pooler: bool = False  # a BERT without a task head may still summarise a text
+    seq2seq: Seq2Seq | None = None
     labels: tuple[str, ...] = ("LABEL_0", "LABEL_1")
     extra: Mapping[str, Any] = field(default_factory=dict)  # keys that we only pass on
 
@@ -60,6 +70,7 @@ class ModelConfig(Config):
         """A few words, for messages and reprs."""
         shown = ", ".join(self.labels[:5]) + ", ..." * (len(self.labels) > 5)
         labels = f" ({shown})" if self.kind.has_classes else ""
+        labels += " (seq2seq)" * bool(self.seq2seq)
         return f"{self.architecture}{labels}, {self.n_layer} layers of width {self.d_model}"
 
     @property
@@ -76,6 +87,13 @@ class ModelConfig(Config):
     @property
     def embedding_width(self) -> int:
         return self.d_embedding or self.d_model
+
+    @property
+    def logit_count(self) -> int:
+        """For each row or text that is read. It does not apply to answers."""
+        if self.kind.predicts_tokens:
+            return self.vocab_size
+        return len(self.labels) if self.kind.has_classes else 1
 
     @property
     def loss(self) -> Loss | None:

@@ -3,16 +3,25 @@
 import difflib
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from ..errors import XLNetError, warn
 from ..spec.config import Config
-from .config import MULTI_LABEL, OBJECTIVES, REGRESSION, SINGLE_LABEL, ModelConfig, numbered_labels
+from .config import (
+    MULTI_LABEL,
+    OBJECTIVES,
+    REGRESSION,
+    SINGLE_LABEL,
+    ModelConfig,
+    Seq2Seq,
+    numbered_labels,
+)
 from .families import FAMILIES, XLNET, Family
 from .keys import CONFIG
 
 FORMAT_VERSION = 1  # of the keys that we add to transformers' config: `dropatt` and `objective`
+SEQ2SEQ, SEQ2SEQ_VERSION = "xlnet_ref_seq2seq", 1
 MAX_PARAMETERS = 2**32
 MAX_LABELS = 2**20
 
@@ -66,7 +75,13 @@ _RULES: dict[str, Rule] = {
     "has_pooler": _FLAG,
     "summary_use_proj": _FLAG,
 }
+_SEQ2SEQ_RULES = {
+    "window": _whole(1, 4096),
+    "longest_target": _whole(1, 4096),
+    "segment_ids": _FLAG,
+}
 _TRANSLATED = {
+    SEQ2SEQ,
     "architectures",
     "id2label",
     "label2id",
@@ -116,6 +131,8 @@ def parse_config(
         labels=_labels(values, origin),
         extra={key: value for key, value in values.items() if key not in translated},
     )
+    if config.kind.predicts_tokens and config.has_memory:  # transformers passes the key on
+        config = replace(config, seq2seq=_seq2seq(values.get(SEQ2SEQ), origin))
     if "d_head" not in settings:
         config = replace(config, d_head=max(config.d_model // config.n_head, 1))
     _check_sizes(config, origin)
@@ -182,7 +199,7 @@ def _checked_overrides(
     if not isinstance(overrides, Mapping):
         raise XLNetError('overrides must be a dict of config values, such as {"mem_len": 128}.')
     known = {*family.keys.values(), *_PASSED_ON, *_TRANSLATED, *values}
-    listed = sorted(known - {"n_token", "_num_labels"})
+    listed = sorted(known - {"n_token", "_num_labels", SEQ2SEQ})
     for key in overrides:
         if key not in listed:
             close = difflib.get_close_matches(str(key), listed, n=1)
@@ -201,6 +218,20 @@ def _head(architectures: Any, family: Family, origin: str) -> str:
     raise XLNetError(
         f"{origin}: architectures is {architectures!r:.80}, but must be a list with one of {known}."
     )
+
+
+def _seq2seq(saved: Any, origin: str) -> Seq2Seq | None:
+    if saved is None:
+        return None
+    values = saved if isinstance(saved, dict) else {}
+    if type(version := values.get("version")) is int and version > SEQ2SEQ_VERSION:
+        raise XLNetError(
+            f"{origin} was written by a newer xlnet-ref. Upgrade xlnet-ref to read it."
+        )
+    for name, (is_valid, expected) in _SEQ2SEQ_RULES.items():
+        if not is_valid(values.get(name)):
+            raise XLNetError(f"{origin}: {SEQ2SEQ} needs {name}, which must be {expected}.")
+    return Seq2Seq(**{name: values[name] for name in _SEQ2SEQ_RULES})
 
 
 def _labels(values: dict[str, Any], origin: str) -> tuple[str, ...]:
@@ -257,6 +288,8 @@ def config_json(config: ModelConfig) -> dict[str, Any]:
             del values["dropatt"]  # so that it goes on following `dropout`
         if config.summary_activation == "linear":
             values["summary_activation"] = ""  # transformers' way to say none
+    if config.seq2seq:
+        values[SEQ2SEQ] = {"version": SEQ2SEQ_VERSION, **asdict(config.seq2seq)}
     if config.kind.outputs:
         values.pop("has_pooler", None)
     if config.kind.has_classes:

@@ -10,16 +10,29 @@ from ..call.backend import Backend
 from ..files.readers import ReadOptions
 from ..options import Keywords, as_keywords, instance
 from ..text.tokenizer import Tokenizer
-from . import answer, choose, classify, embed, fill, generate, rerank, score, tag, zero_shot
+from . import (
+    answer,
+    choose,
+    classify,
+    embed,
+    fill,
+    generate,
+    rerank,
+    score,
+    seq2seq,
+    tag,
+    zero_shot,
+)
 from .answer import SpanOptions
 from .classify import ClassifyOptions
 from .decoding import Tokens
 from .embed import stacked
 from .generate import GenerateOptions, Generation
 from .inputs import collected, each
-from .measures import Measures, measure
+from .measures import Measures, measure, targets_option
 from .report import ReportOptions
 from .rerank import Ranked, RerankOptions
+from .seq2seq import Writing
 from .tag import TagOptions
 from .task import TASKS, Result, Task
 
@@ -42,7 +55,8 @@ def method(
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(ClassifyOptions, TagOptions, SpanOptions, ReportOptions):
+class EvaluateOptions(ClassifyOptions, TagOptions, SpanOptions, Writing, ReportOptions):
+    targets: Any = targets_option("FILE")
     options: ReadOptions | None = instance(
         None,
         "how to read the examples: the format, the columns and so on",
@@ -67,6 +81,7 @@ class Tasks:
     tag = method(tag.TASK)
     answer = method(answer.TASK)
     choose = method(choose.TASK)
+    seq2seq = method(seq2seq.TASK)
     fill = method(fill.TASK)
     score = method(score.TASK)
     generate_many = method(generate.TASK)
@@ -101,7 +116,7 @@ class Tasks:
         `path` is a file or a folder, or examples in memory, such as a list of (text, label). The
         task's options go to the model's task, and one that it does not take is refused.
         """
-        return measure(self._backend, path, given.options, given, given)
+        return measure(self._backend, path, given.options, given, given, targets=given.targets)
 
 
 def backend_of(model: Tasks) -> Backend:

@@ -1,5 +1,6 @@
-"""What `fill`, `score` and `generate` share: query rows, drawing a token, and writing it out."""
+"""What the language-model tasks share: query rows, blanks, drawing a token and writing it out."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..call import checks
-from ..call.backend import Backend, plain_segment
+from ..call.backend import Backend, Mems, plain_segment
 from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError
 from ..options import Options, number, option, whole
@@ -19,6 +20,7 @@ from . import inputs
 
 MAX_LOGITS = 2**22  # held at once
 KEPT_TOKENS = 8192  # in the memory of all rows together: 600 MB at the base shape
+MASK = "<mask>"
 LEFT_TO_RIGHT, RANDOM = "left-to-right", "random"
 
 Order = str | Sequence[int] | Ints
@@ -78,13 +80,13 @@ def in_order(order: Order, rng: np.random.Generator, count: int, what: str) -> l
     return list(map(int, order))
 
 
-def asking_next(config: ModelConfig, token_BT: Ints) -> Segment:
+def asking_next(token_BT: Ints, *, causal: bool) -> Segment:
     """These tokens, of which -1 is padding, and a dummy whose query row predicts what comes next.
 
-    Tokens that are read together see each other, unless the model never learned to.
+    Tokens that are read together see each other, or if `causal` only those before them.
     """
     length = token_BT.shape[1]
-    order_TT = np.tri(length + 1, dtype=bool) | (not is_causal(config))
+    order_TT = np.tri(length + 1, dtype=bool) | (not causal)
     order_TT[:, -1] = False  # nobody sees the dummy
     token_BT = np.pad(token_BT, ((0, 0), (0, 1)))
     return replace(asking_for(np.maximum(token_BT, 0), order_TT, length), real_BT=token_BT >= 0)
@@ -100,6 +102,40 @@ def asking_for(token_BT: Ints, order_TT: Mask, position: int) -> Segment:
         used_BP=np.ones((batch, 1), bool),
         read_BN=np.full((batch, 1), length),
     )
+
+
+def taken(backend: Backend, mems: Mems | None, row_N: Ints) -> Mems | None:
+    """The memory of these rows. It is not copied if they are all of its rows, in order."""
+    if mems is None or np.array_equal(row_N, np.arange(len(mems.real_BM))):
+        return mems
+    return backend.take(mems, row_N)
+
+
+def around_blanks(tokenizer: Tokenizer, text: str) -> list[str]:
+    return re.split("|".join(map(re.escape, [MASK, tokenizer.piece(tokenizer.mask_id)])), text)
+
+
+def with_blanks(tokenizer: Tokenizer, parts: list[str]) -> tuple[list[int], list[int]]:
+    """The ids of these parts with a blank between each two, and the blanks' positions."""
+    # The token that fills a blank brings its own space.
+    takes_space = not tokenizer.conventions.pipeline_fillings or any(
+        x["lstrip"] for x in tokenizer.description["added_tokens"] if x["id"] == tokenizer.mask_id
+    )
+    read = [part.rstrip() if takes_space else part for part in parts[:-1]] + parts[-1:]
+    ids, places = tokenizer.ids(read[0]), []
+    for part in read[1:]:
+        places.append(len(ids))
+        ids += [tokenizer.mask_id, *_continuing(tokenizer, part)]
+    return ids, places
+
+
+def _continuing(tokenizer: Tokenizer, text: str) -> list[int]:
+    """The tokens of text that follows a blank, without the space put before a text's start."""
+    if tokenizer.conventions.pipeline_fillings:
+        return tokenizer.ids(text)
+    ids, spans = tokenizer.spans(")" + text)  # a bracket merges with next to nothing
+    lead = next((n + 1 for n, (_, end) in enumerate(spans) if end == 1), None)
+    return tokenizer.ids(text) if lead is None else ids[lead:]
 
 
 def log_probabilities(backend: Backend, h_ND: Array) -> Iterator[tuple[slice, Array]]:

@@ -5,7 +5,6 @@ computed, and keys that carry their own positions can be kept in any order.
 """
 
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,15 +22,19 @@ from ..text.tokenizer import Tokenizer
 from . import inputs
 from .decoding import (
     KEPT_TOKENS,
+    MASK,
     RANDOM,
     Order,
     Sampling,
+    around_blanks,
     asking_for,
     asking_next,
     in_order,
     is_causal,
     log_probabilities,
     order_option,
+    taken,
+    with_blanks,
 )
 from .task import Record, Task, TaskOptions
 from .windows import checked, remembered, segment_of
@@ -71,11 +74,9 @@ class Caching(Rereading):
         self._mems: Mems | None = None
 
     def states(self, token_BT: Ints, parent_B: Ints, blank: int) -> Array:
-        mems, unread = self._mems, self._unread
-        if mems and not np.array_equal(parent_B, np.arange(len(mems.real_BM))):
-            mems = self.backend.take(mems, parent_B)
+        mems, unread = taken(self.backend, self._mems, parent_B), self._unread
         segment = replace(
-            asking_next(self.backend.config, token_BT[:, unread]),
+            asking_next(token_BT[:, unread], causal=False),
             position_BT=np.tile([*unread, blank], (len(token_BT), 1)),
             keep=slice(0, remembered(mems) + len(unread)),
         )
@@ -91,7 +92,6 @@ def _reader(backend: Backend, length: int, blanks: list[int], beams: int) -> Rer
     return (Caching if can_cache and is_worth_it else Rereading)(backend, length, blanks)
 
 
-MASK = "<mask>"
 MIN_BEAMS, MAX_BEAMS = 5, 1000
 _BLANK_TOKENS = 32  # a blank's call of the model costs about as much as reading these
 
@@ -141,23 +141,14 @@ def fill(backend: Backend, texts: Iterable[str], options: FillOptions) -> Iterat
     if not is_sampling:
         count = check_whole("top_k", options.top_k or MIN_BEAMS, 1, MAX_BEAMS)
     beams = count if is_sampling else max(count, MIN_BEAMS)
-    marks = "|".join(map(re.escape, [MASK, tokenizer.piece(tokenizer.mask_id)]))
-    # The token that fills a blank brings its own space.
-    takes_space = not tokenizer.conventions.pipeline_fillings or any(
-        x["lstrip"] for x in tokenizer.description["added_tokens"] if x["id"] == tokenizer.mask_id
-    )
 
     def filled(value: str) -> list[Filling]:
-        parts = re.split(marks, text := inputs.one_text(value))
+        parts = around_blanks(tokenizer, text := inputs.one_text(value))
         if len(parts) == 1:
             if text.strip():
                 raise XLNetError(f"{text!r:.60} has no blank. Write {MASK} for each token to fill.")
             return []
-        read = [part.rstrip() if takes_space else part for part in parts[:-1]] + parts[-1:]
-        ids, places = tokenizer.ids(read[0]), []
-        for part in read[1:]:
-            places.append(len(ids))
-            ids += [tokenizer.mask_id, *_continuing(tokenizer, part)]
+        ids, places = with_blanks(tokenizer, parts)
         rng = sampling.new_rng() if is_sampling else np.random.default_rng(seed or 0)
         turns = [places[n] for n in in_order(given, rng, len(places), f"blanks in {text!r:.40}")]
         choose = partial(_sampled, sampling, rng, beams) if is_sampling else partial(_best, beams)
@@ -168,15 +159,6 @@ def fill(backend: Backend, texts: Iterable[str], options: FillOptions) -> Iterat
         ]
 
     return inputs.parsed(texts, filled)
-
-
-def _continuing(tokenizer: Tokenizer, text: str) -> list[int]:
-    """The tokens of text that follows a blank, without the space put before a text's start."""
-    if tokenizer.conventions.pipeline_fillings:
-        return tokenizer.ids(text)
-    ids, spans = tokenizer.spans(")" + text)  # a bracket merges with next to nothing
-    lead = next((n + 1 for n, (_, end) in enumerate(spans) if end == 1), None)
-    return tokenizer.ids(text) if lead is None else ids[lead:]
 
 
 def _search(

@@ -12,20 +12,24 @@ from ..call.backend import Backend, Mems
 from ..call.checks import MAX_WINDOW
 from ..checkpoint.generation import END_OF_TEXT, generation_settings
 from ..checkpoint.keys import GENERATION
-from ..errors import XLNetError, warn
+from ..errors import XLNetError, spelled, warn
 from ..options import check_whole, function, number, option, text, whole
-from ..spec.arrays import Array
+from ..spec.arrays import Array, Ints
 from ..text import layout
 from . import inputs
+from .beams import Beams, Goal, beam_search, repeating
 from .decoding import (
+    GREEDY,
     KEPT_TOKENS,
     Sampling,
     Tokens,
     Writer,
     asking_next,
     ids_of,
+    is_causal,
     penalized,
     require_factorization,
+    taken,
 )
 from .task import Task, TaskOptions
 from .windows import checked, keeping, memory_bound, remembered
@@ -58,7 +62,7 @@ class _Row:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerateOptions(TaskOptions, Sampling):
+class GenerateOptions(TaskOptions, Beams, Sampling):
     window: int = whole(
         GENERATION_WINDOW, "tokens read at once, and remembered", layout.MIN_WINDOW, MAX_WINDOW
     )
@@ -86,12 +90,12 @@ def with_saved(backend: Backend, options: GenerateOptions) -> GenerateOptions:
     saved = generation_settings(backend.config.extra)
     if lacking := GENERATION.unfollowed(saved):
         warn(
-            f"The model was saved with {', '.join(lacking)} for generating, which generate lacks. "
-            "Its tokens may differ from those of transformers."
+            f"The model was saved with {', '.join(lacking)} for generating, which generate does "
+            "not take from there. Its tokens may differ from those of transformers."
         )
     defaults: dict[str, Any] = {"max_new_tokens": MAX_NEW_TOKENS, "repetition_penalty": 1.0}
     defaults |= {name: saved[name] for name in defaults if name in saved}
-    if saved.get("do_sample") and options.temperature != 0:
+    if saved.get("do_sample") and options.temperature != 0 and options.num_beams == 1:
         defaults |= {"temperature": saved.get("temperature", 1), "top_p": saved.get("top_p")}
         defaults["top_k"] = saved.get("top_k", 50) or None
     if "stop_strings" in saved:
@@ -107,7 +111,8 @@ def generate(
 ) -> Iterator[Generation]:
     """Continue texts, or lists of token ids. Each gets the tokens that it would get alone.
 
-    `stream` is called with a prompt's index and each new part of its text.
+    `stream` is called with a prompt's index and each new part of its text. A beam search knows
+    its text only at the end.
     """
     found = dict(generate_each(backend, list(inputs.each(prompts, "prompts")), options))
     return (found[index] for index in range(len(found)))
@@ -124,6 +129,11 @@ def generate_each(
     options = with_saved(backend, options)
     sampling, window, stream = options.part(Sampling), options.window, options.stream
     reread, limit = check_whole("reread", options.reread, 1, window // 2), options.max_new_tokens
+    if options.num_beams > 1 and sampling != GREEDY and sampling.temperature != 0:
+        raise XLNetError(
+            f"A beam search does not sample. Leave out {spelled('num_beams')}, or "
+            f"{spelled(next(iter(sampling.given())))}."
+        )
     stop_ids, stop_strings = _stops(backend, options.stop)
     primed = ids_of(backend, options.priming) if options.priming else []
     lead = [*primed, backend.tokenizer.eod_id] if primed else []
@@ -139,22 +149,56 @@ def generate_each(
         for index, prompt in enumerate(inputs.parsed(prompts, partial(ids_of, backend)))
     ]
     choices = len(backend.text) if backend.text else backend.config.vocab_size
-    for batch in _batches(backend, rows, window, limit):
-        decoder = _Decoder(backend, [row.prompt for row in batch], reread, window)
-        while True:
-            going = [
-                len(row.new) < limit and not row.stopped and wanted(row.index, len(row.new))
-                for row in batch
-            ]
-            for row in (row for row, goes in zip(batch, going, strict=True) if not goes):
-                yield row.index, _generation(backend, prompts[row.index], row, options.priming)
-            if not (batch := list(compress(batch, going))):
-                break
-            for row, logits_V in zip(batch, decoder.next_logits(going), strict=True):
-                logits_V = penalized(logits_V, row.prompt + row.new, options.repetition_penalty)
-                row.new.append(token := sampling.draw(logits_V[:choices], row.rng))
-                row.stopped = token in stop_ids or bool(row.writer and row.writer.add(token))
-            decoder.add([row.new[-1] for row in batch])
+
+    def constrain(prompt: list[int], new: list[int], logits_V: Array) -> None:
+        logits_V[:] = penalized(logits_V, prompt + new, options.repetition_penalty)
+        logits_V[repeating(prompt + new, options.no_repeat_ngram_size)] = -np.inf
+        logits_V[choices:] = -np.inf
+
+    def ends(new: list[int]) -> bool:
+        text = backend.tokenizer.decode(new) if stop_strings else ""
+        return new[-1] in stop_ids or any(stop in text for stop in stop_strings)
+
+    def write(row: _Row, token: int) -> None:
+        row.new.append(token)
+        row.stopped = token in stop_ids or bool(row.writer and row.writer.add(token))
+
+    def drawn(decoder: _Decoder, batch: list[_Row]) -> Iterator[_Row]:
+        while batch:
+            going = []
+            for place, (row, logits_V) in enumerate(
+                zip(batch, decoder.next_logits(), strict=True)
+            ):
+                constrain(row.prompt, row.new, logits_V)
+                if can_go_on := logits_V.max() > -np.inf:
+                    write(row, sampling.draw(logits_V[:choices], row.rng))
+                if can_go_on and not row.stopped and is_open(row):
+                    going.append(place)
+                else:
+                    yield row
+            if batch := [batch[place] for place in going]:
+                decoder.advance(np.array(going), np.array([row.new[-1] for row in batch]))
+
+    def searched(decoder: _Decoder, batch: list[_Row]) -> Iterator[_Row]:
+        goals = [Goal(limit, ends, partial(constrain, row.prompt)) for row in batch]
+        for row, best in zip(batch, beam_search(decoder, goals, options), strict=True):
+            for token in best.tokens:
+                write(row, token)
+            yield row
+
+    def is_open(row: _Row) -> bool:
+        return len(row.new) < limit and wanted(row.index, len(row.new))
+
+    def finished() -> Iterator[_Row]:
+        for batch in _batches(backend, rows, window, limit, options.num_beams):
+            going = [is_open(row) for row in batch]
+            yield from (row for row, goes in zip(batch, going, strict=True) if not goes)
+            if batch := list(compress(batch, going)):
+                decoder = _Decoder(backend, [row.prompt for row in batch], reread, window)
+                yield from (searched if options.num_beams > 1 else drawn)(decoder, batch)
+
+    for row in finished():
+        yield row.index, _generation(backend, prompts[row.index], row, options.priming)
 
 
 def _generation(backend: Backend, prompt: Tokens, row: _Row, priming: str) -> Generation:
@@ -194,19 +238,20 @@ def _stops(backend: Backend, stop: Iterable[str | int] | None) -> tuple[set[int]
     return ids, strings
 
 
-def _batches(backend: Backend, rows: list[_Row], window: int, steps: int) -> Iterator[list[_Row]]:
+def _batches(
+    backend: Backend, rows: list[_Row], window: int, steps: int, beams: int
+) -> Iterator[list[_Row]]:
     """Longest first, while padding costs less than more steps would, and the memory fits."""
     bound = memory_bound(backend.config, window)
     batch: list[_Row] = []
     for row in sorted(rows, key=lambda row: -len(row.prompt)):
         width = len((batch or [row])[0].prompt)
         padding = sum(width - len(each.prompt) for each in [*batch, row])
-        is_full = (len(batch) + 1) * max(width, min(width + steps, bound)) > KEPT_TOKENS
+        count = (len(batch) + 1) * beams
+        is_full = count > MAX_ROWS or count * max(width, min(width + steps, bound)) > KEPT_TOKENS
         # Padding would move the cuts between windows, and would lengthen `same_length`'s reach.
         goes_alone = width >= window or (backend.config.same_length and padding > 0)
-        if batch and (
-            is_full or goes_alone or padding > steps * STEP_TOKENS or len(batch) == MAX_ROWS
-        ):
+        if batch and (is_full or goes_alone or padding > steps * STEP_TOKENS):
             yield batch
             batch = []
         batch.append(row)
@@ -225,15 +270,11 @@ class _Decoder:
         self._unread_BT = layout.pad_left(prompts, -1)
         self._mems: Mems | None = None
 
-    def next_logits(self, going: list[bool]) -> Array:
-        """[B, V], for the rows that go on. The others leave for good."""
-        backend = self._backend
-        if not all(going):
-            self._unread_BT = self._unread_BT[going]
-            self._mems = self._mems and backend.take(self._mems, np.flatnonzero(going))
+    def next_logits(self) -> Array:
+        backend, causal = self._backend, is_causal(self._backend.config)
         *early, last = layout.pieces(self._unread_BT.shape[1], self._window - 1)
         for part in early:
-            segment = asking_next(backend.config, self._unread_BT[:, part])
+            segment = asking_next(self._unread_BT[:, part], causal=causal)
             segment = keeping(segment, self._mems, part.stop - part.start, self._bound)
             _, self._mems = backend.encode(checked(backend, segment, self._mems), self._mems)
         unread_BT = self._unread_BT[:, last]
@@ -243,13 +284,14 @@ class _Decoder:
         keys = remembered(self._mems) + length + 1
         end = keys - 1 - again
         keep = slice(min(max(0, keys - self._bound), end), end)
-        segment = replace(asking_next(backend.config, unread_BT), keep=keep)
+        segment = replace(asking_next(unread_BT, causal=causal), keep=keep)
         (logits_B1V,), kept = backend.predict(checked(backend, segment, self._mems), self._mems)
         self._mems, self._unread_BT = kept if kept.length else None, unread_BT[:, length - again :]
         return logits_B1V[:, 0]
 
-    def add(self, tokens: list[int]) -> None:
-        self._unread_BT = np.column_stack([self._unread_BT, tokens])
+    def advance(self, parent_B: Ints, token_B: Ints) -> None:
+        self._mems = taken(self._backend, self._mems, parent_B)
+        self._unread_BT = np.column_stack([self._unread_BT[parent_B], token_B])
 
 
 TASK = Task(

@@ -58,10 +58,13 @@ class Texts(Options):
         """What the task's options gain, for this many inputs."""
         return {}
 
-    def read(self, source: "Source") -> Iterator[Any]:
+    def texts(self, source: "Source") -> Iterator[Any]:
         from ..files.readers.texts import texts
 
-        for text in texts(source, conll=self.reads_words):
+        return texts(source, conll=self.reads_words)
+
+    def read(self, source: "Source") -> Iterator[Any]:
+        for text in self.texts(source):
             if not isinstance(text, str) and (self.given() or not self.reads_pairs):
                 raise source.problem(
                     source.line,

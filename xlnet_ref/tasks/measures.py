@@ -11,6 +11,7 @@ from ..call.backend import Backend
 from ..errors import XLNetError, spelled
 from ..files.readers import ReadOptions
 from ..files.readers.screening import Screen
+from ..options import option
 from .report import ReportOptions, draw_confusion, write_mistakes
 from .task import Record, TaskOptions, tasks_of
 from .windows import in_groups
@@ -18,6 +19,10 @@ from .windows import in_groups
 Measures = dict[str, Any]  # numbers, but for `per_class` and `confusion`
 Gold = TypeVar("Gold")
 Result = TypeVar("Result")
+
+
+def targets_option(beside: str) -> Any:
+    return option(None, f"for seq2seq: a target for each line of {beside}", metavar="FILE")
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Evaluation:
     screen: Screen
     items: Sequence[Any] | None  # the examples, if they have been read already
     mistakes: list[Record] | None  # if they are wanted
+    targets: Any = None  # if they are apart from the data
 
     @property
     def name(self) -> str:
@@ -109,6 +115,7 @@ def measure(
     options: TaskOptions,
     report: ReportOptions,
     items: Sequence[Any] | None = None,
+    targets: Any = None,
 ) -> Measures:
     task = next((task for task in tasks_of(backend.config) if task.measures), None)
     if task is None or task.measures is None:
@@ -117,9 +124,10 @@ def measure(
             "`xlnet-ref finetune --from` adds one."
         )
     known = {x.name for kind in (task.option_class, ReportOptions) for x in fields(kind)}
-    for name in options.given().keys() - {"options", *known}:
+    known |= {"options", "targets"} if backend.config.seq2seq else {"options"}
+    for name in options.given().keys() - known:
         raise no_effect(name, task.name)
-    report.check_report(backend.config, [data])
+    report.check_report(backend.config, [data, targets])
     per_class, screen = (
         report.per_class or bool(report.confusion),
         Screen(report.on_error == "skip"),
@@ -127,7 +135,7 @@ def measure(
     mistakes: list[Record] | None = [] if report.errors else None
     own = options.part(task.option_class)
     measures = task.measures(
-        Evaluation(backend, data, reading, own, per_class, screen, items, mistakes)
+        Evaluation(backend, data, reading, own, per_class, screen, items, mistakes, targets)
     )
     if report.errors:
         write_mistakes(Path(report.errors), mistakes or [])

@@ -45,7 +45,7 @@ class ReportOptions(ScreenOptions):
             "per_class": kind.has_classes,
             "confusion": kind.has_classes
             and not (kind.classifies and config.problem == REGRESSION),
-            "errors": not kind.predicts_tokens,
+            "errors": not kind.predicts_tokens or config.seq2seq,
         }
         for name in applies.keys() & self.given():
             if not applies[name]:

@@ -28,7 +28,7 @@ class TaskOptions(Options):
     progress: bool = switch(False, "show a bar on standard error", has_flag=False)
     window: int | None = whole(
         None,
-        f"tokens read at once ({WINDOW}, or with like the model's most)",
+        f"tokens read at once ({WINDOW}; with like, the model's most; for seq2seq, as in training)",
         MIN_WINDOW,
         MAX_WINDOW,
     )
@@ -54,6 +54,7 @@ class Task(Generic[Keywords, Result]):
     summary: str  # a line for --help
     example: str  # of the command's arguments after the model
     heads: tuple[str, ...] = tuple(HEADS)  # those that can do it
+    suits: Callable[[ModelConfig], bool] = field(default=lambda _: True)  # or else `run` refuses
     input: type[Texts] = Texts
     options: Callable[Keywords, TaskOptions]
     run: Callable[[Backend, Iterable[Any], Any], Iterator[Result]]  # one result for each input
@@ -88,7 +89,7 @@ class Task(Generic[Keywords, Result]):
 
 def tasks_of(config: ModelConfig) -> list[Task[..., Any]]:
     """What a model can do, beginning with what it is for."""
-    return [task for task in TASKS.values() if config.head in task.heads]
+    return [task for task in TASKS.values() if config.head in task.heads and task.suits(config)]
 
 
 def _blank(kind: Any, labels: Iterable[str]) -> Any:

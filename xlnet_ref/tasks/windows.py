@@ -69,9 +69,13 @@ def in_batches(
     window: int,
     run: Callable[[list[Item]], Iterable[Result]],
     backend: Backend,
+    tokens: int | None = None,
 ) -> Iterator[Result]:
-    """One result for each item. `run` gets items of about one length, or one long item."""
-    tokens, padding = backend.batch_tokens, backend.batch_padding
+    """One result for each item. `run` gets items of about one length, or one long item.
+
+    `tokens` is for work that takes many calls. Batches are filled to it, whatever the padding.
+    """
+    tokens, padding = tokens or backend.batch_tokens, tokens or backend.batch_padding
     limit = int(max(CHUNK_TOKENS, 8 * tokens) * CHUNK_SHARE.get())
     for chunk in chunks(items, length, limit):
         results: dict[int, Result] = {}

@@ -60,11 +60,13 @@ def pad_left(rows: Sequence[Sequence[int]], fill: int) -> Ints:
     return padded_BT
 
 
+def pad_right(rows: Sequence[Sequence[int]], fill: int) -> Ints:
+    return pad_left([values[::-1] for values in rows], fill)[:, ::-1].copy()
+
+
 def pad(tokenizer: Tokenizer, rows: Sequence[Sequence[int]], fill: int) -> Ints:
     """Values that go with each row's tokens (ids, labels, flags), padded on the model's side."""
-    if tokenizer.layout.pad_left:
-        return pad_left(rows, fill)
-    return pad_left([values[::-1] for values in rows], fill)[:, ::-1].copy()
+    return (pad_left if tokenizer.layout.pad_left else pad_right)(rows, fill)
 
 
 def columns(tokenizer: Tokenizer, length: int, width: int) -> slice:

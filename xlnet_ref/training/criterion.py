@@ -159,8 +159,8 @@ def probe(
     criterion: Criterion, config: ModelConfig, labels: list[Any], options: int
 ) -> list[float]:
     """The loss of fixed logits, and one number for its gradient. Every class gets its turn."""
-    classes, rng = options if options > 1 else len(config.labels), np.random.default_rng(0)
-    label: Labels = np.arange(max(classes, 32))[:1024] % classes
+    classes, rng = options if options > 1 else config.logit_count, np.random.default_rng(0)
+    label: Labels = np.arange(max(classes, 32))[: 32 if config.seq2seq else 1024] % classes
     if config.kind.classifies and np.ndim(labels[0]):
         label = np.array(labels[:32], np.float32)
     logits_NC, direction_NC = 2 * rng.standard_normal((2, len(label), classes), np.float32)

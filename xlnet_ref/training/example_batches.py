@@ -1,7 +1,7 @@
 """Fine-tuning's steps: batches of labelled examples, read as the tasks will read them."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -49,6 +49,13 @@ class Epochs:
         return self._epoch[1][index]
 
 
+def mean_loss(trainer: Trainer, parts: Iterable[Part]) -> float:
+    total = terms = 0.0
+    for part in parts:
+        total, terms = total + part.terms * part.run(trainer, 0, None), terms + part.terms
+    return total / terms if terms else math.nan
+
+
 class ExampleBatches:
     def __init__(
         self,
@@ -75,10 +82,7 @@ class ExampleBatches:
         return self._parts([self._examples[number] for number in own])
 
     def held_out_loss(self, trainer: Trainer) -> float:
-        total = terms = 0.0
-        for part in self._parts(self._held_out):
-            total, terms = total + part.terms * part.run(trainer, 0, None), terms + part.terms
-        return total / terms if terms else math.nan
+        return mean_loss(trainer, self._parts(self._held_out))
 
     def _parts(self, examples: Sequence[Example]) -> Iterator[Part]:
         """Groups that fit in memory, whose examples have as many options and alike windows."""
@@ -168,8 +172,7 @@ class ExampleBatches:
 
         criterion = self._criterion or config.loss
         assert criterion
-        outputs = len(config.labels) if config.kind.has_classes else 1
-        loss, *dlogits = criterion(read(np.zeros((len(documents), outputs)), 0), label)
+        loss, *dlogits = criterion(read(np.zeros((len(documents), config.logit_count)), 0), label)
         if share:
             read(dlogits[0], share)
         return loss

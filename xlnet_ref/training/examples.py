@@ -15,7 +15,7 @@ from ..checkpoint.config import (
 )
 from ..checkpoint.families import HEADS
 from ..errors import XLNetError, spelled, warn
-from ..files.readers import Choices, Labelled, Question, Scored, Tagged
+from ..files.readers import Choices, Labelled, Paired, Question, Scored, Tagged
 from ..files.readers.screening import Screen
 from ..options import Options, choice, comma_separated, instance
 from ..spec.losses import IGNORED
@@ -25,7 +25,7 @@ from ..text import layout
 from ..text.tokenizer import Tokenizer
 from ..text.words import align_words, join_words
 
-Item = Labelled | Scored | Tagged | Question | Choices
+Item = Labelled | Scored | Tagged | Question | Choices | Paired
 _JOINER = re.compile("[,;|，；、]")
 
 
@@ -67,7 +67,7 @@ def labels_of(item: Item) -> Sequence[str]:
 def texts_of(items: Iterable[Item]) -> Iterator[str]:
     for item in items:
         match item:
-            case Labelled(text=text) | Scored(text=text):
+            case Labelled(text=text) | Scored(text=text) | Paired(text=text):
                 yield from [text] if isinstance(text, str) else text
             case Tagged():
                 yield join_words(item.words)[0]
@@ -270,6 +270,4 @@ def fitting(items: Sequence[Item], config: ModelConfig, origin: str, screen: Scr
             return item
         raise XLNetError(f"{origin} {getattr(item, 'line', 0)}: {fault}")
 
-    if not (kept := list(screen.passed(items, check))) and items:
-        raise XLNetError(f"Every example was skipped. Leave out {spelled('on_error')} to see why.")
-    return kept
+    return screen.some_of(items, check)

@@ -22,7 +22,7 @@ from ..tasks import EvaluateOptions
 from ..tasks.classify import in_order
 from ..tasks.inputs import window_for
 from ..text.layout import MIN_WINDOW
-from . import version1
+from . import pairs, version1
 from .criterion import LossOptions, criterion_for, probe
 from .example_batches import ExampleBatches
 from .examples import (
@@ -39,8 +39,9 @@ from .held_out import Checking, HeldOutOptions, measuring_for, split
 from .loop import Record, Schedule
 from .numpy_trainer import NumpyTrainer
 from .options import TrainingOptions
+from .pairs import PairBatches, PairOptions
 from .run_folder import Progress, Trained, launched, open_run
-from .start import digest, model_settings, nearest_size, starting_point, with_head
+from .start import digest, model_settings, size_for, starting_point, with_head
 from .supervision import train
 from .trainer import NewTrainer
 
@@ -50,8 +51,9 @@ READERS: dict[str, Callable[..., Iterator[Item]]] = {
     "tag": readers.read_tagged,
     "answer": readers.read_questions,
     "choose": readers.read_choices,
+    "seq2seq": readers.read_paired,
 }
-BATCH_SIZE, EPOCHS, NEW_TAGGER_EPOCHS = 32, 3, 10
+BATCH_SIZE, EPOCHS, EPOCHS_FROM_SCRATCH = 32, 3, 10
 FEWEST_STEPS = 200  # by default, so that a small file is learned too
 
 
@@ -62,7 +64,7 @@ def _checked_freeze(name: str, value: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneOptions(HeadOptions, LossOptions, HeldOutOptions, TrainingOptions):
+class FinetuneOptions(PairOptions, HeadOptions, LossOptions, HeldOutOptions, TrainingOptions):
     rivals = (
         *TrainingOptions.rivals,
         ("steps", "epochs"),
@@ -70,7 +72,9 @@ class FinetuneOptions(HeadOptions, LossOptions, HeldOutOptions, TrainingOptions)
         ("eval", "eval_split"),
     )
 
-    epochs: int | None = whole(None, "default: 3 (a new tagger: 10), and 200 steps at least")
+    epochs: int | None = whole(
+        None, "default: 3 (a new tagger or seq2seq: 10), and 200 steps at least"
+    )
     window: int | None = whole(None, "split longer examples (default: 512)", MIN_WINDOW, MAX_WINDOW)
     max_length: int | None = whole(None, "instead, cut them off here", MIN_WINDOW, MAX_WINDOW)
     freeze: int | str | None = option(
@@ -84,11 +88,11 @@ class FinetuneOptions(HeadOptions, LossOptions, HeldOutOptions, TrainingOptions)
 
 @as_keywords(FinetuneOptions)
 def finetune(task: str, examples: Any, options: FinetuneOptions) -> Trained:
-    """Train a model to "classify", "regress", "tag", "answer" or "choose", and save it in `out`.
+    """Train a model to "classify", "regress", "tag", "answer", "choose" or do "seq2seq".
 
     `examples` and the held-out `eval` are files, folders, DataFrames, or lists of dicts or tuples.
     The run starts from `source` (a checkpoint or a model), or from random weights of a `size` or
-    `config`. docs/training.md explains the options.
+    `config`, and is saved in `out`. docs/training.md explains the options.
     """
     return Trained.of(options, run_finetuning(NumpyTrainer, task, examples, options))
 
@@ -98,31 +102,42 @@ def run_finetuning(
 ) -> Progress:
     task, options = _for_task(task, options)
     batch_size, screen = options.batch_size or BATCH_SIZE, Screen(options.on_error == "skip")
-    with launched(options, options.accumulate, [data, options.eval, *options.inputs]) as launch:
+    files = [data, options.targets, options.eval, options.eval_targets]
+    with launched(options, options.accumulate, [*files, *options.inputs]) as launch:
         output, ranks, accumulate = launch
-        items = _read(task, data, options, screen)
-        held_out = [] if options.eval is None else _read(task, options.eval, options, screen)
+        items, held_out = _read(task, data, options.targets, options, screen), []
+        if options.eval is not None:
+            held_out = _read(task, options.eval, options.eval_targets, options, screen)
         if options.eval_split:
             items, held_out = split(items, options.eval_split)
         start = starting_point(options, lambda: texts_of(items), output)
-        model = _first_model(start, items, options)
-        config, tokenizer = model.config, model.tokenizer
+        tokenizer = start.tokenizer
         assert tokenizer is not None
-        items = fitting(items, config, _place(data, "examples"), screen)
-        origin = _place(data, "examples") if options.eval_split else _place(options.eval, "eval")
-        held_out = fitting(held_out, config, origin, screen)
-        frozen = _frozen(config, options.freeze)
-
-        window = window_for(config, tokenizer, options.max_length or options.window)
-        is_old = output.version == 1
-        encode = (version1.WindowsApart if is_old else Encoder)(
-            tokenizer, config, window, options.max_length
-        )
-        examples, spared = ([e for i in some for e in encode(i)] for some in (items, held_out))
+        window = window_for(start.config, tokenizer, options.max_length or options.window)
+        origin, is_old = _place(data, "examples"), output.version == 1
+        held_origin = origin if options.eval_split else _place(options.eval, "eval")
+        if task == "seq2seq":
+            model = pairs.writer(start, options, options.random_orders, options.seed)
+            items = pairs.with_targets(items, tokenizer, origin, screen)
+            held_out = pairs.with_targets(held_out, tokenizer, held_origin, screen)
+            examples, spared = (
+                [pairs.encoded(item, tokenizer, options.max_length) for item in some]
+                for some in (items, held_out)
+            )
+            model = pairs.taught(model, examples, window)
+        else:
+            model = _first_model(start, items, options)
+            items = fitting(items, model.config, origin, screen)
+            held_out = fitting(held_out, model.config, held_origin, screen)
+            encode = (version1.WindowsApart if is_old else Encoder)(
+                tokenizer, model.config, window, options.max_length
+            )
+            examples, spared = ([e for i in some for e in encode(i)] for some in (items, held_out))
         if not examples:
             raise XLNetError(
                 f"No word in the examples gives a token. Check the {spelled('text_column')}."
             )
+        config, frozen = model.config, _frozen(model.config, options.freeze)
         labels = [example.label for example in examples]
         criterion = criterion_for(options.part(LossOptions), config, labels)
         per_epoch = math.ceil(len(examples) / (batch_size * accumulate))
@@ -133,17 +148,23 @@ def run_finetuning(
             **{"task": task, "batch_size": batch_size, "accumulate": accumulate},
             **model_settings(model, options),
             **_later_settings(options, is_old),
+            **(
+                {"window": window, "random_orders": options.random_orders} if config.seq2seq else {}
+            ),
             "the examples' hash": digest(hashed),
             "the held-out data's hash": digest(map(_as_hashed, spared)),
         }
-        job = ExampleBatches(
-            encode, examples, spared, batch_size, accumulate, options.seed, criterion
+        batching = examples, spared, batch_size, accumulate, options.seed, criterion
+        job = (
+            PairBatches(model, *batching, options.random_orders)
+            if config.seq2seq
+            else ExampleBatches(encode, *batching)
         )
-        cut = options.max_length if config.kind.reads == "summary" else None
+        cut = options.max_length if config.kind.reads == "summary" or config.seq2seq else None
         reading = EvaluateOptions(window=window, max_length=cut)
         measuring = measuring_for(model, held_out, job.held_out_loss, reading, options, screen)
         if ranks.leads:
-            options.check_report(config, [data, options.eval])
+            options.check_report(config, files)
         if criterion and options.loss:
             own_loss = partial(probe, criterion, config, labels, len(examples[0].documents))
             own_loss()  # a mistake in it is told before the folder is made
@@ -193,7 +214,7 @@ def _for_task(task: str, options: FinetuneOptions) -> tuple[str, FinetuneOptions
     task = "regress" if task == "classify" and problem == REGRESSION else task
     if not isinstance(task, str) or task not in READERS:
         raise XLNetError(f"The task is {task!r:.60}. Give one of {', '.join(READERS)}.")
-    names = options.label_names or ()
+    names, paired = options.label_names or (), options.part(PairOptions).given()
     distinct = {name for name in names if isinstance(name, str) and name.strip()}
     for is_wrong, message in (
         (
@@ -201,11 +222,19 @@ def _for_task(task: str, options: FinetuneOptions) -> tuple[str, FinetuneOptions
             f"{spelled('head')} is for the task answer. Leave it out.",
         ),
         (
+            task != "seq2seq" and paired,
+            f"{spelled(next(iter(paired), ''))} is for the task seq2seq. Leave it out.",
+        ),
+        (
+            options.eval_targets is not None and options.eval is None,
+            f"{spelled('eval_targets')} needs their sources. Give those as {spelled('eval')}.",
+        ),
+        (
             problem and task != ("regress" if problem == REGRESSION else "classify"),
             f"{spelled('problem_type')} does not fit the task {task}. Leave it out.",
         ),
         (
-            names and task in ("answer", "choose"),
+            names and task in ("answer", "choose", "seq2seq"),
             f"The task {task} has no labels to name. Leave out {spelled('label_names')}.",
         ),
         (
@@ -222,9 +251,12 @@ def _place(data: Any, name: str) -> str:
     return f"{data}, line" if isinstance(data, str | os.PathLike) else f"{name}, row"
 
 
-def _read(task: str, data: Any, options: FinetuneOptions, screen: Screen) -> list[Item]:
+def _read(
+    task: str, data: Any, targets: Any, options: FinetuneOptions, screen: Screen
+) -> list[Item]:
     name, items = data if isinstance(data, str | os.PathLike) else "The data", []
-    for item in READERS[task](data, options.part(ReadOptions), on_error=screen.reject):
+    read = READERS[task] if targets is None else partial(READERS[task], targets=targets)
+    for item in read(data, options.part(ReadOptions), on_error=screen.reject):
         if isinstance(item, Question) and item.answers is None:
             screen.reject(
                 XLNetError(f"{name}: question {item.id!r} has no answers field. Add one.")
@@ -243,7 +275,7 @@ def _read(task: str, data: Any, options: FinetuneOptions, screen: Screen) -> lis
 
 def _first_model(start: Checkpoint, items: list[Item], options: FinetuneOptions) -> Checkpoint:
     config, keep = head_for(items, start.config, options)
-    spread = options.is_sized and not _makes_one_distinction(config)
+    spread = None if _makes_one_distinction(config) else options.spread
     model = with_head(start, config, options.seed, keep=keep, spread=spread)
     scored = (x for x in items if isinstance(x, Scored) and len(x.values) == len(config.labels))
     if not keep and (values := [in_order(item, config.labels) for item in scored]):
@@ -259,11 +291,11 @@ def _makes_one_distinction(config: ModelConfig) -> bool:
 
 
 def _usual_schedule(config: ModelConfig, options: FinetuneOptions, per_epoch: int) -> Record:
-    size, is_new = nearest_size(config), options.source is None
+    size, is_new = size_for(config, options.size), options.source is None
     epochs, rate = EPOCHS, size.scratch_rate if is_new else size.tuning_rate
     if is_new and config.kind.reads == "rows":
         # Like a language model, these must first learn where a token's neighbours are.
-        epochs, rate = NEW_TAGGER_EPOCHS if config.kind.has_classes else EPOCHS, size.rate
+        epochs, rate = EPOCHS if config.kind.finds_answers else EPOCHS_FROM_SCRATCH, size.rate
     steps = options.epochs * per_epoch if options.epochs else max(epochs * per_epoch, FEWEST_STEPS)
     return {"steps": steps, "learning_rate": rate}
 

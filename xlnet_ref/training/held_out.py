@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from ..call.backend import Backend, Mems
 from ..call.numpy_backend import NumpyBackend
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.load import load_checkpoint
 from ..errors import OptionError, XLNetError, spelled
-from ..files.readers import Question, Scored
+from ..files.readers import Paired, Question, Scored
 from ..files.readers.screening import Screen
 from ..options import Options, number, text, whole
-from ..spec.arrays import Array
+from ..spec.arrays import Array, Ints
 from ..spec.backbone import Segment
 from ..tasks import EvaluateOptions
 from ..tasks.measures import measure
@@ -138,6 +140,8 @@ def split(items: Sequence[Item], share: float) -> tuple[list[Item], list[Item]]:
 def _stratum(item: Item) -> Any:
     if isinstance(item, Scored):
         return item.values
+    if isinstance(item, Paired):
+        return len(item.text[1])
     return bool(item.answers) if isinstance(item, Question) else sorted(set(labels_of(item)))
 
 
@@ -148,6 +152,9 @@ class _TrainersBackend(NumpyBackend):
     def encode(self, segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:
         h_BND, memory = self.trainer.encode(segment, mems)
         return h_BND, self.owned(memory)
+
+    def take_states(self, states: tuple[Any, ...], row_N: Ints) -> tuple[Any, ...]:
+        return tuple(np.asarray(state)[row_N] for state in states)
 
 
 def _backend_for(model: Checkpoint, trainer: Trainer | None) -> Backend:

@@ -27,7 +27,7 @@ from .numpy_trainer import NumpyTrainer
 from .options import TrainingOptions
 from .rows import ByLength, Passages, Recipe, Rows, Sampler, Sequences, TwoSegments, recipe_for
 from .run_folder import Output, Progress, Trained, launched, open_run
-from .start import Origin, language_model, model_settings, nearest_size, rng_for, starting_point
+from .start import Origin, language_model, model_settings, rng_for, size_for, starting_point
 from .supervision import train
 from .trainer import NEXT_SENTENCE_HEAD, Batch, NewTrainer, Trainer
 
@@ -154,13 +154,13 @@ def run_pretraining(new_trainer: NewTrainer, data: Any, options: PretrainOptions
                 origin, vocab_size=max((int(t.max()) for t in given_ids), default=0) + 1
             )
         start = starting_point(origin, None if ids else corpus.lines, output)
-        recipe = recipe_for(options, start.config, accumulate, ids=ids)
+        size = size_for(start.config, origin.size)
+        recipe = recipe_for(options, start.config, size, accumulate, ids=ids)
         if recipe.objective == "mlm" and start.tokenizer is None:
             raise XLNetError(
                 f"The objective mlm needs a tokenizer's mask token. Give {spelled('tokenizer')}, "
                 "or use plm."
             )
-        size = nearest_size(start.config)
         rate = size.rate if origin.source is None else size.tuning_rate
         schedule = options.part(Schedule, steps=size.steps, learning_rate=rate)
         model = language_model(start, origin, recipe.objective, recipe.mem_len, schedule.seed)

@@ -25,7 +25,7 @@ from ..text.tokenizer import Tokenizer
 from .corpus import Corpus
 from .example_batches import Epochs
 from .loop import Batching
-from .start import nearest_size
+from .start import Size
 from .trainer import Batch
 
 MARKERS = 3  # <sep> <sep> <cls>
@@ -49,9 +49,11 @@ class Recipe(Batching):
     next_sentence: bool = switch(False, "add next-sentence prediction")
 
 
-def recipe_for(options: Recipe, config: ModelConfig, accumulate: int, *, ids: bool) -> Recipe:
+def recipe_for(
+    options: Recipe, config: ModelConfig, size: Size, accumulate: int, *, ids: bool
+) -> Recipe:
     given = options.given()
-    size, objective = nearest_size(config), given.get("objective", config.objective)
+    objective = given.get("objective", config.objective)
     length = given.get("length", min(size.length, config.max_tokens or size.length))
     _check_objective(given, config, objective, length, ids=ids)
     is_plain = ids or not config.has_memory

@@ -43,6 +43,7 @@ class Size:
     rate: float  # for pretraining, and for tags or answers from random weights
     scratch_rate: float  # for fine-tuning from random weights
     tuning_rate: float  # for training a checkpoint further
+    widening: int = 4  # of the feed-forward layer
 
     @property
     def config(self) -> ModelConfig:
@@ -52,21 +53,26 @@ class Size:
             d_model=self.d_model,
             n_head=self.n_head,
             d_head=self.d_model // self.n_head,
-            d_inner=4 * self.d_model,
+            d_inner=self.widening * self.d_model,
             mem_len=None,
         )
 
 
 SIZES = {
     "tiny": Size(2, 64, 2, 4000, 64, 32, 16, 3000, 0.1, 5e-3, 1e-3, 1e-3),
+    "mini": Size(4, 128, 4, 5000, 64, 32, 16, 5000, 0.07, 3e-3, 5e-4, 3e-4, widening=2),
     "small": Size(4, 256, 4, 8000, 128, 96, 16, 10_000, 0.05, 1e-3, 3e-4, 1e-4),
     "base": Size(12, 768, 12, 32000, 512, 384, 2, 100_000, 0.02, 1e-4, 5e-5, 2e-5),
     "large": Size(24, 1024, 16, 32000, 512, 384, 2, 100_000, 0.02, 1e-4, 3e-5, 1e-5),
 }
 
 
-def nearest_size(config: ModelConfig) -> Size:
-    return min(SIZES.values(), key=lambda size: abs(np.log(size.d_model / config.d_model)))
+def size_for(config: ModelConfig, named: str | None) -> Size:
+    """Whose defaults apply. A model of mini's width has those of tiny, unless mini is named."""
+    usual = (size for name, size in SIZES.items() if name != "mini")
+    return (
+        SIZES[named] if named else min(usual, key=lambda x: abs(np.log(x.d_model / config.d_model)))
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +115,10 @@ class Origin(Options):
     def is_sized(self) -> bool:
         return self.source is None and self.config is None
 
+    @property
+    def spread(self) -> float | None:
+        return SIZES[self.size or "tiny"].spread if self.is_sized else None
+
 
 def create(
     config: PathName | Mapping[str, Any] | ModelConfig,
@@ -118,7 +128,7 @@ def create(
 ) -> Model:
     """A model with random weights, which follow from `seed`.
 
-    `config` is a size ("tiny", "small", "base" or "large"), a config.json, or a dict of its values.
+    `config` is a size (tiny, mini, small, base or large), a config.json, or a dict of its values.
     The model has a language-model head, unless `architectures` names another. Without a
     `tokenizer` it takes ids; with one, its vocabulary has that tokenizer's size.
     """
@@ -128,7 +138,7 @@ def create(
     text = _tokenizer(tokenizer)
     if text is not None:
         shape = replace(shape, vocab_size=len(text))
-    return Model(_random(shape, text, seed, spread=size is not None))
+    return Model(_random(shape, text, seed, spread=size.spread if size else None))
 
 
 def rng_for(number: int, purpose: str) -> np.random.Generator:
@@ -155,7 +165,7 @@ def starting_point(
                 "The model to start from has no tokenizer. Name the one it used with "
                 f"{spelled('tokenizer')}."
             )
-    config = start.config.for_tasks()
+    config = replace(start.config.for_tasks(), seq2seq=None)
     if (rate := origin.dropout) is not None:
         config = replace(config, dropout=rate, dropatt=rate, summary_last_dropout=rate)
     return replace(start, config=config)
@@ -221,15 +231,15 @@ def _new(
 
 
 def _random(
-    config: ModelConfig, tokenizer: Tokenizer | None, seed: int, *, spread: bool
+    config: ModelConfig, tokenizer: Tokenizer | None, seed: int, *, spread: float | None
 ) -> Checkpoint:
-    """With `spread`, the weights are large enough for a narrow model to learn several things."""
-    drawn = replace(config, initializer_range=nearest_size(config).spread) if spread else config
+    """A size's `spread` is large enough for a narrow model to learn several things."""
+    drawn = replace(config, initializer_range=spread) if spread else config
     return Checkpoint(config, initial_tensors(drawn, rng_for(seed, "weights")), tokenizer)
 
 
 def with_head(
-    start: Checkpoint, config: ModelConfig, seed: int, *, keep: bool, spread: bool
+    start: Checkpoint, config: ModelConfig, seed: int, *, keep: bool, spread: float | None
 ) -> Checkpoint:
     """The start's backbone under this config's head: the start's own if `keep`, or a random one."""
     if not start.tensors:
@@ -253,13 +263,13 @@ def language_model(
     found = {name.removeprefix(prefix) for name in start.tensors}
     if found and (missing := [n for n in shapes(config) if n.removeprefix(prefix) not in found]):
         raise XLNetError(
-            f"The checkpoint has no {' or '.join(missing[:2])}, so it cannot be pretrained "
-            "further. Use the language model that it was fine-tuned from, or a new "
+            f"The checkpoint has no {' or '.join(missing[:2])}, so it cannot be trained as a "
+            "language model. Use the language model that it was fine-tuned from, or a new "
             f"{spelled('size')}."
         )
     if mem_len and not found:
         config = replace(config, mem_len=mem_len)
-    return with_head(start, config, seed, keep=True, spread=origin.is_sized)
+    return with_head(start, config, seed, keep=True, spread=origin.spread)
 
 
 def _pieces(tokenizer: Tokenizer) -> list[str]:

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from xlnet_ref.tasks import choose, fill, tag
 from xlnet_ref.tasks.answer import Candidate
+from xlnet_ref.tasks.decoding import MASK
 from xlnet_ref.tasks.task import tasks_of
 
 from .embeddings import EmbedOptions, EmbedRequest, predictions, vectors
@@ -219,8 +220,8 @@ def _pipeline(service: Service, request: AnyRequest) -> Any:
         return SentenceSimilarity
     found = next(_BY_TASK[task.name] for task in tasks_of(config) if task.name in _BY_TASK)
     tokenizer = service.backend.tokenizer
-    own = tokenizer.piece(tokenizer.roles["mask"]) if "mask" in tokenizer.roles else fill.MASK
-    has_blank = any(mask in str(inputs) for mask in (fill.MASK, own))
+    own = tokenizer.piece(tokenizer.roles["mask"]) if "mask" in tokenizer.roles else MASK
+    has_blank = any(mask in str(inputs) for mask in (MASK, own))
     return TextGeneration if found is FillMask and config.has_memory and not has_blank else found
 
 

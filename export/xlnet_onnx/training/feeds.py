@@ -1,5 +1,7 @@
 """A batch as a graph's inputs, and the tables that stay on the device for all batches."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from xlnet_ref.checkpoint.config import ModelConfig
@@ -62,7 +64,9 @@ def _absolute(config: ModelConfig, segment: Segment) -> Feeds:
 
 
 def _relative(config: ModelConfig, segment: Segment, keys: Keys) -> Feeds:
-    assert keys.position_BK is None, "in training, tokens stand in a row"
+    # A decoder gives positions only so that its memory keeps its segment ids.
+    assert keys.position_BK is None or (np.diff(keys.position_BK) == 1).all()
+    keys = replace(keys, position_BK=None)
     every = make_view(config, segment, keys, np.empty(2), Run())  # its sinusoids are not used
     length, key_count = segment.token_BT.shape[1], keys.real_BK.shape[1]
     offset_GR = offsets(config, length, key_count - length)
@@ -106,7 +110,7 @@ def label_feeds(config: ModelConfig, batch: Batch) -> Feeds:
         are_numbers = config.kind.classifies and label.ndim == 2
         if criterion := batch.criterion:
             options = len(batch.segment.token_BT) // len(label)
-            weight_C = criterion.weights(options if options > 1 else len(config.labels))
+            weight_C = criterion.weights(options if options > 1 else config.logit_count)
             feeds["class_weight"] = weight_C.astype(np.float32)
             feeds["smoothing"] = np.array(criterion.smoothing, np.float32)
             label = criterion.smoothed(label) if are_numbers else label

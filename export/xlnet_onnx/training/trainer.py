@@ -59,7 +59,7 @@ class OnnxTrainer(Trainer):
         """A graph cannot call Python, so a first pass under the same dropout finds the logits."""
         config, (texts, read) = self._config, batch.segment.read_BN.shape
         rows = texts if config.kind.reads == "summary" else texts * read
-        zeros_NC = np.zeros((rows, len(config.labels) if config.kind.has_classes else 1))
+        zeros_NC = np.zeros((rows, config.logit_count))
         given = replace(batch, label=zeros_NC, label_is_gradient=True, criterion=None)
         first = self.run(given, memory, 0, deepcopy(rng))
         assert batch.criterion and first.logits_BC is not None

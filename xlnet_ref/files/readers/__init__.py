@@ -13,6 +13,7 @@ from .options import ReadOptions
 LOG = logging.getLogger("xlnet_ref.text.readers")  # the name by which programs know this package
 _NAMES = {
     ".labelled": ("Labelled", "Scored", "read_labelled", "read_scored"),
+    ".paired": ("Paired", "read_paired"),
     ".questions": ("Choices", "Question", "Span", "read_choices", "read_questions"),
     ".source": ("Data",),
     ".tagged": ("Tagged", "read_tagged"),
@@ -21,6 +22,7 @@ _NAMES = {
 
 if TYPE_CHECKING:
     from .labelled import Labelled, Scored, read_labelled, read_scored
+    from .paired import Paired, read_paired
     from .questions import Choices, Question, Span, read_choices, read_questions
     from .source import Data
     from .tagged import Tagged, read_tagged
@@ -29,7 +31,7 @@ else:  # a task on texts in memory never waits for them
     __getattr__ = importing_on_use(__name__, {x: m for m, names in _NAMES.items() for x in names})
 
 __all__ = [
-    "LOG", "Choices", "Data", "Labelled", "Question", "ReadOptions", "Scored", "Span", "Tagged",
-    "read_choices", "read_labelled", "read_lines", "read_questions", "read_scored", "read_tagged",
-    "read_texts",
+    "LOG", "Choices", "Data", "Labelled", "Paired", "Question", "ReadOptions", "Scored", "Span",
+    "Tagged", "read_choices", "read_labelled", "read_lines", "read_paired", "read_questions",
+    "read_scored", "read_tagged", "read_texts",
 ]  # fmt: skip

@@ -33,6 +33,19 @@ CONTEXT: Groups = ("context", "article passage paragraph", "text document")
 ANSWER: Groups = ("answers answer", "answertext")
 OPTIONS: Groups = ("options choices endings",)
 CHOICE: Groups = ("answer answerkey", "label correct gold answers")
+SOURCE: Groups = (
+    "source src sourcetext input inputtext",
+    "text sentence document article dialogue prompt question",
+)  # fmt: skip
+TARGET: Groups = (
+    "target tgt trg targettext output outputtext",
+    "translation summary highlights reference completion response", "answer label labels",
+)  # fmt: skip
+TEMPLATE: Groups = ("template",)
+LANGUAGES = {
+    "en", "de", "fr", "es", "it", "pt", "nl", "cs", "ro", "ru", "zh", "ja",
+    "english", "german", "french", "spanish", "italian", "portuguese", "russian", "chinese",
+}  # fmt: skip
 ID: Groups = ("id", "qid questionid")
 IDS = {"", "id", "idx", "index", "no", "nr", "row", "uid", "guid", "unnamed0", "pairid"}
 OPTION_COLUMN = re.compile(r"(?:option|choice|ending|answer)(\d{1,2}|[a-z])|([a-h])")

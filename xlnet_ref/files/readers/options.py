@@ -31,7 +31,7 @@ class ReadOptions(Options):
     )
     quotes: bool | None = switch(None, "whether double quotes enclose cells")
     header: bool | None = switch(None, "whether the table names its columns")
-    text_column: str | int | None = _column("the text, the words or the context")
+    text_column: str | int | None = _column("the text, the words, the context or the source")
     pair_column: str | int | None = _column("the second text of a pair")
     label_column: str | int | Sequence[str | int] | None = option(
         None,

@@ -162,6 +162,7 @@ def _plain(value: Any) -> Any:
 
 
 Row = tuple[int, dict[str, Any]]
+Parts = Callable[[Any], Iterator[Any]]
 
 
 def read_rows(
@@ -169,7 +170,7 @@ def read_rows(
     assign: Callable[[Columns], None],
     fields: Sequence[str] = ("text",),
     *,
-    parts: Callable[[Any], Iterator[Any]] = lambda value: iter([value]),
+    parts: Parts | None = None,
 ) -> Iterator[Row]:
     """`fields` names the parts of a tuple in memory. `parts` gives the rows that one holds."""
     raw = table_rows(source, one_column=len(fields) == 1)
@@ -212,14 +213,14 @@ def _kept(source: Source, columns: Columns) -> dict[str, int]:
 
 
 def _object_rows(
-    source: Source, objects: Objects, fields: Sequence[str], parts: Callable[[Any], Iterator[Any]]
+    source: Source, objects: Objects, fields: Sequence[str], parts: Parts | None
 ) -> Iterator[RawRow]:
     columns = Columns(None)
     for line, outer in objects:
         try:
             if isinstance(outer, BadValueError):
                 raise outer
-            for value in parts(outer):
+            for value in parts(outer) if parts else [outer]:
                 if isinstance(value, list) and source.format == "memory":
                     value = _named(value, fields)
                 value = {"text": value} if isinstance(value, str) else value

@@ -1,10 +1,10 @@
 """Labelled examples that cannot be used: they stop the work, or are skipped and counted."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ...errors import XLNetError, warn
+from ...errors import XLNetError, spelled, warn
 from ...options import Options, choice
 
 Item = TypeVar("Item")
@@ -38,6 +38,13 @@ class Screen:
             else:
                 self._empty += _is_empty(item)
                 yield result
+
+    def some_of(self, items: Sequence[Item], check: Callable[[Item], Result]) -> list[Result]:
+        if not (kept := list(self.passed(items, check))) and items:
+            raise XLNetError(
+                f"Every example was skipped. Leave out {spelled('on_error')} to see why."
+            )
+        return kept
 
     @property
     def counts(self) -> dict[str, int]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...errors import XLNetError, spelled, warn
-from . import LOG
+from . import LOG, names
 from .options import ReadOptions
 from .values import BadValueError
 
@@ -64,6 +64,7 @@ class Source:
         self.lines: Iterator[Line] = iter(())
         self.types, self.kept_types = list[Any](), dict[str, Any]()  # of Parquet's columns
         self.columns, self.skipped = "", Counter[str]()
+        self.known = names.known(self.options)  # these make a row a header
         self._given, self._encoding, self._warned = self.options, "", set[str]()
 
     def read(self, data: Data, reader: Callable[["Source"], Iterator[Item]]) -> Iterator[Item]:
@@ -106,7 +107,7 @@ class Source:
     def _files(self, folder: Path) -> Iterator[Path]:
         walk = os.walk(folder, followlinks=True)
         found = (
-            Path(top, name).relative_to(folder).parts for top, _, names in walk for name in names
+            Path(top, name).relative_to(folder).parts for top, _, files in walk for name in files
         )
         files = sorted(parts for parts in found if not any(x.startswith(_HIDDEN) for x in parts))
         if not files:

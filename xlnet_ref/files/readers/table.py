@@ -236,7 +236,7 @@ def _usual_width(records: Sequence[Record]) -> tuple[int, float]:
 
 def _named_header(source: Source, records: Sequence[Record]) -> int | None:
     """The index of the record that is a header beyond doubt. Only narrower ones may precede it."""
-    known, widest = names.known(source.options), 0
+    known, widest = source.known, 0
     for index, record in enumerate(records[:_MAX_TITLE_ROWS]):
         cells, below = [names.plain(c) for c in record.cells if c.strip()], records[index + 1 :]
         alone = len(cells) == 1 and any(other.filled > 1 for other in below)
@@ -272,7 +272,7 @@ def _is_header(source: Source, first: Record, *below: Record) -> bool:
         return not all(map(mostly_numbers, columns))
     if _has_values(first, below):
         return False
-    words = names.known(source.options) & {names.plain(cell) for cell in cells.values()}
+    words = source.known & {names.plain(cell) for cell in cells.values()}
     wordy = any(len(c.split()) > 3 or re.search(r".{41}|[.!?。！？]\s*$", c) for c in first.cells)
     over_numbers = any(map(mostly_numbers, columns))
     over_classes = any(_repeats(column, 10 if wordy else 2) for column in columns)

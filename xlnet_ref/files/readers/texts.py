@@ -1,13 +1,13 @@
 """Texts without answers: a corpus to pretrain on, or the inputs of a task."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from ...errors import spelled
 from . import names
 from .columns import Columns, Text, assign_text, text_of
 from .options import ReadOptions
-from .rows import read_rows
+from .rows import Parts, read_rows
 from .source import Data, OnError, Source
 from .table import named_table
 from .tagged import conll_sentences, looks_like_conll, word_list
@@ -44,8 +44,14 @@ def _lines(source: Source) -> Iterator[str]:
         yield from [""] * (not is_plain)
 
 
-def texts(source: Source, *, conll: bool = False) -> Iterator[Text]:
-    def assign(columns: Columns) -> None:
+def texts(
+    source: Source,
+    *,
+    conll: bool = False,
+    assign: Callable[[Columns], None] | None = None,
+    parts: Parts | None = None,
+) -> Iterator[Text]:
+    def as_usual(columns: Columns) -> None:
         named = set(columns.names) & set(" ".join(names.TEXT).split())
         if not named and source.options.text_column is None:
             columns.find("words", names.WORDS[:1], spelled("text_column"))
@@ -72,7 +78,7 @@ def texts(source: Source, *, conll: bool = False) -> Iterator[Text]:
             source.kept = dict.fromkeys(source.keep, text := " ".join(each.words))
             yield text
     else:
-        for line, row in read_rows(source, assign):
+        for line, row in read_rows(source, assign or as_usual, parts=parts):
             with source.at(line):
                 yield " ".join(word_list(row["words"])) if "words" in row else text_of(row)
 

@@ -232,20 +232,31 @@ def cross_entropy(g: Tape, logits_NC: Value, label: Value) -> Value:
 def weighted_cross_entropy(
     g: Tape, logits_NC: Value, label: Value, weight_C: Value, smoothing: Value
 ) -> Value:
-    """As the spec's: -sum(target log softmax(logits))."""
-    label_N1 = g.Reshape(label, [-1, 1])
+    """As the spec's. Over a vocabulary its target would be large, so that is never written out.
+
+    A row's target is `own` at its label, plus `even` times the weights.
+    """
+    label_N1, weight_1C = g.Reshape(label, [-1, 1]), g.Unsqueeze(weight_C, [0])
     counted_N1 = g.floats(g.GreaterOrEqual(label_N1, np.int32(0)))
-    zeros_NC, place_N1 = g.zeros(g.Shape(logits_NC)), g.Max(label_N1, np.int32(0))
-    own_NC = g.Mul(g.ScatterElements(zeros_NC, place_N1, counted_N1, axis=1), weight_C)
-    evenly_NC = g.Mul(counted_N1, _over_size(g, g.Mul(weight_C, smoothing), weight_C))
-    target_NC = g.Add(g.Sub(own_NC, g.Mul(own_NC, smoothing)), evenly_NC)
-    target_NC = g.Div(target_NC, g.Max(_total(g, own_NC), 1e-30))
+    label_N1 = g.Max(label_N1, np.int32(0))
+    weight_N1 = g.Mul(g.Gather(weight_C, label_N1), counted_N1)
+    total = g.Max(_total(g, weight_N1), 1e-30)
+    own_N1 = g.Div(g.Mul(weight_N1, g.Sub(1.0, smoothing)), total)
+    even_N1 = g.Div(_over_size(g, g.Mul(counted_N1, smoothing), weight_C), total)
+    spread_N1 = g.Mul(even_N1, _total(g, weight_C))
     p_NC, top_N1 = g.Softmax(logits_NC), g.ArgMax(logits_NC, axis=1)
     top_p_N1, top_logit_N1 = (g.GatherElements(x, top_N1, axis=1) for x in (p_NC, logits_NC))
     log_p_NC = g.Add(g.Sub(logits_NC, top_logit_N1), g.Log(top_p_N1))
-    error_NC = g.Sub(g.Mul(p_NC, g.ReduceSum(target_NC, [1])), target_NC)
-    loss = g.Neg(_total(g, g.Mul(target_NC, log_p_NC)))
-    return g.record(loss, (logits_NC, lambda dloss: g.Mul(error_NC, dloss)))
+    at_label_N1 = g.Mul(own_N1, g.GatherElements(log_p_NC, label_N1, axis=1))
+    at_all_N1 = g.Mul(even_N1, g.Gemm(log_p_NC, weight_1C, transB=1))
+
+    def dlogits(dloss: Value) -> Value:
+        scaled_NC = g.Mul(p_NC, g.Mul(g.Add(own_N1, spread_N1), dloss))
+        error_NC = g.Gemm(g.Mul(even_N1, dloss), weight_1C, scaled_NC, alpha=-1.0)
+        own_error_N1 = g.Sub(g.GatherElements(error_NC, label_N1, axis=1), g.Mul(own_N1, dloss))
+        return g.ScatterElements(error_NC, label_N1, own_error_N1, axis=1)
+
+    return g.record(g.Neg(_total(g, g.Add(at_label_N1, at_all_N1))), (logits_NC, dlogits))
 
 
 def binary_cross_entropy(

@@ -1,0 +1,260 @@
+"""From a source to a target, as in translating and summarizing.
+
+XLNet needs no decoder for it. In `source <sep> target <sep>`, the source is context: it sees only
+itself, so it is read once, into memory. The target is a second segment, predicted in some order.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from ..call.backend import Backend, Mems, every_row, plain_segment
+from ..checkpoint.config import Seq2Seq
+from ..errors import XLNetError
+from ..files import readers
+from ..options import option, whole
+from ..spec.arrays import Array, Ints
+from ..spec.backbone import Segment
+from ..text import layout
+from ..text.tokenizer import Tokenizer
+from . import inputs
+from .beams import Beams, Goal, Hypothesis, beam_search, beams_option, repeating
+from .decoding import (
+    KEPT_TOKENS,
+    MASK,
+    around_blanks,
+    asking_next,
+    is_causal,
+    taken,
+    with_blanks,
+)
+from .measures import Evaluation, Measures
+from .metrics import text_measures
+from .task import Cutting, Task
+from .windows import checked, in_batches, remembered
+
+if TYPE_CHECKING:
+    from ..files.readers.source import Source
+
+MEMORY = 4096  # tokens of the source that a window sees before it
+MAX_TARGET = 2048  # tokens, with its end
+_BASE_STATES = 12 * 768  # for each token in memory, at the shape that KEPT_TOKENS is for
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    text: str
+    token_ids: list[int]  # with the <sep> that ends it
+    score: float  # the log-probability of the predicted tokens, over their number ** length_penalty
+    stopped: bool  # by its end, rather than by `max_new_tokens`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writing(Beams):
+    num_beams: int = beams_option(4)
+    max_new_tokens: int | None = whole(
+        None, "the most to write (default: twice the longest target in training)", 1, MAX_TARGET
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seq2SeqOptions(Cutting, Writing):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sources(inputs.Texts):
+    reads_pairs: ClassVar[bool] = True
+
+    template: str | None = option(
+        None, f"the target's fixed words, with a {MASK} for each other token", metavar="TEXT"
+    )
+
+    def item(self, text: Any) -> Any:
+        return text if self.template is None else (text, self.template)
+
+    def texts(self, source: "Source") -> Iterator[Any]:
+        from ..files.readers.paired import sources
+
+        return sources(source)
+
+
+def source_ids(
+    tokenizer: Tokenizer, text: str, max_length: int | None, side: str | None = None
+) -> list[int]:
+    ids = tokenizer.ids(text)
+    kept = layout.kept(tokenizer, len(ids), max_length - 1 if max_length else len(ids), side)
+    return [*ids[kept], tokenizer.sep_id]
+
+
+def source_windows(sources: Sequence[Sequence[int]], window: int) -> Iterator[Segment]:
+    """For training too. They are cut from the end, so padding in front moves no cut."""
+    token_BT, kept = layout.pad_left(sources, -1), 0
+    batch, length = token_BT.shape
+    for stop in reversed(range(length, 0, -window)):
+        part_BT = token_BT[:, max(stop - window, 0) : stop]
+        keys = kept + part_BT.shape[1]
+        kept = keys if stop == length else min(keys, MEMORY)
+        segment = plain_segment(part_BT.clip(0), part_BT >= 0)
+        yield replace(segment, read_BN=every_row(batch, 0, 1), keep=slice(keys - kept, keys))
+
+
+@dataclass(frozen=True)
+class _Request:
+    source: list[int]
+    places: Sequence[int]  # the target's positions that are predicted, in turn
+    fixed: Mapping[int, int]  # a template's tokens, by position
+
+
+class _Decoder:
+    """Each step reads the token chosen last. Keys keep their positions, so any order will do."""
+
+    def __init__(self, backend: Backend, requests: list[_Request], how: Seq2Seq) -> None:
+        self._backend, self._requests, self._segment_id = backend, requests, int(how.segment_ids)
+        self._mems: Mems | None = None
+        for segment in source_windows([each.source for each in requests], how.window):
+            _, self._mems = backend.encode(checked(backend, segment, self._mems), self._mems)
+        self._start, self._step = remembered(self._mems), 0
+        # Fixed tokens that are not predicted in turn come first in the order.
+        first = [[at for at in each.fixed if at not in each.places] for each in requests]
+        tokens = [[each.fixed[at] for at in ats] for each, ats in zip(requests, first, strict=True)]
+        self._unread_BT, self._position_BT = layout.pad_left(tokens, -1), layout.pad_left(first, 0)
+
+    def next_logits(self) -> Array:
+        backend, mems = self._backend, self._mems
+        asked_B = [each.places[self._step] for each in self._requests]
+        position_BT = np.column_stack([self._position_BT, asked_B])
+        segment = replace(
+            asking_next(self._unread_BT, causal=True),
+            segment_id_BT=np.full_like(position_BT, self._segment_id),
+            position_BT=self._start + position_BT,
+            keep=slice(0, remembered(mems) + self._unread_BT.shape[1]),
+        )
+        (logits_B1V,), self._mems = backend.predict(checked(backend, segment, mems), mems)
+        self._position_BT, self._step = position_BT[:, -1:], self._step + 1
+        return logits_B1V[:, 0]
+
+    def advance(self, parent_B: Ints, token_B: Ints) -> None:
+        self._mems = taken(self._backend, self._mems, parent_B)
+        self._requests = [self._requests[parent] for parent in parent_B.tolist()]
+        self._unread_BT, self._position_BT = token_B[:, None], self._position_BT[parent_B]
+
+
+def seq2seq(
+    backend: Backend, texts: Iterable[inputs.Text], options: Seq2SeqOptions
+) -> Iterator[Target]:
+    """The likeliest target for each source, by beam search.
+
+    An input may also be (source, template), or a dict with "text" and "template". A template has
+    the target's fixed words, and a `<mask>` for each token that the model is to choose.
+    """
+    config, tokenizer = backend.config, backend.tokenizer
+    if config.seq2seq is None:
+        raise XLNetError(
+            "This language model has not learned to write targets for sources. Teach it with "
+            "`xlnet-ref finetune seq2seq`, or use generate."
+        )
+    backend.require_query_stream()
+    how = replace(config.seq2seq, window=options.window or config.seq2seq.window)
+    limit = options.max_new_tokens or min(2 * how.longest_target, MAX_TARGET)
+    end = tokenizer.sep_id
+    barred = [*tokenizer.special_ids - {end}, *range(len(tokenizer), config.vocab_size)]
+    barred_N = np.array(barred, int)
+
+    def request(value: Any) -> _Request:
+        if isinstance(value, Mapping) and "template" in value:
+            value = {**value, "text_pair": value["template"]}
+        text, template = inputs.text_pair(value)
+        source = source_ids(tokenizer, text, options.max_length, options.truncation_side)
+        if not template:
+            return _Request(source, range(limit), {})
+        ids, blanks = _template(tokenizer, template)
+        fixed = {at: id_ for at, id_ in enumerate(ids) if at not in blanks}
+        # A model that knows only one order cannot be shown the words to the right of a blank.
+        return _Request(source, range(len(ids)) if is_causal(config) else blanks, fixed)
+
+    def constrain(given: _Request, new: list[int], log_p_V: Array) -> None:
+        if (forced := given.fixed.get(given.places[len(new)])) is not None:
+            log_p_V[:forced] = log_p_V[forced + 1 :] = -np.inf
+            return
+        log_p_V[barred_N] = -np.inf
+        if given.fixed:
+            log_p_V[end] = -np.inf
+        elif options.no_repeat_ngram_size:
+            log_p_V[repeating(new, options.no_repeat_ngram_size)] = -np.inf
+
+    def target(given: _Request, best: Hypothesis) -> Target:
+        placed = dict(zip(given.places, best.tokens, strict=False)) | dict(given.fixed)
+        ids = [placed[at] for at in sorted(placed)]
+        text = tokenizer.decode(ids)
+        return Target(text=text, token_ids=ids, score=best.score, stopped=ids[-1:] == [end])
+
+    def run(batch: list[_Request]) -> Iterable[Target]:
+        goals = [
+            Goal(len(each.places), lambda new: new[-1] == end, partial(constrain, each))
+            for each in batch
+        ]
+        return map(target, batch, beam_search(_Decoder(backend, batch, how), goals, options))
+
+    def keys(given: _Request) -> int:
+        return len(given.source) + len(given.places) + len(given.fixed)
+
+    room = KEPT_TOKENS * _BASE_STATES // (config.n_layer * config.d_model * options.num_beams)
+    requests, tokens = inputs.parsed(texts, request), min(max(room, 1), KEPT_TOKENS)
+    return in_batches(requests, keys, MEMORY, run, backend, tokens)
+
+
+def _template(tokenizer: Tokenizer, template: str) -> tuple[list[int], list[int]]:
+    """Its ids, with the end, and the positions of its blanks."""
+    ids, blanks = with_blanks(tokenizer, around_blanks(tokenizer, template))
+    if not blanks:
+        raise XLNetError(
+            f"The template {template!r:.60} has no blank. Write {MASK} for each token to choose, "
+            "or give the source alone."
+        )
+    if len(ids) >= MAX_TARGET:
+        raise XLNetError(f"The template has {len(ids):,} tokens. Give fewer than {MAX_TARGET:,}.")
+    if tokenizer.roles.get("unk") in ids:
+        raise XLNetError(
+            f"The template {template!r:.60} has a character that the vocabulary lacks, and would "
+            f"lose it. Put a {MASK} in its place."
+        )
+    return [*ids, tokenizer.sep_id], blanks
+
+
+def _measures(given: Evaluation) -> Measures:
+    read = partial(readers.read_paired, targets=given.targets)
+    examples = given.examples(read, lambda item: item.text[::-1])
+
+    def pairs() -> Iterator[tuple[str, str]]:
+        for (item, gold), found in given.paired(examples, seq2seq):
+            if found.text.split() != gold.split():
+                where = {"line": item.line, "text": item.text[0]}
+                given.mistake(where, gold, found.text, found.score)
+            yield gold, found.text
+
+    return given.measured(text_measures, pairs())
+
+
+def _cost(tokens: int, _: Any, options: Seq2SeqOptions) -> int:
+    """Each beam holds a copy of the source's keys, and writes about as much again."""
+    return options.num_beams * (tokens + (options.max_new_tokens or min(tokens, MAX_TARGET)))
+
+
+TASK = Task(
+    name="seq2seq",
+    summary="Write a target for each source: translate, summarize or rewrite it.",
+    example='"A dog runs on the beach." --num-beams 4',
+    heads=("language",),
+    suits=lambda config: config.seq2seq is not None,
+    input=Sources,
+    options=Seq2SeqOptions,
+    run=seq2seq,
+    result=Target,
+    cells=lambda result, _: [result.text],
+    measures=_measures,
+    cost=_cost,
+)
