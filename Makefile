@@ -10,7 +10,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-long test-data test-peers test-js test-gpu test-openvino test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity
+.PHONY: demo test test-long test-data test-peers test-js test-gpu test-openvino test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity translation
 
 $(BIN)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
@@ -47,7 +47,7 @@ test-data: $(BIN)/.dev
 	XLNET_SHARED=$(SHARED) $(PYTEST) -m data
 
 test-peers: $(PEERS)/.installed
-	$(PEERS)/pytest -q -m peers tests/test_docs.py tests/test_examples.py tests/checkpoint tests/text
+	$(PEERS)/pytest -q -m peers tests/test_docs.py tests/test_examples.py tests/checkpoint tests/text tests/tasks/test_beams.py
 
 js/node_modules/.package-lock.json: js/package-lock.json
 	npm ci --prefix js --no-audit --no-fund
@@ -99,3 +99,8 @@ endif
 parity: $(PEERS)/.installed $(OLD_PEERS)/.installed
 	$(PEERS)/python -m benchmarks.parity --peer-4 $(OLD_PEERS)/python \
 		$(if $(MODEL),--model $(MODEL)) $(if $(DATA),--data $(DATA)) $(if $(LIMIT),--limit $(LIMIT))
+
+translation: $(PEERS)/.installed
+	$(if $(DATA),,$(error Give DATA, the folder that holds multi30k))
+	OPENBLAS_NUM_THREADS=1 $(PEERS)/python -m benchmarks.translation $(DATA)/multi30k
+	OPENBLAS_NUM_THREADS=1 $(PEERS)/python -m benchmarks.translation.ablation $(DATA)/multi30k

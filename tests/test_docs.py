@@ -13,6 +13,7 @@ from urllib.parse import unquote
 import pytest
 
 from tests.models import random_model
+from xlnet_ref.checkpoint.config import Seq2Seq
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
@@ -30,6 +31,7 @@ MODELS = {
     "tagger": ("token", {"labels": ("O", "B-PER", "I-PER", "B-LOC", "I-LOC")}),
     "answerer": ("beam", {}),
     "chooser": ("choice", {}),
+    "dates": ("language", {"seq2seq": Seq2Seq(512, 8, True)}),
     "entailment": ("sequence", {"labels": ("contradiction", "neutral", "entailment")}),
 }
 

@@ -68,6 +68,9 @@ def cases(model, data, *, thorough):
             yield Case("answers, long texts", "answer", data.long_questions(), _squad)
     elif "choose" in tasks:
         yield Case("choices", "choose", data.choices(), _accuracy([0, 1]))
+    elif "seq2seq" in tasks:
+        greedy = {"num_beams": 1, "max_new_tokens": 80}
+        yield Case("greedy targets", "seq2seq", data.translations(), _bleu(model.tokenizer), greedy)
     elif "fill" in tasks and not config.has_memory:  # the pipeline cannot fill with an XLNet
         yield Case("top five", "fill", data.blanks(), _top_five(model.tokenizer))
     else:
@@ -141,6 +144,14 @@ def _top_five(tokenizer):
         both = zip(results, gold, strict=True)
         found = [tokenizer.ids(f" {word}") in ([id_] for id_, _ in five) for five, word in both]
         return {"holds the word": np.mean(found)}
+
+    return measure
+
+
+def _bleu(tokenizer):
+    def measure(results, gold):
+        texts = [tokenizer.decode(result[0][0]) for result in results]
+        return {"BLEU": metrics.text_measures(gold, texts)["bleu"] / 100}
 
     return measure
 

@@ -92,6 +92,12 @@ class Data:
                 found.append((" ".join([*words[:n], "<mask>", *words[n + 1 :]]), words[n]))
         return found
 
+    def translations(self):
+        if not self.folder:
+            return self.reviews()
+        stem = self.folder / "multi30k" / "test"
+        return [pair.text for pair in readers.read_paired(f"{stem}.en", targets=f"{stem}.de")]
+
     def prompts(self):
         return [(text[:-1].strip(), None) for text in self._sentences()[:50]]
 

@@ -32,6 +32,8 @@ def ask(model, task, inputs, options):
         case "generate":
             found = (model.generate(text, stop=[], priming="", **options) for text in inputs)
             return [[[list(result.token_ids), 1]] for result in found]
+        case "seq2seq":
+            return [[[r.token_ids, np.exp(r.score)]] for r in model.seq2seq(inputs, **options)]
         case "choose":
             return [[[r.index, r.score]] for r in model.choose(inputs)]
     raise ValueError(task)

@@ -36,6 +36,9 @@ def opened(task, source):
         from sentence_transformers import CrossEncoder
 
         return CrossEncoder(source, device="cpu")
+    if task == "seq2seq":
+        model = transformers.XLNetLMHeadModel.from_pretrained(source)
+        return model, transformers.AutoTokenizer.from_pretrained(source)
     if task not in PIPELINES:
         kind = "MultipleChoice" if task == "choose" else "QuestionAnswering"
         auto = getattr(transformers, "AutoModelFor" + kind)
@@ -111,6 +114,31 @@ def generate(pipeline, prompts, max_new_tokens):
     return results
 
 
+def seq2seq(pair, sources, max_new_tokens, num_beams):
+    """Greedy, with no cache: each step reads the row whole, with the masks of training."""
+    (model, tokenizer), results = pair, []
+    assert num_beams == 1
+    end = tokenizer.sep_token_id
+    barred = [id_ for id_ in range(9) if id_ != end]  # the special tokens
+    for text in sources:
+        source, target, total = [*tokenizer.encode(text, add_special_tokens=False), end], [], 0
+        while len(target) < max_new_tokens and target[-1:] != [end]:
+            rank = torch.tensor([-1] * len(source) + [*range(len(target) + 1)])
+            logits = model(
+                torch.tensor([[*source, *target, 0]]),
+                token_type_ids=(rank >= 0).long()[None],
+                perm_mask=((rank >= rank[:, None]) & (rank >= 0)).float()[None],
+                target_mapping=(rank == len(target)).float()[None, None],
+                use_mems=False,
+            ).logits
+            log_p = logits[0, 0].log_softmax(0)
+            log_p[barred] = -torch.inf
+            target.append(int(log_p.argmax()))
+            total += float(log_p.max())
+        results.append([[target, float(np.exp(total / len(target)))]])
+    return results
+
+
 def choose(pair, questions):
     """There is no pipeline, so the model is called as transformers' guide to the task calls it."""
     (model, tokenizer), results = pair, []
@@ -142,6 +170,7 @@ TASKS = (
     sentences,
     fill,
     generate,
+    seq2seq,
     choose,
     answerable,
     rerank,

@@ -92,7 +92,7 @@ class _Search:
         length = len(old[0].tokens) + 1
         for beam, log_p_V in zip(old, log_p_NV, strict=True):
             goal.constrain(beam.tokens, log_p_V)
-        self.beams, chosen = [], []
+        self.beams, chosen = [], list[tuple[int, int]]()
         # Twice the width, so that enough go on even if every beam offers its end.
         for place, (total, parent, token) in enumerate(_best(old, log_p_NV, 2 * width)):
             tokens = [*old[parent].tokens, token]

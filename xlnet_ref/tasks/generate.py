@@ -166,9 +166,7 @@ def generate_each(
     def drawn(decoder: _Decoder, batch: list[_Row]) -> Iterator[_Row]:
         while batch:
             going = []
-            for place, (row, logits_V) in enumerate(
-                zip(batch, decoder.next_logits(), strict=True)
-            ):
+            for place, (row, logits_V) in enumerate(zip(batch, decoder.next_logits(), strict=True)):
                 constrain(row.prompt, row.new, logits_V)
                 if can_go_on := logits_V.max() > -np.inf:
                     write(row, sampling.draw(logits_V[:choices], row.rng))
@@ -294,6 +292,11 @@ class _Decoder:
         self._unread_BT = np.column_stack([self._unread_BT[parent_B], token_B])
 
 
+def _cost(tokens: int, _: Any, options: GenerateOptions) -> int:
+    """Each further beam holds a copy of the prompt's keys, and writes its own tokens."""
+    return tokens + (options.num_beams - 1) * (tokens + (options.max_new_tokens or 0))
+
+
 TASK = Task(
     name="generate",
     summary="Continue a prompt.",
@@ -305,4 +308,5 @@ TASK = Task(
     result=Generation,
     json=lambda result: {"generated_text": result.generated_text} | vars(result),
     cells=lambda result, _: [result.text],
+    cost=_cost,
 )

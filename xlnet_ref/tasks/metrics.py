@@ -193,7 +193,9 @@ def text_measures(gold: Sequence[str], written: Sequence[str]) -> dict[str, floa
             found[name] = float(metric.corpus_score(written, [gold]).score)
     if find_spec("rouge_score"):
         kinds = ["rouge1", "rouge2", "rougeL"]
-        scorer = import_module("rouge_score.rouge_scorer").RougeScorer(kinds)
+        # Left to choose this itself, it would log so, and set up the program's logging for that.
+        words = import_module("rouge_score.tokenizers").DefaultTokenizer()
+        scorer = import_module("rouge_score.rouge_scorer").RougeScorer(kinds, tokenizer=words)
         scores = [scorer.score(*pair) for pair in pairs]
         found |= {kind: 100 * fmean(each[kind].fmeasure for each in scores) for kind in kinds}
     return found | {"exact_match": fmean(a.split() == b.split() for a, b in pairs)}

@@ -20,7 +20,8 @@ from .scheduler import Call, Job
 from .service import Service
 
 _SAMPLING = ("temperature", "top_k", "top_p", "seed")
-_OPTIONS = (*_SAMPLING, "repetition_penalty", "stop", "priming", "reread", "window")
+BEAMS = ("num_beams", "length_penalty", "no_repeat_ngram_size")
+_OPTIONS = (*_SAMPLING, *BEAMS, "repetition_penalty", "stop", "priming", "reread", "window")
 
 
 class GenerationParameters(Strict):
@@ -30,6 +31,9 @@ class GenerationParameters(Strict):
     top_k: int | None = None
     top_p: float | None = None
     seed: int | None = None
+    num_beams: int | None = None
+    length_penalty: float | None = None
+    no_repeat_ngram_size: int | None = None
     repetition_penalty: float | None = None
     stop: list[str] | None = None
     priming: str | None = None
@@ -72,6 +76,8 @@ async def prepare(
     if (most := parameters.max_new_tokens) is None:
         usual = with_saved(service.backend, GenerateOptions()).max_new_tokens
         most = min(usual, service.limits.max_new_tokens)
+    if options.get("num_beams", 1) > 1:  # the best text depends on the limit, so a batch has one
+        options["max_new_tokens"] = most
     call = replace(Call.of("generate", options), new_tokens=check_whole("max_new_tokens", most, 0))
     return await service.prepare(call, listed(prompts))
 

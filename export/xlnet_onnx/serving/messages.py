@@ -27,6 +27,11 @@ class Pair(Strict):
     text_pair: str | None = None
 
 
+class Templated(Strict):
+    text: str
+    template: str | None = None
+
+
 class Question(Strict):
     question: str
     context: str

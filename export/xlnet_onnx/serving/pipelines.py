@@ -1,7 +1,7 @@
 """Hugging Face's inference API: `inputs` and `parameters` in, a pipeline's result out."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from fastapi import APIRouter
 from pydantic import ConfigDict, Field, ValidationError, field_validator
@@ -14,7 +14,7 @@ from xlnet_ref.tasks.decoding import MASK
 from xlnet_ref.tasks.task import tasks_of
 
 from .embeddings import EmbedOptions, EmbedRequest, predictions, vectors
-from .generation import GenerationRequest, generate
+from .generation import BEAMS, GenerationRequest, generate
 from .limits import RefusalError
 from .messages import Options, Pair, Question, Strict, invalid, json_response, like_inputs, listed
 from .scheduler import Call
@@ -144,6 +144,57 @@ class TextGeneration(GenerationRequest):
         return await generate(service, self, as_list=True)
 
 
+class Search(Strict):
+    num_beams: int | None = None
+    length_penalty: float | None = None
+    no_repeat_ngram_size: int | None = None
+    max_new_tokens: int | None = None
+    max_length: int | None = Field(default=None, description="Of the target, as in the pipelines")
+    do_sample: Literal[False] | None = None
+
+    def keywords(self) -> dict[str, Any]:
+        return self.given(max_new_tokens="max_length") | self.given(*BEAMS, "max_new_tokens")
+
+
+class TextToText(Strict):
+    """A list with each source's target, under the names that all three pipelines give it."""
+
+    class TextToTextParameters(Search):
+        generate_parameters: Search | None = None
+        truncation: bool | Literal["do_not_truncate", "longest_first", "only_first"] | None = None
+        clean_up_tokenization_spaces: bool | None = None  # our text has no such spaces
+
+    keys: ClassVar[tuple[str, ...]] = ("generated_text", "translation_text", "summary_text")
+    inputs: str | list[str]
+    parameters: TextToTextParameters | None = None
+
+    async def answer(self, service: Service) -> Response:
+        given, how = self.parameters or self.TextToTextParameters(), service.backend.config.seq2seq
+        options = given.keywords() | (given.generate_parameters or Search()).keywords()
+        if how and given.truncation not in (None, False, "do_not_truncate"):
+            options["max_length"] = how.window
+        results = await service.run(Call.of("seq2seq", options), listed(self.inputs))
+        return json_response([dict.fromkeys(self.keys, result.text) for result in results])
+
+
+class Translation(TextToText):
+    """A list with each source's `translation_text`."""
+
+    keys = ("translation_text",)
+
+
+class Summarization(TextToText):
+    """A list with each source's `summary_text`."""
+
+    keys = ("summary_text",)
+
+
+class Text2TextGeneration(TextToText):
+    """A list with each source's `generated_text`."""
+
+    keys = ("generated_text",)
+
+
 class FeatureExtraction(EmbedRequest):
     """A list with a vector for each text."""
 
@@ -189,6 +240,9 @@ PIPELINES: dict[str, Any] = {
     "question-answering": QuestionAnswering,
     "fill-mask": FillMask,
     "text-generation": TextGeneration,
+    "translation": Translation,
+    "summarization": Summarization,
+    "text2text-generation": Text2TextGeneration,
     "feature-extraction": FeatureExtraction,
     "sentence-similarity": SentenceSimilarity,
     "multiple-choice": MultipleChoice,
@@ -198,6 +252,7 @@ _BY_TASK = {
     "tag": TokenClassification,
     "answer": QuestionAnswering,
     "choose": MultipleChoice,
+    "seq2seq": TextToText,
     "fill": FillMask,
     "embed": FeatureExtraction,
 }

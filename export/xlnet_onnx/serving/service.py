@@ -74,7 +74,8 @@ class Service:
 
     def _jobs(self, call: Call, values: Sequence[Any]) -> list[Job]:
         list(call.task(self.backend, [], call.options))  # which checks the head and the options
-        self.limits.require("max_new_tokens", call.new_tokens, "new tokens")
+        asked = getattr(call.options, "max_new_tokens", None) or call.new_tokens
+        self.limits.require("max_new_tokens", asked, "new tokens")
         with_each = ("labels", "template", "priming", "stop")
         shared = self._count([call.options.given().get(name) for name in with_each])
         jobs = [Job(call, x, self._cost(call, x) + shared, index) for index, x in enumerate(values)]

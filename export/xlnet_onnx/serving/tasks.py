@@ -10,10 +10,11 @@ from starlette.responses import Response
 
 from xlnet_ref.options import rule_of
 from xlnet_ref.tasks import inputs
+from xlnet_ref.tasks.seq2seq import Sources
 from xlnet_ref.tasks.task import TASKS, Task
 
 from .generation import Generated, GenerationRequest, generate
-from .messages import Options, Pair, Question, Strict, like_inputs, listed
+from .messages import Options, Pair, Question, Strict, Templated, like_inputs, listed
 from .scheduler import Call
 from .service import Service
 
@@ -23,6 +24,7 @@ BODIES: dict[type, Any] = {
     inputs.Pairs: str | Pair,
     inputs.Questions: Question,
     inputs.Choices: Options,
+    Sources: str | Templated,
 }
 _OTHER_PROTOCOLS = (
     "embed",

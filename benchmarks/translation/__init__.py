@@ -1,0 +1,1 @@
+"""English to German on Multi30K."""

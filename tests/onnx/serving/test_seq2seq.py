@@ -1,0 +1,34 @@
+"""The three pipelines that write a target, and beams in /generate."""
+
+from huggingface_hub import InferenceClient
+
+from tests.onnx.running.test_seq2seq import engine_of
+from tests.tasks.helpers import TEXTS
+from tests.tasks.test_seq2seq import TEMPLATE
+
+
+def test_the_routes_give_the_engines_targets(tmp_path, serve):
+    engine, text = engine_of(tmp_path), TEXTS[0]
+    client = serve(engine, max_new_tokens=10)
+
+    def post(path, inputs=text, **parameters):
+        return client.post(path, json={"inputs": inputs, "parameters": parameters})
+
+    usual, short = (engine.seq2seq([text], **x)[0].text for x in ({}, {"max_new_tokens": 2}))
+    assert usual != short
+    theirs = InferenceClient(str(client.base_url))
+    assert theirs.translation(text).translation_text == usual
+    assert theirs.summarization(text, generate_parameters={"max_length": 2}).summary_text == short
+    keys = {"translation": "translation_text", "summarization": "summary_text"}
+    for name, key in (keys | {"text2text-generation": "generated_text"}).items():
+        assert post(f"/pipeline/{name}", [text] * 2, max_new_tokens=2).json() == [{key: short}] * 2
+    filled = post("/seq2seq", {"text": text, "template": TEMPLATE}).json()
+    assert filled["token_ids"] == engine.seq2seq([(text, TEMPLATE)])[0].token_ids
+    searched = engine.generate(text, num_beams=3, max_new_tokens=4).text
+    assert post("/generate", num_beams=3, max_new_tokens=4).json()["generated_text"] == searched
+
+    assert post("/", max_new_tokens=11).status_code == 413
+    for path in "/", "/generate":
+        assert post(path, [text] * 20, num_beams=4096).status_code == 413
+    for wrong in {"num_beams": 0}, {"tgt_lang": "fr"}, {"do_sample": True}:
+        assert post("/", **wrong).status_code == 422
