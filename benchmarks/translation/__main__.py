@@ -104,7 +104,7 @@ def compare(data, out):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.translation", description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--epochs", type=int, default=25)
+    parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--out", type=Path, default=Path("build/translation"))
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
