@@ -21,17 +21,9 @@ import xlnet_ref
 from xlnet_ref.text.vocabulary import train_tokenizer
 
 from . import multi30k
-from .peer import RECIPE, Peer
+from .peer import Peer, train_peer
 
 ROUNDS = 3
-
-
-def train_peer(tokenizer, pairs, progress, out):
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    peer = Peer(tokenizer)
-    epochs = peer.fit(pairs, lambda: progress.value, **RECIPE)
-    torch.save({"weights": peer.state_dict(), "epochs": epochs}, out / "peer.pt")
 
 
 def train(pairs, epochs, out):
@@ -42,6 +34,7 @@ def train(pairs, epochs, out):
     steps, began = epochs * -(-len(pairs) // multi30k.RECIPE["batch_size"]), time.monotonic()
 
     def report(entry):
+        assert peer.is_alive(), "the peer has failed"
         progress.value = entry["step"] / steps
 
     peer.start()

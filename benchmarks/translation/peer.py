@@ -145,3 +145,11 @@ class Decoder:
         )
         self.visible, self.step = self.visible[rows], self.step + 1
         self.token_B1 = torch.from_numpy(token_B.copy())[:, None]
+
+
+def train_peer(tokenizer, pairs, progress, out):
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    peer = Peer(tokenizer)
+    epochs = peer.fit(pairs, lambda: progress.value, **RECIPE)
+    torch.save({"weights": peer.state_dict(), "epochs": epochs}, out / "peer.pt")

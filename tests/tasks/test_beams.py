@@ -102,6 +102,12 @@ def test_beams_stop_at_a_string_and_stream_their_text():
     assert stop in writer.tokenizer.decode(found.token_ids)
 
 
+def test_beams_that_would_not_fit_in_memory_are_refused():
+    writer = random_model(d_model=64, n_layer=4)
+    with pytest.raises(XLNetError, match="4,096 beams of 2,001 tokens"):
+        writer.generate([1], num_beams=4096, max_new_tokens=2000)
+
+
 def test_beams_do_not_sample():
     with pytest.raises(XLNetError, match=r"does not sample\. Leave out `num_beams`, or `top_p`"):
         model("language").generate("The", num_beams=2, top_p=0.9)
@@ -118,8 +124,6 @@ def test_beams_give_the_tokens_of_transformers(tmp_path_factory, seed, beams, pe
     theirs = transformers.XLNetLMHeadModel.from_pretrained(folder, dtype=torch.float32)
     options = {"num_beams": beams, "length_penalty": penalty, "no_repeat_ngram_size": size}
     options |= {"max_new_tokens": 6, "repetition_penalty": 1.2}
-    expected = theirs.generate(
-        torch.tensor([[7, 3, 9]]), eos_token_id=2, use_cache=False, **options
-    )
-    found = ours.generate([7, 3, 9], stop=[2], reread=64, **options)
+    expected = theirs.generate(torch.tensor([[7, 3, 9]]), eos_token_id=2, **options)
+    found = ours.generate([7, 3, 9], stop=[2], **options)
     assert found.token_ids == expected[0, 3:].tolist()

@@ -6,6 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
+from ..call.checks import MAX_ELEMENTS
+from ..checkpoint.config import ModelConfig
+from ..errors import XLNetError, spelled
 from ..options import Options, number, whole
 from ..spec.arrays import Array, Ints
 from ..spec.losses import log_softmax
@@ -51,6 +54,15 @@ class Goal:
     limit: int  # of its tokens
     ends: Callable[[list[int]], bool]
     constrain: Callable[[list[int], Array], None]  # changes the next token's log-probabilities
+
+
+def check_beams(config: ModelConfig, count: int, keys: int) -> None:
+    """Each beam has a memory of its own."""
+    if count > 1 and (size := count * keys * config.n_layer * config.d_model) > MAX_ELEMENTS:
+        raise XLNetError(
+            f"{count:,} beams of {keys:,} tokens would hold {size:,} numbers; the limit is "
+            f"{MAX_ELEMENTS:,}. Lower {spelled('num_beams')} or {spelled('max_new_tokens')}."
+        )
 
 
 def repeating(tokens: list[int], size: int) -> list[int]:

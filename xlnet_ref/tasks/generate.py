@@ -17,7 +17,7 @@ from ..options import check_whole, function, number, option, text, whole
 from ..spec.arrays import Array, Ints
 from ..text import layout
 from . import inputs
-from .beams import Beams, Goal, beam_search, repeating
+from .beams import Beams, Goal, beam_search, check_beams, repeating
 from .decoding import (
     GREEDY,
     KEPT_TOKENS,
@@ -178,6 +178,8 @@ def generate_each(
                 decoder.advance(np.array(going), np.array([row.new[-1] for row in batch]))
 
     def searched(decoder: _Decoder, batch: list[_Row]) -> Iterator[_Row]:
+        keys = min(len(batch[0].prompt) + limit, memory_bound(backend.config, window))
+        check_beams(backend.config, options.num_beams, keys)
         goals = [Goal(limit, ends, partial(constrain, row.prompt)) for row in batch]
         for row, best in zip(batch, beam_search(decoder, goals, options), strict=True):
             for token in best.tokens:

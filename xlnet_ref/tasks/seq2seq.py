@@ -21,7 +21,7 @@ from ..spec.backbone import Segment
 from ..text import layout
 from ..text.tokenizer import Tokenizer
 from . import inputs
-from .beams import Beams, Goal, Hypothesis, beam_search, beams_option, repeating
+from .beams import Beams, Goal, Hypothesis, beam_search, beams_option, check_beams, repeating
 from .decoding import (
     KEPT_TOKENS,
     MASK,
@@ -80,6 +80,10 @@ class Sources(inputs.Texts):
         from ..files.readers.paired import sources
 
         return sources(source)
+
+
+def usual_limit(how: Seq2Seq) -> int:
+    return min(2 * how.longest_target, MAX_TARGET)
 
 
 def source_ids(
@@ -159,7 +163,7 @@ def seq2seq(
         )
     backend.require_query_stream()
     how = replace(config.seq2seq, window=options.window or config.seq2seq.window)
-    limit = options.max_new_tokens or min(2 * how.longest_target, MAX_TARGET)
+    limit = options.max_new_tokens or usual_limit(how)
     end = tokenizer.sep_id
     barred = [*tokenizer.special_ids - {end}, *range(len(tokenizer), config.vocab_size)]
     barred_N = np.array(barred, int)
@@ -193,6 +197,7 @@ def seq2seq(
         return Target(text=text, token_ids=ids, score=best.score, stopped=ids[-1:] == [end])
 
     def run(batch: list[_Request]) -> Iterable[Target]:
+        check_beams(config, options.num_beams, keys(batch[0]))
         goals = [
             Goal(len(each.places), lambda new: new[-1] == end, partial(constrain, each))
             for each in batch
@@ -200,7 +205,7 @@ def seq2seq(
         return map(target, batch, beam_search(_Decoder(backend, batch, how), goals, options))
 
     def keys(given: _Request) -> int:
-        return len(given.source) + len(given.places) + len(given.fixed)
+        return min(len(given.source), MEMORY + how.window) + len(given.places) + len(given.fixed)
 
     room = KEPT_TOKENS * _BASE_STATES // (config.n_layer * config.d_model * options.num_beams)
     requests, tokens = inputs.parsed(texts, request), min(max(room, 1), KEPT_TOKENS)

@@ -161,7 +161,7 @@ def _figures(log: list[Record]) -> dict[str, str]:
     if not log:
         return {}
     figures = {"loss": f"{_recent_loss(log):.3f}", "tokens/s": f"{log[-1]['tokens_per_second']:,}"}
-    for name, key in (("held-out", "loss"), ("f1", "f1")):
+    for name, key in (("held-out", "loss"), ("f1", "f1"), ("bleu", "bleu")):
         if PREFIX + key in log[-1]:
             figures[name] = f"{log[-1][PREFIX + key]:.3f}"
     return figures
@@ -196,7 +196,7 @@ def _stop_requests() -> Iterator[threading.Event]:
 
 
 def plot_loss(log: list[Record], path: Path, best: int | None = None) -> None:
-    """The losses above, and any measures that run to 1 below."""
+    """The losses above, and below them the measures that should rise."""
     try:
         plotting = import_extra("matplotlib.figure", "plot", "The loss plot")
     except XLNetError as error:

@@ -11,6 +11,7 @@ from typing import Any
 
 from xlnet_ref.errors import BackendError, XLNetError
 from xlnet_ref.tasks.generate import STEP_TOKENS, generate_each
+from xlnet_ref.tasks.seq2seq import Seq2SeqOptions, usual_limit
 from xlnet_ref.tasks.task import tasks_of
 
 from ..running.backend import OnnxBackend
@@ -74,6 +75,9 @@ class Service:
 
     def _jobs(self, call: Call, values: Sequence[Any]) -> list[Job]:
         list(call.task(self.backend, [], call.options))  # which checks the head and the options
+        how, most = self.backend.config.seq2seq, self.limits.max_new_tokens
+        if isinstance(call.options, Seq2SeqOptions) and how and usual_limit(how) > most:
+            call = replace(call, options=call.options.part(Seq2SeqOptions, max_new_tokens=most))
         asked = getattr(call.options, "max_new_tokens", None) or call.new_tokens
         self.limits.require("max_new_tokens", asked, "new tokens")
         with_each = ("labels", "template", "priming", "stop")

@@ -28,6 +28,8 @@ def test_the_routes_give_the_engines_targets(tmp_path, serve):
     assert post("/generate", num_beams=3, max_new_tokens=4).json()["generated_text"] == searched
 
     assert post("/", max_new_tokens=11).status_code == 413
+    limited = serve(engine, max_new_tokens=2).post("/seq2seq", json={"inputs": text})
+    assert limited.json()["text"] == short
     for path in "/", "/generate":
         assert post(path, [text] * 20, num_beams=4096).status_code == 413
     for wrong in {"num_beams": 0}, {"tgt_lang": "fr"}, {"do_sample": True}:
