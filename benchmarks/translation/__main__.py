@@ -9,6 +9,7 @@ the same time on the same machine. The models stay in --out, and a second run on
 import argparse
 import json
 import multiprocessing
+import os
 import statistics
 import time
 from functools import partial
@@ -37,6 +38,8 @@ def train(pairs, epochs, out):
         assert peer.is_alive(), "the peer has failed"
         progress.value = entry["step"] / steps
 
+    # Unless glibc keeps what is freed, torch loses a tenth of its time to page faults.
+    os.environ |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
     peer.start()
     run = {"tokenizer": tokenizer, "steps": steps, "threads": 1, "callback": report}
     xlnet_onnx.finetune(

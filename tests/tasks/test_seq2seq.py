@@ -95,8 +95,8 @@ def test_a_template_keeps_its_words_and_only_any_order_sees_them_first(objective
 
 
 def test_max_length_cuts_the_source():
-    head = writer().tokenizer.decode(writer().tokenizer.ids(TEXTS[4])[:9])
-    assert writer().seq2seq([TEXTS[4]], max_length=10) == writer().seq2seq([head])
+    head = writer().tokenizer.decode(writer().tokenizer.ids(TEXTS[4])[:8])
+    assert writer().seq2seq([TEXTS[4]], max_length=9) == writer().seq2seq([head])
 
 
 def test_memory_is_bounded_and_the_target_sees_it_with_the_last_window(monkeypatch):
