@@ -43,7 +43,7 @@ def log_probabilities(writer, text, target, order=None):
 
 @pytest.mark.parametrize("segment_ids", [True, False])
 def test_one_beam_takes_the_likeliest_ordinary_token_each_time(segment_ids):
-    own, texts = writer(segment_ids=segment_ids), [*TEXTS, LONG]
+    own, texts = writer(segment_ids=segment_ids), [*filter(None, TEXTS), LONG]
     for text, found in zip(texts, own.seq2seq(texts, num_beams=1), strict=True):
         log_p = log_probabilities(own, text, found.token_ids)
         log_p[:, [*own.tokenizer.special_ids - {own.tokenizer.sep_id}]] = -np.inf
@@ -92,6 +92,11 @@ def test_a_template_keeps_its_words_and_only_any_order_sees_them_first(objective
         log_p = log_probabilities(own, text, ids, order)
         assert found.score == pytest.approx(np.mean([log_p[at, ids[at]] for at in scored]))
     assert filled[0].text.startswith("The") and " a value" in filled[0].text
+
+
+def test_a_blank_source_gets_an_empty_target():
+    blank, other = writer().seq2seq([" ", "No."])
+    assert (blank.text, blank.token_ids) == ("", [writer().tokenizer.sep_id]) and other.text
 
 
 def test_max_length_cuts_the_source():

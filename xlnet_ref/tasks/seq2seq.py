@@ -173,6 +173,8 @@ def seq2seq(
             value = {**value, "text_pair": value["template"]}
         text, template = inputs.text_pair(value)
         source = source_ids(tokenizer, text, options.max_length, options.truncation_side)
+        if not (template or text.strip()):  # or a blank line would get a made-up sentence
+            return _Request(source, range(1), {0: end})
         if not template:
             return _Request(source, range(limit), {})
         ids, blanks = _template(tokenizer, template)

@@ -17,6 +17,7 @@ def lines(form, head=""):
 TABLES = [
     ("a.tsv", lines("{}\t{}"), {}),
     ("a.txt", lines("{}\t{}"), {}),
+    ("a.tsv", lines("{}\t{}\t"), {}),
     ("a.tsv", lines("{}\t{}", "en\tde\n"), {}),
     ("a.tsv", lines("{1}\t{0}", "de\ten\n"), {"text_column": "en"}),
     ("a.csv", lines('{2},{1},"{0}"', "id,Target,Source\n"), {}),

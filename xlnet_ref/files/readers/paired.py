@@ -6,7 +6,7 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-from ...errors import XLNetError, spelled
+from ...errors import FLAGS, XLNetError, spelled
 from . import names
 from .columns import Columns, Text
 from .options import ReadOptions
@@ -82,6 +82,8 @@ def _lines(is_source: bool, source: Source) -> Iterator[str]:
 def _in_columns(source: Source) -> Iterator[Paired]:
     options = source.options
     advice = f"Give two columns, or name a file of targets with {spelled('targets')}."
+    if "eval_targets" in (FLAGS.get() or ()):
+        advice += f" For {spelled('eval')}, that is {spelled('eval_targets')}."
 
     def assign(columns: Columns) -> None:
         if len(columns.header or columns.sample) < 2:
@@ -100,7 +102,12 @@ def _in_columns(source: Source) -> Iterator[Paired]:
         raise source.problem(1, f"these are lines of text, with no targets. {advice}")
     for line, row in read_rows(source, assign, ("source", "target"), parts=_unwrapped):
         with source.at(line):
-            yield Paired((as_text(row["text"]), as_text(row["target"], "target")), line)
+            both = as_text(row["text"]), as_text(row["target"], "target")
+            if not all(map(str.strip, both)):
+                source.warn(
+                    line, "a source or target is empty. Remove the row if it is no example."
+                )
+            yield Paired(both, line)
 
 
 def _is_table(source: Source) -> bool:
@@ -121,7 +128,7 @@ def _find_source(columns: Columns) -> None:
 
 
 def _free(columns: Columns) -> list[int]:
-    every = range(len(columns.header or columns.sample))
+    every = [n for n, cells in enumerate(columns.sample or columns.header or ()) if any(cells)]
     free = [index for index in every if index not in columns.roles.values()]
     return [x for x in free if not columns.header or columns.names[x] not in names.IDS - {"no"}]
 
