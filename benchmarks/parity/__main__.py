@@ -152,6 +152,8 @@ def main():
     add("--limit", type=int, metavar="N", help="only the first N inputs of each row")
     add("--threads", type=int, default=2, help="for both sides (default 2)")
     add("--cache", type=Path, default=Path("build/parity"), help="for the small models")
+    trained = Path("build/translation/mini")
+    add("--translator", type=Path, default=trained, help="from make translation, if it has run")
     args = parser.parse_args()
     if not (args.data or args.model):
         parser.error("give --data for the table, or --model")
@@ -163,6 +165,8 @@ def main():
             return min(compare(args.model, args.model, data, peers, args, thorough=True), 1)
         for source in (name for name in TRAINED if args.only in name):
             differing += compare(source, source, data, peers, args, thorough=False)
+        if args.only in (title := "XLNet mini, trained on Multi30K") and args.translator.exists():
+            differing += compare(title, str(args.translator), data, peers, args, thorough=False)
         for name in SMALL:
             if args.only in (title := f"small XLNet, {name}"):
                 source = small_model(name, data, peers, args.cache)

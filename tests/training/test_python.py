@@ -140,7 +140,7 @@ def test_create_takes_a_dict_a_file_or_a_size(tmp_path):
     assert not same_weights(model, xlnet_ref.create(SHAPE))
     assert xlnet_ref.create("tiny")([[1]]).logits.shape == (1, 1, 4000)
     assert xlnet_ref.create(SHAPE | {"architectures": ["XLNetModel"]}).config.head == "bare"
-    with pytest.raises(XLNetError, match="tiny, small, base, large"):
+    with pytest.raises(XLNetError, match="tiny, mini, small, base, large"):
         xlnet_ref.create("huge")
 
 
