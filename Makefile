@@ -103,4 +103,5 @@ parity: $(PEERS)/.installed $(OLD_PEERS)/.installed
 translation: $(PEERS)/.installed
 	$(if $(DATA),,$(error Give DATA, the folder that holds multi30k))
 	OPENBLAS_NUM_THREADS=1 $(PEERS)/python -m benchmarks.translation $(DATA)/multi30k
+	OPENBLAS_NUM_THREADS=1 $(PEERS)/python -m benchmarks.translation.templates $(DATA)/multi30k
 	OPENBLAS_NUM_THREADS=1 $(PEERS)/python -m benchmarks.translation.ablation $(DATA)/multi30k

@@ -21,7 +21,8 @@ def main():
     for seed in range(3):
         draw = random.Random(seed)
         pairs = [example(draw) for _ in range(2400)]
-        options = {"steps": 300, "window": WINDOW, "seed": seed, "threads": 1, "quiet": True}
+        options = {"steps": 1000, "learning_rate": 2e-3, "dropout": 0, "window": WINDOW}
+        options |= {"seed": seed, "threads": 1, "quiet": True}
         with tempfile.TemporaryDirectory() as folder:
             model = xlnet_onnx.finetune("seq2seq", pairs[400:], out=folder, **options).model
         whole = model.evaluate(pairs[:400])["exact_match"]

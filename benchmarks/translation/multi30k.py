@@ -8,7 +8,6 @@ import sacrebleu
 from xlnet_ref.files.readers import read_paired
 from xlnet_ref.tasks.decoding import MASK
 
-# Chosen on the validation set.
 RECIPE = {"size": "mini", "batch_size": 64, "label_smoothing": 0.1}
 BLANKED = 0.25  # of the words
 

@@ -14,7 +14,7 @@ from xlnet_ref.training.example_batches import Epochs
 
 WIDTH, HEADS, LAYERS, INNER = 128, 4, 2, 200  # as many parameters as mini has
 LONGEST = 256
-# Chosen on the validation set.
+# On the validation set, twice this rate was worse after four minutes.
 RECIPE = {"batch_size": 64, "learning_rate": 3e-3, "label_smoothing": 0.1, "weight_decay": 0.01}
 
 
