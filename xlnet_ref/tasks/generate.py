@@ -151,8 +151,9 @@ def generate_each(
     choices = len(backend.text) if backend.text else backend.config.vocab_size
 
     def constrain(prompt: list[int], new: list[int], logits_V: Array) -> None:
-        logits_V[:] = penalized(logits_V, prompt + new, options.repetition_penalty)
-        logits_V[repeating(prompt + new, options.no_repeat_ngram_size)] = -np.inf
+        seen = prompt + new
+        logits_V[:] = penalized(logits_V, seen, options.repetition_penalty)
+        logits_V[repeating(seen, options.no_repeat_ngram_size)] = -np.inf
         logits_V[choices:] = -np.inf
 
     def ends(new: list[int]) -> bool:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from ..call.backend import Backend, Mems
 from ..call.numpy_backend import NumpyBackend
 from ..checkpoint.contents import Checkpoint
@@ -16,7 +14,7 @@ from ..errors import OptionError, XLNetError, spelled
 from ..files.readers import Paired, Question, Scored
 from ..files.readers.screening import Screen
 from ..options import Options, number, text, whole
-from ..spec.arrays import Array, Ints
+from ..spec.arrays import Array
 from ..spec.backbone import Segment
 from ..tasks import EvaluateOptions
 from ..tasks.measures import measure
@@ -152,9 +150,6 @@ class _TrainersBackend(NumpyBackend):
     def encode(self, segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:
         h_BND, memory = self.trainer.encode(segment, mems)
         return h_BND, self.owned(memory)
-
-    def take_states(self, states: tuple[Any, ...], row_N: Ints) -> tuple[Any, ...]:
-        return tuple(np.asarray(state)[row_N] for state in states)
 
 
 def _backend_for(model: Checkpoint, trainer: Trainer | None) -> Backend:

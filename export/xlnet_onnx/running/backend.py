@@ -117,7 +117,7 @@ class OnnxBackend(Backend):
     def take_states(self, states: tuple[Any, ...], row_N: Ints) -> tuple[Any, ...]:
         if self._encoder:
             return tuple(self._encoder.caches.taken(held, np.asarray(row_N)) for held in states)
-        return tuple(np.asarray(x)[row_N] for x in states)
+        return super().take_states(states, row_N)
 
     def encode(self, segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:
         if self._encoder:

@@ -19,21 +19,25 @@ from .middleware import refusal_for
 from .scheduler import Call, Job
 from .service import Service
 
+
+class BeamParameters(Strict):
+    num_beams: int | None = None
+    length_penalty: float | None = None
+    no_repeat_ngram_size: int | None = None
+
+
 _SAMPLING = ("temperature", "top_k", "top_p", "seed")
-BEAMS = ("num_beams", "length_penalty", "no_repeat_ngram_size")
+BEAMS = tuple(BeamParameters.model_fields)
 _OPTIONS = (*_SAMPLING, *BEAMS, "repetition_penalty", "stop", "priming", "reread", "window")
 
 
-class GenerationParameters(Strict):
+class GenerationParameters(BeamParameters):
     max_new_tokens: int | None = None
     do_sample: bool | None = None
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
     seed: int | None = None
-    num_beams: int | None = None
-    length_penalty: float | None = None
-    no_repeat_ngram_size: int | None = None
     repetition_penalty: float | None = None
     stop: list[str] | None = None
     priming: str | None = None

@@ -14,7 +14,7 @@ from xlnet_ref.tasks.decoding import MASK
 from xlnet_ref.tasks.task import tasks_of
 
 from .embeddings import EmbedOptions, EmbedRequest, predictions, vectors
-from .generation import BEAMS, GenerationRequest, generate
+from .generation import BEAMS, BeamParameters, GenerationRequest, generate
 from .limits import RefusalError
 from .messages import Options, Pair, Question, Strict, invalid, json_response, like_inputs, listed
 from .scheduler import Call
@@ -144,10 +144,7 @@ class TextGeneration(GenerationRequest):
         return await generate(service, self, as_list=True)
 
 
-class Search(Strict):
-    num_beams: int | None = None
-    length_penalty: float | None = None
-    no_repeat_ngram_size: int | None = None
+class Search(BeamParameters):
     max_new_tokens: int | None = None
     max_length: int | None = Field(default=None, description="Of the target, as in the pipelines")
     do_sample: Literal[False] | None = None

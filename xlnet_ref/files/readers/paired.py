@@ -35,15 +35,13 @@ def read_paired(
     """With `targets`, line n of `path` goes with line n of that."""
     if targets is None:
         return Source(options, on_error=on_error).read(path, _in_columns)
-    sides = Source(options), Source(options)
-    pairs = zip(sides, (path, targets), strict=True)
-    first, second = (
-        list(side.read(data, partial(_lines, side is sides[0]))) for side, data in pairs
-    )
+    one, other = Source(options), Source(options)
+    first = list(one.read(path, partial(_lines, "source")))
+    second = list(other.read(targets, partial(_lines, "target")))
     longer = max(first, second, key=len)
     if any(text.strip() for text in longer[min(len(first), len(second)) :]):
         raise XLNetError(
-            f"{sides[0].name} has {len(first):,} line(s), but {sides[1].name} has "
+            f"{one.name} has {len(first):,} line(s), but {other.name} has "
             f"{len(second):,}. Give one target for each source, line by line."
         )
     lines = enumerate(zip_longest(first, second, fillvalue=""), 1)
@@ -62,7 +60,7 @@ def sources(source: Source) -> Iterator[Text]:
     return texts(source, assign=assign, parts=_unwrapped)
 
 
-def _lines(is_source: bool, source: Source) -> Iterator[str]:
+def _lines(side: str, source: Source) -> Iterator[str]:
     """A bad line is never skipped, as the rest would no longer match."""
     if source.format in (None, "fasttext"):  # so that a tab is text
         source.format = source.options.format or "text"
@@ -74,7 +72,6 @@ def _lines(is_source: bool, source: Source) -> Iterator[str]:
         )
     for text in texts(source):
         if not isinstance(text, str):
-            side = "source" if is_source else "target"
             raise source.problem(source.line, f"this is a pair. Give one text as the {side}.")
         yield text
 
