@@ -1,1 +1,1 @@
-"""Do the tests notice when the spec is wrong? `python -m audit` finds out."""
+"""Do the tests notice when the code is wrong? `python -m audit` finds out."""

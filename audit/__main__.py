@@ -1,4 +1,4 @@
-"""Plant faults in a temporary copy of the spec, one at a time, and see that the tests fail."""
+"""Plant faults in a temporary copy of the code, one at a time, and see that the tests fail."""
 
 import argparse
 import os
@@ -7,7 +7,10 @@ import subprocess
 import sys
 import tempfile
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from .parts import PARTS, SAMPLE
 
 ROOT = Path(__file__).parents[1]
 COPIED = ("xlnet_ref", "export", "tests", "golden", "audit", "docs")
@@ -22,37 +25,53 @@ def set_up_cosmic_ray() -> Path:
     return python
 
 
+def copied(tree: Path) -> Path:
+    for name in COPIED:
+        shutil.copytree(ROOT / name, tree / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", tree)
+    return tree
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m audit", description=__doc__)
-    parser.add_argument(
-        "only",
-        nargs="*",
-        help="only the faults whose names start so: `mistake`, `masks`, `ops.softmax`",
-    )
-    parser.add_argument(
-        "--cosmic-ray-python",
-        type=Path,
-        metavar="PATH",
-        help="an interpreter that has cosmic-ray (default: install it)",
-    )
+    add = parser.add_argument
+    add("only", nargs="*", help="only faults whose names start so: `mistake`, `tasks/fill._search`")
+    add("--part", choices=PARTS, action="append", help="may be repeated (default: all)")
+    add("--sample", type=int, default=SAMPLE, help=f"mutants of a slow part (default: {SAMPLE})")
+    add("--seed", type=int, default=0, help="chooses the sample (default: 0)")
+    add("--cosmic-ray-python", type=Path, metavar="PATH", help="has cosmic-ray (default: install)")
     arguments = parser.parse_args()
+    parts, only = arguments.part or list(PARTS), arguments.only
     with tempfile.TemporaryDirectory() as scratch:
-        tree, mutants = Path(scratch, "tree"), Path(scratch, "mutants.json")
-        for name in COPIED:
-            shutil.copytree(ROOT / name, tree / name, ignore=shutil.ignore_patterns("__pycache__"))
-        shutil.copy(ROOT / "pyproject.toml", tree)
+        # A copy for each part, as they run side by side and faults are written to disk.
+        trees = {part: copied(Path(scratch, part)) for part in parts}
+        mutants = Path(scratch, "mutants.json")
         mutants.write_text("[]")
-        if not (arguments.only and all(name.startswith("mistake") for name in arguments.only)):
+        if not (only and all(name.startswith("mistake") for name in only)):
             try:
                 tool = (arguments.cosmic_ray_python or set_up_cosmic_ray()).absolute()
-                subprocess.run([tool, "-m", "audit.generate", mutants], cwd=tree, check=True)
+                command = [tool, "-m", "audit.generate", mutants, *parts]
+                subprocess.run(command, cwd=trees[parts[0]], check=True)
             except (OSError, subprocess.CalledProcessError) as error:
                 sys.exit(f"cosmic-ray made no mutants: {error}")
-        # Forking is safe only without BLAS threads.
-        env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-        env |= {"PYTHONPATH": str(tree / "export"), "ORT_DISABLE_TELEMETRY": "1"}
-        command = [sys.executable, "-m", "audit.judge", mutants, *arguments.only]
-        return subprocess.run(command, cwd=tree, env=env).returncode
+
+        def audit(part: str) -> tuple[int, str]:
+            # Forking is safe only without BLAS threads.
+            env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+            env |= {"PYTHONPATH": str(trees[part] / "export"), "ORT_DISABLE_TELEMETRY": "1"}
+            given = map(str, [mutants, part, arguments.sample, arguments.seed, *only])
+            command = [sys.executable, "-m", "audit.judge", *given]
+            ran = subprocess.run(
+                command, cwd=trees[part], env=env, stdout=subprocess.PIPE, text=True
+            )
+            print(ran.stdout, end="", flush=True)
+            return ran.returncode, ran.stdout
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            statuses, reports = zip(*pool.map(audit, parts), strict=True)
+    if not any(statuses + reports):
+        sys.exit(f"No fault's name starts with {only[0]!r}. Try `mistake`, or a module.")
+    return int(any(statuses))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""The mistakes that ports of XLNet make, each as one edit of the spec or of a graph."""
+"""The mistakes that ports of XLNet make, or that our tests once missed, each as one edit."""
 
-from .mutant import Mutant, file_of
+from .mutant import Mutant
+from .parts import file_of
 
 # name: (module, right, wrong)
 MISTAKES = {
@@ -111,6 +112,33 @@ MISTAKES = {
         "g.Min(start, REACH)",
         "g.Where(g.Greater(length, REACH), g.Min(start, REACH), start)",
     ),
+    "all blocks of attention take the first text's mask": (
+        "running/encoder",
+        "    column_BQK = widened(",
+        "    if count > 1:\n        visible_GBQK = visible_GBQK[:, :1].repeat(batch, axis=1)\n"
+        "    column_BQK = widened(",
+    ),
+    "one maximum serves the whole batch's cross-entropy": (
+        "losses",
+        "shifted = logits - logits.max(axis=-1, keepdims=True)",
+        "shifted = logits - logits.max()",
+    ),
+    "every dropout mask starts at one place": (
+        "training/feeds",
+        "rng.integers(STARTS, size=4 * config.n_layer + 4)",
+        "np.full(4 * config.n_layer + 4, rng.integers(STARTS))",
+    ),
+    "every step has the same dropout masks": (
+        "training/feeds",
+        "return rng.integers(STARTS,",
+        "return np.random.default_rng(1).integers(STARTS,",
+    ),
+    "the repetition penalty ignores the prompt": (
+        "tasks/generate",
+        "penalized(logits_V, seen,",
+        "penalized(logits_V, new,",
+    ),
+    "a new window takes filled blanks for open ones": ("tasks/fill", "turns[turn:]", "turns"),
 }
 
 

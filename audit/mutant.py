@@ -3,16 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-SPEC = Path("xlnet_ref/spec")  # relative: the audit's processes run inside the copy
-EXPORT = Path("export/xlnet_onnx")
-
-
-def is_graph(module: str) -> bool:
-    return module.startswith("graph/")
-
-
-def file_of(module: str) -> Path:
-    return (EXPORT if is_graph(module) else SPEC) / f"{module}.py"
+from .parts import file_of
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from importlib import import_module
 from importlib.util import cache_from_source
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -21,16 +22,16 @@ from typing import Any
 import pytest
 from hypothesis import Phase, settings
 
-from .mutant import SPEC, Mutant, is_graph
+from .mutant import Mutant
+from .parts import tests_of
 
-TESTS = ["tests/spec", "tests/call/test_public_call.py"]
-# Collecting costs more than most tests do, so a fresh import tries these alone first.
+# Collecting costs more than the spec's tests do, so a fresh import tries these alone first.
 FIRST = [
     *("tests/spec/test_run.py", "tests/spec/test_masks.py"),
     *("tests/spec/test_golden.py::test_golden_case", "tests/spec/test_ops.py"),
 ]
-GRAPH_TESTS = ["tests/onnx/graph/test_paper.py"]
-EXAMPLES, CPU_SECONDS, MEMORY_BYTES = 8, 120, 2 << 30
+EXAMPLES, CPU_SECONDS, MEMORY_BYTES = 8, 120, 4 << 30
+PACKAGES = ("xlnet_ref.", "xlnet_onnx.")
 VERDICT = Path("verdict.txt")
 
 
@@ -48,14 +49,22 @@ class Plugin:
         settings.register_profile("audit", quick, max_examples=EXAMPLES, phases=[Phase.generate])
         settings.load_profile("audit")
 
+    def seconds_for(self, item: pytest.Item) -> float:
+        return CPU_SECONDS
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        signal.setitimer(signal.ITIMER_PROF, self.seconds_for(item))  # a loop may never end
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             VERDICT.write_text(item.nodeid)
+            print(f"The tests fail at {item.nodeid}.", file=sys.stderr, flush=True)
             os._exit(2 if call.excinfo.errisinstance(AssertionError) else 1)
 
 
-def run_pytest(plugin: Plugin, tests: list[str] = TESTS) -> None:
+def run_pytest(plugin: Plugin, tests: list[str]) -> None:
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     options = ["-p", "no:terminal", "-p", "no:cacheprovider", "--capture=no", "--assert=plain"]
     if pytest.main([*tests, *options, "-W", "ignore"], plugins=[plugin]):
@@ -81,35 +90,38 @@ def in_fork(action: Callable[[], None]) -> Kill | None:
     return Kill(VERDICT.read_text(), status == 2) if status else None
 
 
-def in_stages() -> None:
-    for tests in [*([path] for path in FIRST), TESTS]:
+def in_stages(part: str) -> None:
+    first = FIRST if "tests/spec" in tests_of(part) else []
+    for tests in [*([path] for path in first), tests_of(part)]:
         run_pytest(Plugin(), tests)
 
 
-def on_graphs() -> None:
-    run_pytest(Plugin(), GRAPH_TESTS)
+def unplanted(part: str) -> Kill | None:
+    return in_fork(partial(in_stages, part))
 
 
-def run_from_disk(mutant: Mutant) -> Kill | None:
-    """Edit the file and import everything afresh. The caller must not have imported the spec."""
+def run_from_disk(part: str, mutant: Mutant) -> Kill | None:
+    """Edit the file and import everything afresh. The caller must have imported none of it."""
     original, bytecode = mutant.file.read_text(), Path(cache_from_source(str(mutant.file)))
     try:
         mutant.file.write_text(mutant.source())
         bytecode.unlink(missing_ok=True)  # its time stamp is too coarse to trust
-        return in_fork(on_graphs if is_graph(mutant.module) else in_stages)
+        return in_fork(partial(in_stages, part))
     finally:
         mutant.file.write_text(original)
         bytecode.unlink(missing_ok=True)
 
 
-def function_of(module: str, name: str) -> Any:
-    outer = name.split(".<locals>")[0].split(".")
-    return reduce(getattr, outer, import_module(f"xlnet_ref.spec.{module}"))
+def function_of(mutant: Mutant) -> Any:
+    module = ".".join(mutant.file.with_suffix("").parts).removeprefix("export.")
+    outer = mutant.function.split(".<locals>")[0].split(".")
+    found = reduce(getattr, outer, import_module(module))
+    return inspect.unwrap(getattr(found, "fget", getattr(found, "__func__", found)))
 
 
 def swap_in(mutant: Mutant) -> None:
     """Replace a function's code in place, which reaches everyone who has imported it."""
-    function = inspect.unwrap(function_of(mutant.module, mutant.function))
+    function = function_of(mutant)
     code = compile(ast.parse(mutant.source()), mutant.file, "exec")
     for name in function.__qualname__.split("."):
         code = next(c for c in code.co_consts if isinstance(c, CodeType) and c.co_name == name)
@@ -119,14 +131,15 @@ def swap_in(mutant: Mutant) -> None:
 
 def clear_caches() -> None:
     for name, module in list(sys.modules.items()):
-        if name.startswith("xlnet_ref.spec."):
+        if name.startswith(PACKAGES):
             for value in vars(module).values():
-                if hasattr(value, "cache_clear"):
+                if callable(value) and hasattr(value, "cache_clear"):
                     value.cache_clear()
 
 
-def run_item(item: pytest.Item) -> None:
-    item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+def run_item(item: pytest.Item, then: pytest.Item | None = None) -> None:
+    """With nothing to run `then`, all fixtures are dropped, exported graphs among them."""
+    item.ihook.pytest_runtest_protocol(item=item, nextitem=then)
 
 
 class InPlace(Plugin):
@@ -149,29 +162,30 @@ class InPlace(Plugin):
         run_item(item)
         sys.settrace(None)
         self.seconds[item] = time.process_time() - started
-        spec = str(SPEC.absolute())
         for code in called:
-            if code.co_filename.startswith(spec):
-                self.callers[Path(code.co_filename).stem, code.co_qualname].append(item)
+            self.callers[code.co_filename, code.co_qualname].append(item)
+
+    def seconds_for(self, item: pytest.Item) -> float:
+        return 5 + 5 * self.seconds.get(item, CPU_SECONDS)
 
     def tests_for(self, mutant: Mutant) -> list[pytest.Item]:
-        return self.callers[mutant.module, mutant.function]
+        return self.callers[str(mutant.file.absolute()), mutant.function]
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         for item in session.items:
             self.trace(item)
-        for items in self.callers.values():
-            items.sort(key=self.seconds.__getitem__)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        for mutant in self.mutants:
+            self.tests_for(mutant).sort(key=self.seconds.__getitem__)
         gc.freeze()  # or each fork's collector would touch, and so copy, every page
         for mutant in self.mutants:
             kill = in_fork(lambda mutant=mutant: self.attempt(mutant))
             self.report(mutant, kill)
             if kill:  # a function's next mutant most likely falls to the same test
-                items = self.callers[mutant.module, mutant.function]
-                items.sort(key=lambda item: item.nodeid != kill.test)
+                self.tests_for(mutant).sort(key=lambda item: item.nodeid != kill.test)
         return True
 
     def attempt(self, mutant: Mutant) -> None:
         swap_in(mutant)
-        for item in self.tests_for(mutant):
-            run_item(item)
+        for item, then in pairwise([*self.tests_for(mutant), None]):
+            run_item(item, then)

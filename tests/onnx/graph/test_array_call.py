@@ -1,13 +1,18 @@
 """onnxruntime equals NumPy, at shapes that export never saw."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+import xlnet_onnx
 import xlnet_ref
-from tests.models import HEADS, generators, random_inputs
+from tests.models import HEADS, generators, random_checkpoint, random_inputs
+from tests.spec.drawn import examples
+from xlnet_onnx.running.encoder import BLOCK_ROWS
 from xlnet_ref import XLNetError
 
 FIELDS = ("logits", "start_logits", "end_logits", "cls_logits", "last_hidden_state")
@@ -91,6 +96,32 @@ def test_every_summary_equals_numpy_with_and_without_memory(
 def test_inputs_longer_than_the_position_table(exported, settings, length):
     pair, inputs = exported("bare", **settings), random_inputs(np.random.default_rng(0), 1, length)
     assert_all_same(pair, inputs, 1e-4)
+
+
+@pytest.mark.parametrize("settings", [{}, {"attn_type": "uni"}, {"model_type": "bert"}])
+@examples(4)
+@given(rng=generators, length=st.integers(BLOCK_ROWS + 1, 3 * BLOCK_ROWS + 9))
+def test_rows_that_differ_at_lengths_past_one_block(exported, settings, rng, length):
+    """Each text has its own padding and segments, and then its own order."""
+    pair, inputs = exported("language", **settings), random_inputs(rng, 3, length)
+    inputs["attention_mask"][:, 1:-1] = rng.random((3, length - 2)) < 0.8
+    inputs["token_type_ids"] %= 2
+    assert_all_same(pair, inputs)
+    if pair.model.config.has_memory:
+        assert_all_same(pair, inputs | {"perm_mask": rng.random((3, length, length)) < 0.5})
+        assert_all_same(pair, inputs | random_masks(rng, 3, length))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_a_row_is_as_exact_beside_one_that_is_far_larger(tmp_path, precision):
+    checkpoint = random_checkpoint("bare", dtype="float32")
+    checkpoint.tensors["word_embedding.weight"][30:] *= 300
+    xlnet_ref.Model(checkpoint).save(tmp_path / "model")
+    with warnings.catch_warnings(action="ignore"):  # int8 does serve this model badly
+        xlnet_onnx.export(tmp_path / "model", tmp_path / "bundle", precision)
+    engine, ids = xlnet_onnx.load(tmp_path / "bundle"), np.arange(20, 40).reshape(2, 10)
+    alone = [engine(row[None]).last_hidden_state[0] for row in ids]
+    assert_allclose(engine(ids).last_hidden_state, alone, atol=2e-5)
 
 
 @given(rng=generators, batch=batches, length=lengths)
