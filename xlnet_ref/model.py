@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -72,6 +72,7 @@ def load(
 class Model(Tasks):
     """A model that runs on the spec. `xlnet_ref.load` and `xlnet_ref.create` make one."""
 
+    supports_dropout = True  # which tells `check_port` to pass `dropout_rng`
     _backend: NumpyBackend
 
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -110,6 +111,7 @@ class Model(Tasks):
         """Each word's part in a classifier's label, for texts or pairs, by integrated gradients."""
         return collected(attribute(self._backend, texts, options), texts, options.progress)
 
+    @overload
     def __call__(
         self,
         input_ids: ArrayLike | None = None,
@@ -118,8 +120,34 @@ class Model(Tasks):
         head_mask: ArrayLike | None = None,
         output_attentions: bool = False,
         output_hidden_states: bool = False,
+        return_dict: Literal[True] | None = None,
         **keywords: Unpack[Keywords],
-    ) -> Output:
+    ) -> Output: ...
+
+    @overload
+    def __call__(
+        self,
+        input_ids: ArrayLike | None = None,
+        *,
+        inputs_embeds: ArrayLike | None = None,
+        head_mask: ArrayLike | None = None,
+        output_attentions: bool = False,
+        output_hidden_states: bool = False,
+        return_dict: Literal[False],
+        **keywords: Unpack[Keywords],
+    ) -> tuple[Any, ...]: ...
+
+    def __call__(
+        self,
+        input_ids: ArrayLike | None = None,
+        *,
+        inputs_embeds: ArrayLike | None = None,
+        head_mask: ArrayLike | None = None,
+        output_attentions: bool = False,
+        output_hidden_states: bool = False,
+        return_dict: bool | None = None,
+        **keywords: Unpack[Keywords],
+    ) -> Output | tuple[Any, ...]:
         """One forward pass, without dropout. The arguments are those of transformers.
 
         attention_mask is 1 on real tokens, and token_type_ids gives each token's segment.
@@ -142,7 +170,7 @@ class Model(Tasks):
         if self.config.kind.outputs:
             logits = call.backend.head(h_BND, real_BN, request.passage)
         loss = loss_for(self.config, request, self._dtype) if has_labels(request) else None
-        return Output(
+        output = Output(
             last_hidden_state=h_BND,
             pooler_output=call.backend.pooled(h_BND, real_BN) if self.config.has_pooler else None,
             loss=loss(*logits)[0] if loss else None,
@@ -151,6 +179,7 @@ class Model(Tasks):
             hidden_states=call.hidden_states(seen) if output_hidden_states else None,
             **named_logits(self.config, request, logits),
         )
+        return output if return_dict in (None, True) else output.to_tuple()
 
     def loss_and_gradients(
         self,

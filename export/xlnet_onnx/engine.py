@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -69,7 +69,23 @@ class Engine(Tasks):
     def config(self) -> ModelConfig:
         return self._backend.config
 
-    def __call__(self, input_ids: ArrayLike, **keywords: Unpack[Keywords]) -> Output:
+    @overload
+    def __call__(
+        self, input_ids: ArrayLike, *, return_dict: Literal[False], **keywords: Unpack[Keywords]
+    ) -> tuple[Any, ...]: ...
+
+    @overload
+    def __call__(
+        self,
+        input_ids: ArrayLike,
+        *,
+        return_dict: Literal[True] | None = None,
+        **keywords: Unpack[Keywords],
+    ) -> Output: ...
+
+    def __call__(
+        self, input_ids: ArrayLike, *, return_dict: bool | None = None, **keywords: Unpack[Keywords]
+    ) -> Output | tuple[Any, ...]:
         """One forward pass. The arguments are those of transformers; see docs/python.md."""
         backend = self._backend
         request = parse_request(backend, input_ids, None, keywords)
@@ -85,10 +101,11 @@ class Engine(Tasks):
                 pooled_BD = backend.pooled(h_BND, real_BN)
         else:
             logits, mems = backend.predict(request.segment, request.mems, request.passage)
-        return Output(
+        output = Output(
             last_hidden_state=h_BND,
             pooler_output=pooled_BD,
             loss=loss(*logits)[0] if loss else None,
             mems=mems if request.wants_mems else None,
             **named_logits(self.config, request, logits),
         )
+        return output if return_dict in (None, True) else output.to_tuple()

@@ -1,7 +1,8 @@
 """The array call's arguments, checked, and what it returns."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from typing import Any, NoReturn, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,6 +41,7 @@ class Keywords(TypedDict, total=False):
 
 _OF_A_HEAD = {name for kind in HEADS.values() for name in kind.keywords}
 _RELATIVE = ("perm_mask", "target_mapping", "mems", "use_mems")
+_CACHE = "XLNet's cache is its memory: pass use_mems=True, and then mems=output.mems."
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,9 @@ def _given(backend: Backend, keywords: Keywords) -> dict[str, Any]:
     config = backend.config
     given = {name: value for name, value in keywords.items() if value is not None}
     for name in given:
+        if name in ("past_key_values", "use_cache"):
+            advice = _CACHE if config.has_memory else f"{config.family.title} has no mems either."
+            raise XLNetError(f"This call has no keyword {name!r}. {advice}")
         if name not in Keywords.__annotations__:
             known = ", ".join(Keywords.__annotations__)
             raise XLNetError(f"This call has no keyword {name!r}. Both backends take {known}.")
@@ -202,8 +207,11 @@ RULED_OUT = -1e30  # the logit of a position that cannot be in an answer, as in 
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Output:
-    """Whatever was not asked for, or does not come from this head, is None."""
+class Output(Mapping[Any, Any]):
+    """Whatever was not asked for, or does not come from this head, is None.
+
+    As in transformers, the rest can also be had by name, or by its place in `to_tuple()`.
+    """
 
     last_hidden_state: Array | None = None
     pooler_output: Array | None = None
@@ -215,6 +223,34 @@ class Output:
     mems: Mems | None = None
     attentions: tuple[Any, ...] | None = None
     hidden_states: tuple[Array, ...] | None = None
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __iter__(self) -> Iterator[str]:
+        names = ["loss", "logits", "start_logits", "end_logits", "cls_logits"]
+        if self.logits is None and self.start_logits is None:  # there is no head
+            names += ["last_hidden_state", "pooler_output"]
+        names += ["mems", "hidden_states", "attentions"]
+        return (name for name in names if getattr(self, name) is not None)
+
+    def __len__(self) -> int:
+        return len(self.to_tuple())
+
+    def __getitem__(self, key: str | int | slice) -> Any:
+        if not isinstance(key, str):
+            return self.to_tuple()[key]
+        if (value := vars(self).get(key)) is None:
+            advice = _CACHE if key == "past_key_values" else f"It has {', '.join(self)}."
+            raise KeyError(f"This output has no {key}. {advice}")
+        return value
+
+    def to_tuple(self) -> tuple[Any, ...]:
+        """What is not None, in transformers' order for this head."""
+        return tuple(self[name] for name in self)
+
+    @property
+    def past_key_values(self) -> NoReturn:
+        raise AttributeError(f"This output has no past_key_values. {_CACHE}")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
