@@ -99,7 +99,30 @@ def sees_as_released(z: Sequence[int], c: int) -> Sees:
     return Sees(h=sees.h | {i: set(z[:c]) for i in z[:c]}, g=sees.g)
 
 
-# 2. The objective (sections 2.2 and 2.3)
+# 2. The objective (sections 2.2 and 2.3), after the two that it is compared with (section 2.1)
+
+
+def autoregressive(theta: Theta, x: Sequence[int]) -> float:
+    """Equation 1: the sum over t of log p(x_t | x_<t), each from the state of the token before.
+
+    The product rule makes it exact, but no state ever sees what is on its right. x starts with
+    a token that is given, such as <s>.
+    """
+    left_only = Sees(h={t: set(range(t + 1)) for t in range(len(x))}, g={})
+    h = two_streams(theta, x, [0] * len(x), left_only, [])[0][-1]
+    return sum(float(predict(theta, h[t - 1])[0][x[t]]) for t in range(1, len(x)))
+
+
+def masked(theta: Theta, x: Sequence[int], m: Sequence[bool], mask_id: int) -> float:
+    """Equation 2, which is BERT's: the sum of log p(x_t | x_hat) over the t where m_t is true.
+
+    Every state sees both sides. But the masked tokens are predicted as if they were independent,
+    and x_hat holds a <mask>, which no real text does. The objective below has neither fault.
+    """
+    x_hat = [mask_id if m[t] else x[t] for t in range(len(x))]
+    everything = Sees(h={t: set(range(len(x))) for t in range(len(x))}, g={})
+    H = two_streams(theta, x_hat, [0] * len(x), everything, [])[0][-1]
+    return sum(float(predict(theta, H[t])[0][x[t]]) for t in range(len(x)) if m[t])
 
 
 def log_likelihood(

@@ -80,6 +80,16 @@ def test_the_golden_case_in_the_papers_order_has_the_papers_sets():
     assert sets_of(inputs, 0) == paper.sees_in_paper(z, 6) != paper.sees_as_released(z, 6)
 
 
+@given(st.lists(st.integers(0, VOCABULARY - 1), min_size=2, max_size=7), generators)
+def test_equations_1_and_2_are_the_specs_losses(x, rng):
+    model, causal = (random_model(**NARROW, attn_type=kind) for kind in ("bi", "uni"))
+    theta, m = theta_of(model)[0], rng.permutation(len(x)) < rng.integers(1, len(x))
+    loss = causal([x], labels=[[*x[1:], -100]]).loss
+    assert_close(paper.autoregressive(theta, x), -loss * (len(x) - 1))
+    loss = model([np.where(m, 6, x)], labels=[np.where(m, x, -100)]).loss
+    assert_close(paper.masked(theta, x, m, 6), -loss * m.sum())
+
+
 def test_the_sets_of_the_papers_figure():
     sees = paper.sees_in_paper([2, 1, 3, 0], 0)  # 3, 2, 4, 1, counted from 0
     assert sees.g == {2: set(), 1: {2}, 3: {2, 1}, 0: {2, 1, 3}}
