@@ -10,7 +10,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-long test-data test-peers test-js test-gpu test-openvino test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity translation
+.PHONY: demo test test-long test-data test-peers test-ports test-js test-gpu test-openvino test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity translation
 
 $(BIN)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
@@ -34,6 +34,20 @@ $(OLD_PEERS)/.installed:
 	$(OLD_PEERS)/pip install --quiet torch==2.13.0 'transformers==4.57.*' sentencepiece protobuf
 	@touch $@
 
+# Without what their XLNet does not import: TensorFlow, and PaddleNLP's old pins.
+.venv-keras/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -e . pytest hypothesis keras==3.15.1 jax regex tokenizers kagglehub kagglesdk==0.1.28
+	$(@D)/bin/pip install --quiet --no-deps keras-hub==0.32.0
+	@touch $@
+
+.venv-paddle/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -e . pytest hypothesis paddlepaddle==3.3.1 aistudio-sdk==0.2.6 'huggingface_hub<1' \
+		colorama colorlog datasets fastapi jieba jinja2 regex rich seqeval typer uvicorn
+	$(@D)/bin/pip install --quiet --no-deps paddlenlp==2.8.1
+	@touch $@
+
 demo: $(BIN)/.installed
 	$(BIN)/xlnet-onnx demo
 
@@ -47,7 +61,12 @@ test-data: $(BIN)/.dev
 	XLNET_SHARED=$(SHARED) $(PYTEST) -m data
 
 test-peers: $(PEERS)/.installed
-	$(PEERS)/pytest -q -m peers tests/test_docs.py tests/test_examples.py tests/checkpoint tests/text tests/tasks/test_beams.py
+	$(PEERS)/pytest -q -m peers tests/test_docs.py tests/test_examples.py tests/checkpoint tests/text tests/tasks/test_beams.py \
+		tests/onnx/test_output.py
+
+test-ports: .venv-keras/.installed .venv-paddle/.installed
+	.venv-keras/bin/pytest -q -m peers tests/conformance/test_ports.py -k keras
+	.venv-paddle/bin/pytest -q -m peers tests/conformance/test_ports.py -k paddle
 
 js/node_modules/.package-lock.json: js/package-lock.json
 	npm ci --prefix js --no-audit --no-fund

@@ -37,7 +37,8 @@ PARTS = {
     "decoding": Part(
         "tasks/decoding tasks/generate tasks/beams tasks/fill tasks/score tasks/seq2seq",
         "tasks/test_plain_loops.py tasks/test_generate.py tasks/test_beams.py tasks/test_fill.py"
-        " tasks/test_any_order.py tasks/test_score.py tasks/test_seq2seq.py",
+        " tasks/test_any_order.py tasks/test_score.py tasks/test_seq2seq.py"
+        " tasks/test_batching.py tasks/test_evaluate.py cli/test_tasks.py checkpoint/test_keys.py",
     ),
 }
 

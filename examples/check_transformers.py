@@ -15,6 +15,8 @@ import xlnet_ref
 class Port:
     """transformers' model, with NumPy arrays in and out."""
 
+    supports_dropout = True
+
     def __init__(self, folder):
         config = transformers.XLNetConfig.from_pretrained(folder)
         architecture = getattr(transformers, config.architectures[0])
@@ -38,11 +40,16 @@ class Port:
             cls_logits=self.model(**text, p_mask=p_mask, cls_index=cls_index).cls_logits,
         )
 
-    def loss_and_gradients(self, **keywords):
-        loss, weights = self.model(**as_tensors(keywords)).loss, dict(self.model.named_parameters())
-        gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+    def loss_and_gradients(self, dropout_rng=None, **keywords):
+        if dropout_rng:
+            torch.manual_seed(dropout_rng.integers(2**32))
+        output = self.model.train(bool(dropout_rng))(**as_tensors(keywords))
+        weights = dict(self.model.eval().named_parameters())
+        gradients = torch.autograd.grad(output.loss, list(weights.values()), materialize_grads=True)
         return SimpleNamespace(
-            loss=loss.item(), gradients=dict(zip(weights, gradients, strict=True))
+            loss=output.loss.item(),
+            gradients=dict(zip(weights, gradients, strict=True)),
+            logits=output.logits.detach() if "logits" in output else None,
         )
 
 

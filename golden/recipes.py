@@ -5,7 +5,7 @@ holds no padding, and no summary reads a pad.
 """
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,7 @@ class Recipe:
     segments: list[Arrays]
     intermediates: bool  # also record attentions and hidden states
     memories: bool  # also record the memory after each segment
+    weights_of: str = ""  # the case whose weights it has, if not its own
 
     @property
     def architecture(self) -> str:
@@ -55,7 +56,7 @@ class Recipe:
 
     def weight(self, name: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
         """Large enough that every term of a score moves the output, and no gain is just 1."""
-        rng = np.random.default_rng(zlib.crc32(f"{self.name}/{name}".encode()))
+        rng = np.random.default_rng(zlib.crc32(f"{self.weights_of or self.name}/{name}".encode()))
         is_gain = name.lower().replace("_", "").endswith(("layernorm.weight", "layernorm/gamma"))
         # At full size these would make all tokens alike within ten layers, and so hide mistakes.
         is_mixing = name.endswith((".o", "/o/kernel", ".bias", "/bias", "/beta"))
@@ -206,6 +207,53 @@ def recipes_of_both(make: Inputs) -> list[Recipe]:
     ]
 
 
+def variations() -> list[Recipe]:
+    """The plain case with one thing changed, so that a port which lacks much still gets most.
+
+    Most keep only its first layer, as the cases are in the wheel.
+    """
+    make = Inputs(4)
+    text, rows = make.pairs(2, 9), make.tokens(5, 9)
+    real = 1 * (np.arange(9) < np.array([[4], [9], [1], [7], [6]]))
+    by_row = make.rng.integers(3, size=(5, 9))
+
+    def varied(
+        name: str, covers: str, *segments: Arrays, head: str = "LMHeadModel", **settings: Any
+    ) -> Recipe:
+        settings = {"ff_activation": "gelu", "n_layer": 1} | settings
+        return replace(recipe(name, covers, head, list(segments), **settings), weights_of="plain")
+
+    return [
+        varied("plain_one_row", "the token ids of one text, and nothing else", make.tokens(1, 9)),
+        varied("plain_one_token", "texts of one token", make.tokens(3, 1)),
+        varied(
+            "plain_segments", "segment ids that differ by row", rows | {"token_type_ids": by_row}
+        ),
+        varied(
+            "plain_right_padding",
+            "five texts of different lengths, padded on the right",
+            rows | {"attention_mask": real},
+        ),
+        varied(
+            "plain_left_padding",
+            "five texts of different lengths, padded on the left",
+            rows | {"attention_mask": real[:, ::-1].copy()},
+        ),
+        varied("plain_long", "one text of 560 tokens", make.pairs(1, 560)),
+        varied("plain_no_head", "the model without a head", text, head="Model"),
+        varied("plain_relu", "relu", text, ff_activation="relu"),
+        varied("plain_gelu_new", "the tanh form of GELU", text, ff_activation="gelu_new"),
+        varied("plain_eps", "a large layer_norm_eps", text, layer_norm_eps=1e-2),
+        varied("plain_clamp_len", "clamp_len", text, clamp_len=3),
+        varied("plain_causal", "causal attention", text, attn_type="uni"),
+        varied("plain_memory", "memory", text, make.pairs(2, 6), make.pairs(2, 7), n_layer=2),
+        varied(
+            "plain_targets", "perm_mask and target_mapping", make.targets(text, 3, labelled=False)
+        ),
+        varied("plain_labels", "a label for each token", make.tagged(text, VOCABULARY)),
+    ]
+
+
 def transformers_recipes() -> list[Recipe]:
     make, classifier = Inputs(1), "ForSequenceClassification"
     embedded = {"inputs_embeds": make.rng.normal(size=(2, 5, WIDTH))}
@@ -303,6 +351,7 @@ def transformers_recipes() -> list[Recipe]:
             ff_activation="gelu",
             memories=False,
         ),
+        *variations(),
     ]
 
 

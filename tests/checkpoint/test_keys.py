@@ -91,6 +91,8 @@ def test_saved_generation_settings_are_defaults(changed):
     with pytest.warns(XLNetWarning, match="num_beams"):
         sampled = model.generate("a", seed=1)
         greedy = model.generate("a", temperature=0, max_new_tokens=32, repetition_penalty=1)
+        searched = model.generate("a", num_beams=2)
+    assert searched == plain.generate("a", num_beams=2, max_new_tokens=9, repetition_penalty=2)
     assert sampled == plain.generate("a", seed=1, top_k=7, max_new_tokens=9, repetition_penalty=2)
     assert greedy == plain.generate("a") != sampled
 

@@ -80,6 +80,9 @@ def test_json_has_the_methods_results_under_the_pipelines_keys(run):
     assert [c["sequence"] for c in got["candidates"]] == [
         f.text for f in lm.fill("A <mask>")[0][:2]
     ]
+    assert got["sequence"] == got["candidates"][0]["sequence"]
+    (got,) = run("score", "language", "The object", "--span", "4:10", "--json")
+    assert got["token_ids"] == lm.tokenizer.ids("object")
     (got,) = run("score", "language", "The object", "--order", "1,0", "--json")
     assert got["log_likelihood"] == lm.score("The object", order=[1, 0])[0].log_likelihood
     (got,) = run("generate", "language", "The", "--top-k", 9, "--seed", 4, "--json")

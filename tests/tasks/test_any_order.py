@@ -97,6 +97,8 @@ def test_sampling_options_and_seeds():
     orders = [lm.fill(text, order=order) for order in ([0, 1], [1, 0])]
     shuffled = [lm.fill(text, order="random", seed=seed) for seed in range(6)]
     assert all(each in orders for each in shuffled) and all(each in shuffled for each in orders)
+    many = "<mask> a <mask> is <mask> <mask>"
+    assert lm.fill(many, order="random") == lm.fill(many, order="random", seed=0)
     with pytest.raises(XLNetError, match="there are 2 blanks"):
         lm.fill(text, order=[0, 2, 1])
 

@@ -3,6 +3,7 @@
 from copy import copy
 from functools import cache
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from tests.models import generators, random_checkpoint, random_model
 from tests.spec.on_paper import theta_of
 from xlnet_ref import Model, paper
+from xlnet_ref.tasks.decoding import Sampling
 
 WORDS = 9  # so few that tokens repeat
 words = st.integers(0, WORDS - 1)
@@ -212,3 +214,12 @@ def test_fill_is_a_plain_loop(monkeypatch, keeps_positions, rng, window, count, 
     expected = [(tuple(text[i] for i in sorted(turns)), np.exp(total)) for total, text in beams]
     assert [f.token_ids for f in found] == [ids for ids, _ in expected[:count]]
     assert [f.score for f in found] == pytest.approx([p for _, p in expected[:count]], 1e-9, 0)
+
+
+def test_a_prompt_of_any_length_is_cut_where_the_plain_loop_cuts_it():
+    lm, theta = writer("plm", None)
+    for length in range(24):
+        prompt, seen = [n * n % WORDS for n in range(length)], []
+        with mock.patch.object(Sampling, "draw", lambda _, x, rng, seen=seen: seen.append(x) or 0):
+            lm.generate(prompt, window=8, max_new_tokens=1)
+        assert seen[0] == pytest.approx(Reader(lm, theta, prompt, 8, 2).logits)

@@ -53,7 +53,9 @@ def test_windows_with_full_memory_equal_one_pass_and_say_so(monkeypatch):
     assert cut.log_probabilities == pytest.approx(whole.log_probabilities, abs=1e-10)
 
 
-@pytest.mark.parametrize("options", [{}, {"order": "random"}, {"window": 20}])
+@pytest.mark.parametrize(
+    "options", [{}, {"order": "random"}, {"window": 20}, {"spans": [[(3, 30), (40, 44)]]}]
+)
 @pytest.mark.filterwarnings("ignore:A text of more")
 def test_reading_a_window_in_steps_changes_nothing(monkeypatch, options):
     scorer, ids = random_model("language"), [np.random.default_rng(0).integers(40, size=50)]

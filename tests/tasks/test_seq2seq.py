@@ -94,6 +94,27 @@ def test_a_template_keeps_its_words_and_only_any_order_sees_them_first(objective
     assert filled[0].text.startswith("The") and " a value" in filled[0].text
 
 
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_target_stops_at_its_first_end(monkeypatch, beams):
+    own, end = writer(), writer().tokenizer.sep_id
+    likeliest, head = iter([50, 60, end, 70, 80, 90]), own._backend.head
+    monkeypatch.setattr(
+        own._backend, "head", lambda *x: (head(*x)[0] + 99 * (np.arange(400) == next(likeliest)),)
+    )
+    (found,) = own.seq2seq(["No."], num_beams=beams)
+    assert (found.token_ids, found.stopped) == ([50, 60, end], True)
+
+
+def test_only_a_key_named_template_gives_a_template():
+    assert writer().seq2seq([{"text": "A template."}]) == writer().seq2seq(["A template."])
+
+
+@pytest.mark.parametrize("length", range(1, 10))
+def test_the_windows_hold_the_whole_source(length):
+    windows = task.source_windows([range(length)], 4)
+    assert [token for x in windows for token in x.token_BT[0]] == list(range(length))
+
+
 def test_a_blank_source_gets_an_empty_target():
     blank, other = writer().seq2seq([" ", "No."])
     assert (blank.text, blank.token_ids) == ("", [writer().tokenizer.sep_id]) and other.text

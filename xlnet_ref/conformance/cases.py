@@ -1,6 +1,7 @@
 """The golden cases, and the port that is run on them. docs/conformance.md gives their format."""
 
 import json
+import math
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 from ..checkpoint.safetensors_file import read_tensors, write_tensors
 from .compare import measure
 
-Arrays = dict[str, NDArray[Any]]
+Array = NDArray[Any]
+Arrays = dict[str, Array]
 CASE = "case.npz"
 
 # A wheel holds the golden folder here. A checkout has it at its root.
@@ -24,7 +26,7 @@ GOLDEN = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "gol
 @dataclass(frozen=True)
 class Case:
     segments: list[tuple[Arrays, Arrays]]  # inputs and expected outputs, joined by memory
-    loss: NDArray[Any] | None  # of the last segment
+    loss: Array | None  # of the last segment
     gradients: Arrays
 
 
@@ -47,7 +49,7 @@ def read_case(folder: Path) -> Case:
         return as_case(dict(file))
 
 
-def as_case(arrays: Mapping[str, NDArray[Any]]) -> Case:
+def as_case(arrays: Mapping[str, Array]) -> Case:
     def under(prefix: str) -> Arrays:
         return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
@@ -56,7 +58,7 @@ def as_case(arrays: Mapping[str, NDArray[Any]]) -> Case:
     return Case(segments, arrays.get("loss"), under("grad/"))
 
 
-def counted(name: str, value: NDArray[Any], inputs: Arrays) -> NDArray[np.bool_]:
+def counted(name: str, value: Array, inputs: Arrays) -> NDArray[np.bool_]:
     """False at the entries that mean nothing: pads, unused slots and ruled-out answers."""
     rows: Any = np.array(True)
     if name.endswith("_log_probs"):
@@ -69,7 +71,7 @@ def counted(name: str, value: NDArray[Any], inputs: Arrays) -> NDArray[np.bool_]
     return np.broadcast_to(rows.reshape(rows.shape + (1,) * (value.ndim - rows.ndim)), value.shape)
 
 
-def result(output: Any, name: str) -> NDArray[Any]:
+def result(output: Any, name: str) -> Array:
     """One of the array call's results, as a case stores it."""
     if not name.endswith("_log_probs"):
         return np.asarray(getattr(output, name))
@@ -78,12 +80,25 @@ def result(output: Any, name: str) -> NDArray[Any]:
 
 
 PLAIN = "transformers/plain"
-Edit = Callable[[str, NDArray[Any]], NDArray[Any]]  # a tensor's name and value -> its new value
+VOCABULARY, WIDTH, HEAD_WIDTH = 17, 12, 4  # of the plain case
+Edit = Callable[[str, Array], Array]  # a tensor's name and value -> its new value
 OUTPUTS = ("logits", "last_hidden_state", "_log_probs")  # inner values are each port's own affair
+
+
+def changing(names: str | tuple[str, ...], change: Callable[[Array], Array]) -> Edit:
+    return lambda name, value: change(value) if name.endswith(names) else value
 
 
 class WrongAnswerError(Exception):
     """The port ran, and its answer is not the right one."""
+
+
+class ProvenError(WrongAnswerError):
+    """The wrong answer shows its own cause: `mistake`, or else the one that its probe seeks."""
+
+    def __init__(self, detail: object, mistake: str = "") -> None:
+        super().__init__(detail)
+        self.mistake = mistake
 
 
 @dataclass
@@ -114,14 +129,17 @@ class Port:
             self._models[key] = model
         return self._models[key]
 
-    def expect(self, name: str, found: Any, expected: Any) -> None:
+    def expect(
+        self, name: str, found: Any, expected: Any, *, proves: bool = False, within: float = 0
+    ) -> None:
+        """A NaN or a wrong shape proves nothing, as every comparison would fail."""
         departure = measure(name, expected, np.asarray(found))
-        if departure.error > self.tolerance:
-            raise WrongAnswerError(departure)
+        if departure.error > max(self.tolerance, within):
+            is_proof = proves and math.isfinite(departure.error)
+            raise (ProvenError if is_proof else WrongAnswerError)(departure)
 
-    def expect_change(self, what: str, before: Any, after: Any) -> None:
-        if measure(what, before, after).error <= self.tolerance:
-            raise WrongAnswerError(f"{what} changes nothing")
+    def differ(self, before: Array, after: Array) -> bool:
+        return measure("", before, after).error > self.tolerance
 
     def expect_outputs(self, model: Any, case: Case) -> None:
         memory = _start(case)

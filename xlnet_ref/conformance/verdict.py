@@ -1,27 +1,40 @@
 """Running every check on a port, and saying what is most likely wrong."""
 
 import math
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..errors import XLNetError
-from .cases import PLAIN, Case, Port, WrongAnswerError, case_folder, listed_cases, read_case
-from .probes import PROBES, Probe, diagnose
+from .cases import (
+    PLAIN,
+    Case,
+    Port,
+    ProvenError,
+    WrongAnswerError,
+    case_folder,
+    listed_cases,
+    read_case,
+)
+from .probes import PROBES, Probe
+from .remedies import diagnose
 
-DRAWS = 3  # of each probe's inputs
-Check = tuple[str, str, Callable[[], None]]  # its name, the mistake that it points to, and itself
+GRADIENTS = "gradients of "
+# Failures are ranked by how much they tell.
+UNDONE, PROVEN, CASE, PROPERTY, CRASH = range(5)
+_CRASHES = "It crashes on this check"
 
 
 @dataclass(frozen=True)
 class Failure:
     check: str
-    mistake: str  # what this check's failure points to
+    mistake: str  # its cause if that is proven, and otherwise where to look
     detail: str  # the value that departs, or the exception that the port raised
 
 
@@ -38,8 +51,13 @@ class Verdict:
         return not self.failures
 
     @property
+    def status(self) -> Literal["pass", "partial", "fail"]:
+        """It is "partial" if no check failed, but some were skipped."""
+        return "fail" if self.failures else "partial" if self.skipped else "pass"
+
+    @property
     def mistake(self) -> str | None:
-        """The likely mistake."""
+        """The mistake, if one is proven. Otherwise the first failing case, and what to do next."""
         return self.failures[0].mistake if self.failures else None
 
     def __bool__(self) -> bool:
@@ -47,15 +65,39 @@ class Verdict:
 
     def __repr__(self) -> str:
         counts = f"{len(self.passed)} passed, {len(self.failures)} failed"
-        lines = [f"{'PASS' if self.ok else 'FAIL'}: {counts}, {len(self.skipped)} skipped."]
+        lines = [f"{self.status.upper()}: {counts}, {len(self.skipped)} skipped."]
+        if self.status == "partial":
+            lines = [f"PARTIAL: {len(self.skipped)} not checked, as they were skipped; {counts}."]
+        for reason in dict.fromkeys(self.skipped.values()):
+            names = [name for name, why in self.skipped.items() if why == reason]
+            lines += [f"skipped {len(names)}: {reason}", f"    {_some(names)}"]
         if self.failures:
             lines.append(f"Likely mistake: {self.mistake}")
+        groups: dict[str, list[Failure]] = {}
         for failure in self.failures:
-            lines += [f"failed: {failure.check}", f"    {failure.detail}"]
-            lines += [f"    {failure.mistake}"] * (failure is not self.failures[0])
-        for reason in dict.fromkeys(self.skipped.values()):
-            lines.append(f"skipped {list(self.skipped.values()).count(reason)}: {reason}")
+            # One exception may name other sizes in each check.
+            is_crash = failure.mistake.startswith(_CRASHES)
+            key = re.sub(r"\d+", "", failure.detail)[:200] if is_crash else failure.check
+            groups.setdefault(key, []).append(failure)
+        said, has_traced = {self.mistake}, "xlnet-ref trace" in (self.mistake or "")
+        for first, *others in groups.values():
+            lines += [
+                f"failed: {_some([x.check for x in (first, *others)])}",
+                f"    {first.detail}",
+            ]
+            is_case = "xlnet-ref trace" in first.mistake
+            if not (
+                first.mistake in said
+                or first.mistake.startswith(_CRASHES)
+                or (is_case and has_traced)
+            ):
+                lines.append(f"    {first.mistake}")
+            said, has_traced = said | {first.mistake}, has_traced or is_case
         return "\n".join(lines)
+
+
+def _some(names: list[str]) -> str:
+    return "; ".join(names[:4]) + f"; and {len(names) - 4} more" * (len(names) > 4)
 
 
 def check_port(load: Callable[[Path], Any], *, tolerance: float = 2e-5) -> Verdict:
@@ -64,6 +106,7 @@ def check_port(load: Callable[[Path], Any], *, tolerance: float = 2e-5) -> Verdi
     load: given a folder with config.json and model.safetensors, it returns a model that takes the
         array call, with NumPy arrays in and out. If the model has `loss_and_gradients`, gradients
         are checked too. Either may raise NotImplementedError, to skip what the port leaves out.
+        A model that declares `supports_dropout = True` is also given `dropout_rng`.
     tolerance: the largest error allowed, relative to a tensor's largest value if that exceeds 1.
         The default suits float32. For a port that runs in float64, use 1e-10.
     """
@@ -71,51 +114,62 @@ def check_port(load: Callable[[Path], Any], *, tolerance: float = 2e-5) -> Verdi
         raise XLNetError("check_port needs a function that loads a folder, like xlnet_ref.load.")
     if not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
         raise XLNetError(f"tolerance is {tolerance!r}. Give a finite number from 0 up, like 2e-5.")
-    wrong: list[Failure] = []
-    passed, crashed, skipped = [], [], {}
+    passed, skipped, errors = [], {}, dict[str, Exception]()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        for name, mistake, check in _checks(Port(load, tolerance, Path(scratch))):
+        for name, check in _checks(Port(load, tolerance, Path(scratch))):
             try:
                 check()
                 passed.append(name)
-            except _DiagnosedError as error:
-                wrong.insert(0, Failure(name, str(error), str(error.__cause__)))
-            except WrongAnswerError as error:
-                wrong.append(Failure(name, mistake, str(error)))
             except Exception as error:  # whatever a port raises is a finding about it
-                reason = " ".join(str(error).split())[:300]
                 if isinstance(error, NotImplementedError) and name != PLAIN:
-                    skipped[name] = reason or "not implemented"
+                    skipped[name] = _one_line(error) or "not implemented"
                 else:
-                    raised = f"{type(error).__name__}: {reason}"
-                    mistake = f"It crashes on this check: {listed_cases().get(name, name)}."
-                    crashed.append(Failure(name, mistake, raised))
-    return Verdict(tuple(passed), (*wrong, *crashed), skipped)
+                    errors[name] = error.with_traceback(None)  # its frames hold the port's arrays
+    ranked = sorted((_failure(name, errors) for name in errors), key=lambda pair: pair[0])
+    return Verdict(tuple(passed), tuple(failure for _, failure in ranked), skipped)
 
 
-class _DiagnosedError(Exception):
-    """The plain case failed, and a remedy showed why."""
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:300]
 
 
-def _checks(port: Port) -> Iterator[Check]:
-    for probe, mistake in PROBES:
-        yield probe.__name__.replace("_", " "), mistake, partial(_probe, port, probe)
-    listed = listed_cases()
-    cases = {name: read_case(case_folder(name)) for name in [PLAIN, *listed]}
+def _failure(name: str, errors: dict[str, Exception]) -> tuple[int, Failure]:
+    error, listed, case = errors[name], listed_cases(), name.removeprefix(GRADIENTS)
+    if not isinstance(error, WrongAnswerError):
+        raised = f"{type(error).__name__}: {_one_line(error)}"
+        return CRASH, Failure(name, f"{_CRASHES}: {listed.get(name, name)}.", raised)
+    if case not in listed:
+        probe = next(probe for probe in PROBES if probe.name == name)
+        if isinstance(error, ProvenError) and errors.keys().isdisjoint(probe.leans_on):
+            return PROVEN, Failure(name, error.mistake or probe.mistake, str(error))
+        return PROPERTY, Failure(name, f"In XLNet, {name}. The cause is not known.", str(error))
+    if isinstance(error, ProvenError):
+        return UNDONE, Failure(name, error.mistake, str(error))
+    what = f"The loss or the backward pass is wrong in {case}"
+    if isinstance(errors.get(case), WrongAnswerError):
+        what = f"The forward pass is wrong in what {case} covers"
+    advice = f"To find the first wrong tensor, start with `xlnet-ref trace {case} --out trace.npz`."
+    return CASE, Failure(name, f"{what}: {listed[case]}. {advice}", str(error))
+
+
+def _checks(port: Port) -> Iterator[tuple[str, Callable[[], None]]]:
+    for probe in PROBES:
+        yield probe.name, partial(_probe, port, probe)
+    # Those that vary the plain case in one thing come first, as their failures say the most.
+    names = sorted(listed_cases(), key=lambda name: not name.startswith(PLAIN))
+    cases = {name: read_case(case_folder(name)) for name in names}
     # `inputs_embeds` is not among the keywords that every backend takes.
     cases = {name: case for name, case in cases.items() if "input_ids" in case.segments[0][0]}
     for name, case in cases.items():
-        mistake = f"The forward pass is wrong in what {name} covers: {listed[name]}."
-        yield name, mistake, partial(_outputs, port, name, case)
+        yield name, partial(_outputs, port, name, case)
     for name, case in cases.items():
         if case.gradients:
-            mistake = f"The loss or the backward pass is wrong in {name}: {listed[name]}."
-            yield f"gradients of {name}", mistake, partial(_gradients, port, name, case)
+            yield GRADIENTS + name, partial(_gradients, port, name, case)
 
 
 def _probe(port: Port, probe: Probe) -> None:
-    for seed in range(DRAWS):
-        probe(port, np.random.default_rng(seed))
+    for seed in range(probe.draws):
+        probe.test(port, np.random.default_rng(seed))
 
 
 def _outputs(port: Port, name: str, case: Case) -> None:
@@ -123,7 +177,7 @@ def _outputs(port: Port, name: str, case: Case) -> None:
         port.expect_outputs(port.model(name), case)
     except WrongAnswerError as error:
         if name == PLAIN and (mistake := diagnose(port)):
-            raise _DiagnosedError(mistake) from error
+            raise ProvenError(error, mistake) from error
         raise
 
 

@@ -33,6 +33,7 @@ CASES = {
     "classes": ("sequence", THREE, {}),
     "regression": ("sequence", {"labels": ("a",), "problem_type": REGRESSION}, {}),
     "multiple labels": ("sequence", THREE | {"problem_type": MULTI_LABEL}, {}),
+    "one tag": ("token", {"labels": ("a",)}, {}),
     "weighted classes": ("sequence", THREE, WEIGHTED),
     "weighted labels": ("sequence", THREE | {"problem_type": MULTI_LABEL}, WEIGHTED),
     "weighted tags": ("token", THREE, WEIGHTED),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.devices import DEVICE
 from tests.models import generators
@@ -25,15 +26,16 @@ REST = {
 
 
 @pytest.mark.parametrize("name", REST)
-@given(generators)
-def test_each_loss_equals_the_specs(name, rng):
+@given(generators, st.sampled_from([CLASS_N, np.full_like(CLASS_N, losses.IGNORED)]))
+def test_each_loss_equals_the_specs(name, rng, label):
     g, logits = Tape(), far_apart(rng, np.float32)
-    feeds = {f"x{n}": x for n, x in enumerate([np.array(1, np.float32), logits, *REST[name]])}
+    rest = [label if x is CLASS_N else x for x in REST[name]]
+    feeds = {f"x{n}": x for n, x in enumerate([np.array(1, np.float32), logits, *rest])}
     share, *inputs = (g.input(key, x.dtype, x.shape) for key, x in feeds.items())
     loss = getattr(ops, name)(g, *inputs)
     g.output("loss", loss, np.float32, [])
     g.output("gradient", g.gradients(loss, share)[inputs[0]], np.float32, logits.shape)
     found = in_written_order(find_device(DEVICE, 1), g.finish(name)).run(feeds, {})
-    expected = getattr(losses, name)(logits.astype(np.float64), *REST[name])
+    expected = getattr(losses, name)(logits.astype(np.float64), *rest)
     for key, value in zip(found, expected, strict=True):
         np.testing.assert_allclose(found[key], value, rtol=1e-5, atol=1e-6, err_msg=key)

@@ -89,3 +89,9 @@ def test_masks_drop_their_share_and_do_not_depend_on_earlier_batches():
         assert mask.size > STARTS
         assert ((mask == 0).mean(), mask.mean()) == pytest.approx((rate, 1), abs=2e-3)
         assert_array_equal(np.asarray(long[f"noise/{rate}"])[: mask.size], mask)
+
+
+def test_the_noise_covers_the_sinusoids_of_a_long_memory():
+    config = random_checkpoint(n_head=1).config
+    (mask, *_) = Noise(config, Device()).covering(2, 1, 1000).values()
+    assert mask.shape[0] >= STARTS + 2 * 1000 * config.d_model
