@@ -9,9 +9,9 @@ import xlnet_ref
 from tests.models import random_model
 from tests.training.runs import REVIEWS, THINGS
 from xlnet_ref import XLNetError
-from xlnet_ref.checkpoint.config import MULTI_LABEL, ModelConfig
+from xlnet_ref.checkpoint.config import MULTI_LABEL, ModelConfig, Seq2Seq
 from xlnet_ref.spec.losses import cross_entropy
-from xlnet_ref.training.criterion import Criterion, LossOptions, criterion_for
+from xlnet_ref.training.criterion import Criterion, LossOptions, criterion_for, probe
 
 LOGITS = np.array([[1.0, -2.0, 0.5], [0.0, 3.0, -1.0], [200.0, 0.0, -200.0]])
 WEIGHTS = np.array([0.5, 4.0, 1.5])
@@ -59,6 +59,44 @@ def test_values_that_torch_gave():
     )
 
 
+@pytest.mark.parametrize("label", [np.array([2, 0]), FLAGS[::2]], ids=["classes", "flags"])
+def test_smoothing_mixes_the_loss_with_that_of_every_label_alike(label):
+    logits = np.array([[1.0, -2.0, 0.5], [0.0, 3.0, -1.0]])
+    every = range(3) if label.ndim == 1 else (0, 1)
+    alike = np.mean([Criterion()(logits, np.full_like(label, each))[0] for each in every])
+    expected = 0.7 * Criterion()(logits, label)[0] + 0.3 * alike
+    assert Criterion(smoothing=0.3)(logits, label)[0] == pytest.approx(expected)
+
+
+def test_ignored_labels_count_for_nothing():
+    assert (Criterion().terms(LABELS), Criterion(WEIGHTS).terms(LABELS)) == (2, 5.5)
+    assert Criterion(WEIGHTS).terms(FLAGS) == len(FLAGS)
+    for criterion in Criterion(WEIGHTS, 0.1), Criterion(function=cross_entropy):
+        loss, dlogits = criterion(LOGITS, np.full(3, -100))
+        assert loss == 0 and not dlogits.any()
+
+
+def test_the_fingerprint_of_a_loss_is_what_saved_runs_hold():
+    """A run resumes only if these numbers come again."""
+    flags = [[n % 2, n % 3 == 0] for n in range(40)]
+    runs = [
+        (ModelConfig(head="sequence", labels=(*"abc",)), [0], 1),
+        (ModelConfig(head="choice"), [0], 2),
+        (ModelConfig(head="sequence", labels=(*"ab",), problem_type=MULTI_LABEL), flags, 1),
+        (ModelConfig(head="token", labels=tuple(map(str, range(1100)))), [[[0]]], 1),
+        (ModelConfig(head="language", vocab_size=50, seq2seq=Seq2Seq(8, 8, True)), [[0]], 1),
+    ]
+    saved = [
+        [1.694177, -0.072274],
+        [1.572983, -0.128116],
+        [0.959367, 0.036639],
+        [8.980513, 0.086103],
+        [5.670933, 0.312925],
+    ]
+    assert_allclose([probe(Criterion(smoothing=0.1), *run) for run in runs], saved, atol=1e-5)
+    assert probe(Criterion(function=lambda x, _: (np.nan, x * np.nan)), *runs[0]) == [0, 0]
+
+
 def test_balanced_weights_are_scikit_learns_or_the_odds_against_a_label():
     options, config = (
         LossOptions(class_weights="balanced"),
@@ -73,6 +111,9 @@ def test_balanced_weights_are_scikit_learns_or_the_odds_against_a_label():
     several = ModelConfig(head="sequence", labels=(*"abc",), problem_type=MULTI_LABEL)
     flags = [[1, 0, 0], [1, 1, 0], [1, 0, 0], [0, 0, 0]]
     assert_allclose(criterion_for(options, several, flags).weight_C, [1 / 3, 3, 1])
+    assert_allclose(criterion_for(options, several, [[1, 1, 0], [1, 0, 1]]).weight_C, 1)
+    by_name = LossOptions(class_weights="c=0.5,a=3")
+    assert_allclose(criterion_for(by_name, config, labels).weight_C, [3, 1, 0.5])
 
 
 def test_the_first_loss_is_the_weighted_mean_over_the_whole_step(tmp_path):
@@ -128,6 +169,13 @@ def test_a_changed_loss_does_not_resume_but_the_same_one_does(tmp_path):
         ("classify", {"class_weights": {"True": 2}}, "names 'True', which is not among"),
         ("classify", {"class_weights": {"true": 0}}, "above 0"),
         ("classify", {"class_weights": {"true": float("nan")}}, "above 0"),
+        ("classify", {"class_weights": {"true": -1}}, "above 0"),
+        ("classify", {"class_weights": {"true": 1e9}}, "above 0"),
+        ("classify", {"class_weights": {"true": 1e30}}, "above 0"),
+        ("classify", {"class_weights": {"true": "2"}}, "above 0"),
+        ("classify", {"class_weights": np.array([1, 2])}, "by label"),
+        ("classify", {"loss": lambda logits, _: (logits[:1, 0], logits)}, "the mean loss"),
+        ("classify", {"loss": lambda logits, _: (0, logits[..., None])}, "in the shape"),
         ("classify", {"class_weights": [1, 2]}, "by label"),
         ("classify", {"class_weights": "1,2"}, "spam=5,ham=1"),
         ("classify", {"class_weights": "balanced", "loss": cross_entropy}, "replaces the whole"),
@@ -141,3 +189,10 @@ def test_a_mistake_is_told_before_the_folder_is_made(tmp_path, task, options, ca
     with pytest.raises(XLNetError, match=cause):
         tune(task, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_an_answer_head_keeps_its_own_loss_and_one_tag_is_no_regression():
+    smoothing = LossOptions(label_smoothing=0.1)
+    with pytest.raises(XLNetError, match="does not apply"):
+        criterion_for(smoothing, ModelConfig(head="span"), [])
+    assert criterion_for(smoothing, ModelConfig(head="token", labels=("O",)), [])
