@@ -37,7 +37,7 @@ def main() -> int:
     add = parser.add_argument
     add("only", nargs="*", help="only faults whose names start so: `mistake`, `tasks/fill._search`")
     add("--part", choices=PARTS, action="append", help="may be repeated (default: all)")
-    add("--sample", type=int, default=SAMPLE, help=f"mutants of a slow part (default: {SAMPLE})")
+    add("--sample", type=int, default=SAMPLE, help="of a slow part's mutants; 0 takes all")
     add("--seed", type=int, default=0, help="chooses the sample (default: 0)")
     add("--cosmic-ray-python", type=Path, metavar="PATH", help="has cosmic-ray (default: install)")
     arguments = parser.parse_args()

@@ -92,7 +92,8 @@ def main(listing: str, part: str, count: str, seed: str, *only: str) -> int:
         ]
         for faults in (named_mistakes(), [Mutant(**fields) for fields in listed])
     )
-    tried = sample(mutants, int(count), int(seed)) if PARTS[part].is_sampled else mutants
+    is_sampled = PARTS[part].is_sampled and int(count) > 0
+    tried = sample(mutants, int(count), int(seed)) if is_sampled else mutants
     outcomes = try_all(part, mistakes + tried)
     named = [outcome for outcome in outcomes if outcome[0] in mistakes]
     generated = [outcome for outcome in outcomes if outcome[0] not in mistakes]

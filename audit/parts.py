@@ -22,7 +22,7 @@ PARTS = {
         "spec call/test_public_call.py training/test_criterion.py",
         is_sampled=False,
     ),
-    "spec": Part("*", "spec call/test_public_call.py", is_sampled=False),
+    "spec": Part("*", "spec call/test_public_call.py"),
     "graph": Part(
         "graph/* running/encoder running/cache",
         "onnx/graph onnx/running/test_engine_graph.py onnx/checking/test_verify.py",

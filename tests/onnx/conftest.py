@@ -38,7 +38,7 @@ def exported(tmp_path_factory):
             folder = tmp_path_factory.mktemp("export")
             source, bundle = folder / "model", folder / "bundle"
             random_model(head, dtype="float32", text=True, **settings).save(source)
-            xlnet_onnx.export(source, bundle, precision, target)
+            xlnet_onnx.export(source, bundle, "".join(precision), target)  # as if from argv
             model = xlnet_ref.load(source, dtype="float64")
             engine = load_here(bundle, "cpu" if precision == "int8" else DEVICE)
             made[key] = Exported(source, bundle, model, engine)

@@ -92,3 +92,11 @@ def test_leaves_lists_arrays_in_order_and_skips_none():
 def test_entrywise_equals_the_formula_on_whole_arrays(rows):
     x, y = fixed().normal(rows, 3), fixed().normal(3, rows).T
     assert_close(entrywise(np.subtract, x, y), x - y, 0)
+
+
+def test_starts_and_ends_are_each_a_mean_over_their_own_labels():
+    start, end = fixed().normal(2, 3, 4)
+    labels = np.array([1, 2, losses.IGNORED]), np.array([losses.IGNORED, 3, losses.IGNORED])
+    log_start, log_end = losses.log_softmax(start), losses.log_softmax(end)
+    expected = -((log_start[0, 1] + log_start[1, 2]) / 2 + log_end[1, 3]) / 2
+    assert_close(losses.span_loss(start, end, np.ones((3, 4), bool), *labels)[0], expected)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import xlnet_ref
+from tests.models import random_model
 from tests.tasks.helpers import LONG, bert, model
 from tests.training.runs import REVIEWS
 from xlnet_ref import XLNetError
@@ -52,6 +53,16 @@ def test_a_long_text_is_read_in_windows_and_what_passes_through_memory_is_in_del
     (remembering,) = model("sequence", labels=LABELS).attribute([LONG], window=32, steps=64)
     assert all(apart.scores) and all(remembering.scores)
     assert abs(apart.delta) < 1e-5 < 1e-3 < abs(remembering.delta)
+
+
+def test_the_change_of_a_long_text_is_from_a_text_of_pads_with_its_own_memory():
+    classifier, blank = (random_model("sequence", text=True, labels=("a",)) for _ in range(2))
+    (found,) = classifier.attribute([LONG], window=32, steps=1)
+    table = blank.tensors["transformer.word_embedding.weight"]
+    ordinary = [n for n in range(len(table)) if n not in (3, 4)]  # <cls> and <sep>
+    table[ordinary] = table[blank.tokenizer.pad_id]
+    logits = [x.classify([LONG], window=32)[0].score for x in (classifier, blank)]
+    assert found.change == pytest.approx(logits[0] - logits[1])
 
 
 def test_a_trained_model_points_at_the_word_that_decides(tmp_path):

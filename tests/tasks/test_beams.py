@@ -127,3 +127,17 @@ def test_beams_give_the_tokens_of_transformers(tmp_path_factory, seed, beams, pe
     expected = theirs.generate(torch.tensor([[7, 3, 9]]), eos_token_id=2, **options)
     found = ours.generate([7, 3, 9], stop=[2], **options)
     assert found.token_ids == expected[0, 3:].tolist()
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_a_stop_string_is_found_however_it_is_spelled(monkeypatch, beams):
+    writer = model("language")
+    pieces = [writer.tokenizer.piece(n) for n in range(len(writer.tokenizer))]
+    letters, head = map(pieces.index, "astatementxyz"), writer._backend.head
+
+    def spelling(*states):
+        return (head(*states)[0] + 99 * (np.arange(len(pieces)) == next(letters)),)
+
+    monkeypatch.setattr(writer._backend, "head", spelling)
+    found = writer.generate("The", stop=["statement"], num_beams=beams, max_new_tokens=12)
+    assert (found.text, len(found.token_ids), found.stopped) == ("a", 10, True)

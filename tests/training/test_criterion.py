@@ -1,5 +1,7 @@
 """Class weights, label smoothing and a loss of one's own."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -99,7 +101,7 @@ def test_the_fingerprint_of_a_loss_is_what_saved_runs_hold():
 
 def test_balanced_weights_are_scikit_learns_or_the_odds_against_a_label():
     options, config = (
-        LossOptions(class_weights="balanced"),
+        LossOptions(class_weights="".join("balanced")),
         ModelConfig(head="sequence", labels=(*"abc",)),
     )
     labels = [0] * 7 + [1] * 2 + [2]
@@ -108,7 +110,10 @@ def test_balanced_weights_are_scikit_learns_or_the_odds_against_a_label():
     tagger = ModelConfig(head="token", labels=(*"abc",))
     windows = [[[-100, *labels[:4]], labels[4:8]], [labels[8:]]]
     assert_allclose(criterion_for(options, tagger, windows).weight_C, expected)
-    several = ModelConfig(head="sequence", labels=(*"abc",), problem_type=MULTI_LABEL)
+    read = "".join(MULTI_LABEL)  # as from a file: equal, but another object
+    several = ModelConfig(head="sequence", labels=(*"abc",), problem_type=read)
+    tagger = replace(tagger, problem_type=read)
+    assert_allclose(criterion_for(options, tagger, windows).weight_C, expected)
     flags = [[1, 0, 0], [1, 1, 0], [1, 0, 0], [0, 0, 0]]
     assert_allclose(criterion_for(options, several, flags).weight_C, [1 / 3, 3, 1])
     assert_allclose(criterion_for(options, several, [[1, 1, 0], [1, 0, 1]]).weight_C, 1)
@@ -195,4 +200,8 @@ def test_an_answer_head_keeps_its_own_loss_and_one_tag_is_no_regression():
     smoothing = LossOptions(label_smoothing=0.1)
     with pytest.raises(XLNetError, match="does not apply"):
         criterion_for(smoothing, ModelConfig(head="span"), [])
+    with pytest.raises(XLNetError, match="does not apply"):
+        criterion_for(
+            smoothing, ModelConfig(head="sequence", problem_type="".join("regression")), []
+        )
     assert criterion_for(smoothing, ModelConfig(head="token", labels=("O",)), [])

@@ -28,7 +28,7 @@ def random_segment(rng, batch, past, positioned):
     order_BTT[..., -1] &= rng.random() < 0.5
     rows = length + targets
     in_a_row_BT = every_row(batch, 0, length) + rng.integers(0, 30, (batch, 1))
-    position_BT = in_a_row_BT if rng.random() < 0.5 else rng.integers(0, 50, shape)
+    position_BT = np.where(rng.random((batch, 1)) < 0.6, in_a_row_BT, rng.integers(0, 50, shape))
     return replace(
         plain_segment(
             rng.integers(0, 40, shape), rng.random(shape) < 0.8, rng.integers(0, 3, shape)
@@ -67,6 +67,33 @@ def test_any_tree_of_calls_equals_the_spec(exported, way, rng, positioned, block
             )
             assert_allclose(found, expected, atol=2e-5)
             held = [*held[-2:], (mems, spec_mems)]
+
+
+@pytest.mark.parametrize("scattered", range(3))
+def test_rows_go_in_blocks_only_if_every_texts_stand_in_a_row(exported, monkeypatch, scattered):
+    pair, position_BT = exported("language"), np.tile(np.arange(12), (3, 1))
+    position_BT[scattered, 7:] += 5
+    segment = replace(plain_segment(np.arange(36).reshape(3, 12)), position_BT=position_BT)
+    monkeypatch.setattr(encoder, "BLOCK_ROWS", 4)
+    found, expected = (x._backend.encode(segment, None)[0] for x in (pair.engine, pair.model))
+    assert_allclose(found, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("seer", range(4))
+def test_a_last_token_that_any_row_sees_is_computed(exported, seer):
+    pair, order_BTT = exported("language"), np.ones((1, 5, 5), bool)
+    order_BTT[0, :, -1] = np.arange(5) == seer
+    segment = plain_segment(np.arange(9, 14)[None])
+    segment = replace(segment, order_BTT=order_BTT, read_BN=every_row(1, 0, 4))
+    found, expected = (x._backend.encode(segment, None)[0] for x in (pair.engine, pair.model))
+    assert_allclose(found, expected, atol=2e-5)
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="a GPU takes all rows at once")
+def test_a_run_asks_for_the_memory_of_all_masks_and_of_one_blocks_scores(exported):
+    backend, asked, rows = exported("bare").engine._backend, [], 3 * encoder.BLOCK_ROWS
+    backend.allowing(asked.append).encode(plain_segment(np.zeros((2, rows), int)), None)
+    assert asked == [20 * 2 * rows * (rows + encoder.BLOCK_ROWS * backend.config.n_head)]
 
 
 def test_a_bounded_memory_stays_in_one_cache(exported):

@@ -125,6 +125,8 @@ def _task(rng, config, text):
         allowed_BT = text.real_BT & (rng.random((texts, length)) < 0.8)
         allowed_BT[np.arange(texts), cls_B := last_real(text.real_BT)] = True
         label_B2 = np.array([rng.choice(np.flatnonzero(row), 2) for row in allowed_BT])
+        if config.head == "span":  # an answer may start or end outside the window
+            label_B2[rng.random((texts, 2)) < 0.2] = IGNORED
         impossible_B = rng.integers(0, 2, texts) if config.head == "beam" else None
         return Batch(text, label_B2, Passage(allowed_BT, cls_B, label_B2[:, 0]), impossible_B)
     if config.head == "token":
