@@ -45,7 +45,7 @@ def test_outputs_and_gradients_match_transformers(case, tmp_path):
 
 
 def test_gradients_hold_with_dropout():
-    model = random_model("token", model_type="bert")
+    model = random_model("token", model_type="bert", n_layer=3)
     inputs = {"input_ids": [[3, 4, 5, 6]], "labels": [[0, 1, 1, 0]]}
 
     def step():
@@ -127,3 +127,8 @@ def test_of_two_output_biases_the_decoders_counts(tmp_path):
     (tmp_path / "config.json").write_text((GOLDEN / "albert_masked/config.json").read_text())
     logits = xlnet_ref.load(tmp_path, "float64")(**part("albert_masked", "in/s0/")).logits
     np.testing.assert_allclose(logits, part("albert_masked", "out/s0/")["logits"], atol=1e-10)
+
+
+def test_a_text_gets_the_same_alone_as_in_a_batch():
+    model, ids = random_model("token", model_type="bert"), np.arange(3, 23).reshape(5, 4)
+    np.testing.assert_allclose(model(ids[:1]).logits, model(ids).logits[:1], atol=1e-12)

@@ -4,7 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.models import random_model
 from tests.spec.examples import assert_close, configs, final_states, randoms
+from xlnet_ref.call.backend import plain_segment
 from xlnet_ref.spec.backbone import backbone
 from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.memory import kept_keys
@@ -30,3 +32,11 @@ def test_memory_is_each_layers_input(r, config):
     assert_close(memory.states_LBMD, inputs)
     assert memory.real_BM.tolist() == text.real_BT.tolist()
     assert all(state.base is None for state in memory.states_LBMD)  # a view would pin all keys
+
+
+def test_a_memory_without_positions_stands_just_before_position_m():
+    backend, ids = random_model("bare")._backend, np.arange(9, 17)[None]
+    _, mems = backend.encode(replace(plain_segment(ids[:, :5]), keep=slice(0, 5)), None)
+    rest = plain_segment(ids[:, 5:])
+    placed = backend.encode(replace(rest, position_BT=np.array([[5, 6, 7]])), mems)[0]
+    np.testing.assert_allclose(placed, backend.encode(rest, mems)[0], atol=1e-12)

@@ -19,7 +19,7 @@ FIELDS = ("logits", "start_logits", "end_logits", "cls_logits", "last_hidden_sta
 SETTINGS = [
     {},
     {"ff_activation": "gelu_new", "clamp_len": 3, "mem_len": 5},
-    {"ff_activation": "relu", "attn_type": "uni"},
+    {"ff_activation": "relu", "attn_type": "uni", "clamp_len": 1},
     {"attn_type": "uni", "same_length": True, "mem_len": 4},
     {"n_layer": 1, "n_head": 3, "d_head": 5},
 ]

@@ -120,6 +120,14 @@ def test_rounding_errors_cancel_for_the_mean_input(rng):
     assert_allclose(int8.balanced(weight, scale, 0 * mean), int8.nearest(weight, scale))
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_balancing_moves_no_weight_past_its_allowance(sign):
+    """Many weights round the same way, and a few with a small mean are left to make up for it."""
+    weight, mean = np.full((64, 1), sign * 0.49), np.array([50.0] * 60 + [1.0] * 4)
+    error = np.abs(int8.balanced(weight, np.ones(1), mean) - weight).max()
+    assert 0.5 < error <= int8.MOST_ERROR
+
+
 def test_int8_gains_from_the_mean_of_its_inputs(tmp_path, monkeypatch):
     checkpoint = random_checkpoint("bare", dtype="float32", **WIDE)
     for name, tensor in checkpoint.tensors.items():
@@ -196,7 +204,9 @@ def test_only_the_engine_and_cudas_graphs_have_fused_attention(exported):
     """WebGPU's is wrong on long texts, and anyone may give it a published graph."""
     for target, expected in ("cpu", {"engine.onnx"}), ("webgpu", set()):
         paths = exported("sequence", "fp32", target).bundle.glob("*.onnx")
-        assert {x.name for x in paths if b"MultiHeadAttention" in x.read_bytes()} == expected
+        assert {
+            x.name for x in paths if b"/attention/MultiHeadAttention" in x.read_bytes()
+        } == expected
 
 
 @pytest.mark.parametrize(

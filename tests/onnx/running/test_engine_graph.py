@@ -48,7 +48,7 @@ def random_segment(rng, batch, past, positioned):
 @given(rng=generators, positioned=st.booleans(), block=st.sampled_from([2, 3, 96]))
 def test_any_tree_of_calls_equals_the_spec(exported, way, rng, positioned, block):
     """Each call goes on from any memory that is still held, so slots are shared and reused."""
-    pair = exported("language", "fp32", "cuda" if way == "cuda" else "cpu")
+    pair = exported("language", "fp32", "cuda" if way == "cuda" else "cpu", n_head=3)
     ours, spec = pair.engine._backend, pair.model._backend
     ours = ours.published() if way == "published" else ours
     held = [(None, None)]
@@ -166,6 +166,16 @@ def test_bert_equals_numpy(exported, model_type, head, target, rng, batch, lengt
         role = "hidden" if head in ("bare", "language") else "logits"  # of model.onnx
         for name, value in pair.engine._backend.sessions.run(role, inputs).items():
             assert_allclose(value, expected[name], atol=2e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("model_type", ["xlnet", "bert", "roberta"])
+def test_the_graph_that_takes_vectors_equals_numpy(exported, tmp_path, model_type):
+    pair = exported("token", model_type=model_type)
+    xlnet_onnx.export(pair.source, tmp_path, inputs_embeds=True)
+    feeds = {"inputs_embeds": np.random.default_rng(0).standard_normal((2, 5, 16), np.float32)}
+    feeds |= {"attention_mask": np.ones((2, 5), int), "token_type_ids": np.zeros((2, 5), int)}
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "embeds.onnx").run(None, feeds)
+    assert_allclose(logits, pair.model(**feeds).logits, atol=2e-5)
 
 
 def test_like_transformers_makes_token_type_ids_optional(exported, tmp_path):
