@@ -98,7 +98,8 @@ def test_sampling_options_and_seeds():
     shuffled = [lm.fill(text, order="random", seed=seed) for seed in range(6)]
     assert all(each in orders for each in shuffled) and all(each in shuffled for each in orders)
     many = "<mask> a <mask> is <mask> <mask>"
-    assert lm.fill(many, order="random") == lm.fill(many, order="random", seed=0)
+    unseeded, *seeded = (lm.fill(many, order="random", seed=seed) for seed in (None, 0, 1))
+    assert unseeded == seeded[0] != seeded[1]
     with pytest.raises(XLNetError, match="there are 2 blanks"):
         lm.fill(text, order=[0, 2, 1])
 
