@@ -110,7 +110,7 @@ audit: $(BIN)/.dev
 
 benchmark: $(PEERS)/.installed
 ifeq ($(filter-out cpu,$(DEVICE)),)
-	$(PEERS)/python -m benchmarks.speed $(TOKENIZER) $(SENTENCES) --chart docs/images/speed.png
+	$(PEERS)/python -m benchmarks.speed $(TOKENIZER) $(SENTENCES) $(if $(RECORD),--record --chart docs/images/speed.png)
 else
 	$(PEERS)/python -m benchmarks.speed.gpu $(DEVICE) $(if $(PEER_DEVICE),--peer-device $(PEER_DEVICE))
 endif

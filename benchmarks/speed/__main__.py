@@ -6,6 +6,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import openvino
 from threadpoolctl import threadpool_limits
 
 from . import decoding, inference, processes, report, training
@@ -38,7 +39,10 @@ parser.add_argument("--only", nargs="+", choices=SECTIONS, help="default: all bu
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--small", action="store_true", help="tiny models, to try the benchmark")
 parser.add_argument("--chart", type=Path, help="a PNG or SVG file to draw")
+parser.add_argument("--record", action="store_true", help="keep the ratios, for later runs")
 args = parser.parse_args()
+if args.small and args.record:
+    parser.error("only the base shape's ratios are recorded: leave out --small or --record")
 
 if pinned := {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & set(os.environ):
     sys.exit(f"Unset {' and '.join(sorted(pinned))}: they slow NumPy down.")
@@ -74,5 +78,11 @@ for table, found in (
         print("", *table(found), sep="\n")
 for lines in memory:
     print("", *lines, sep="\n")
+about = partial(openvino.Core().get_property, "CPU")
+cpu = f"{about('FULL_DEVICE_NAME').strip()} ({', '.join(about('OPTIMIZATION_CAPABILITIES'))})"
+if not args.small:
+    print("", *report.falls(rows + costs + steps, cpu), sep="\n")
+if args.record:
+    report.record(rows + costs + steps, cpu)
 if args.chart and rows:
     report.draw(rows, args.chart)

@@ -19,6 +19,7 @@ from .timing import Row, Timing, agree, interleave
 
 SHAPES = [(1, 32), (1, 128), (8, 128), (1, 512)]
 FLOAT32, INT8 = 1e-4, 0.15  # how far logits may be from transformers'
+ALLOWED = {"float32": FLOAT32, "int8": INT8}  # a peer's error is only shown
 LONG = 2048
 EVERY = 6  # of the sentences, one in so many is read
 SIDE = 2048
@@ -44,33 +45,40 @@ def classification(workspace: Workspace, rounds: int) -> Iterator[Row]:
     plain, quantized = peers.torch_export(workspace), peers.torch_export(workspace, quantized=True)
     fp32, int8 = workspace.engine("base"), workspace.engine("base", "int8")
     ours = {"float32": lambda x: fp32(**x).logits, "int8": lambda x: int8(**x).logits}
+    nncf_model = partial(peers.quantized_by_nncf, workspace)
+    usual = {"OpenVINO": peers.on_openvino(plain)}
     rivals = {
-        "float32": {
+        "float32": usual
+        | {
             "transformers": peers.on_torch(checkpoint),
             "torch.compile": peers.on_torch(checkpoint, compiled=True),
             "torch export": peers.on_onnxruntime(plain),
-            "OpenVINO": peers.on_openvino(plain),
+            "OpenVINO in float32": peers.on_openvino(plain, float32=True),
         },
-        "int8": {
+        "int8": usual
+        | {
             "quantized torch export": peers.on_onnxruntime(quantized),
-            "OpenVINO, int8 weights": peers.on_openvino(plain, int8_weights=True),
+            "OpenVINO with int8 weights": peers.on_openvino(nncf_model(weights_only=True)),
+            "quantized OpenVINO": peers.on_openvino(nncf_model(weights_only=False)),
         },
     }
     runners = ours | rivals["float32"] | rivals["int8"]
     for batch, length in SHAPES:
         works = {name: partial(run, random_text(batch, length)) for name, run in runners.items()}
         logits = {name: work() for name, work in works.items()}
+        errors = {
+            name: agree(name, found, logits["transformers"], ALLOWED.get(name, math.inf))
+            for name, found in logits.items()
+        }
         samples = interleave(works | products, rounds if batch == 1 else max(1, rounds * 2 // 3))
         times = {name: Timing.of(seconds) for name, seconds in samples.items()}
         peak = 2 * SIDE**3 / min(min(samples[name]) for name in products)
         rate = operations(workspace.config("base"), batch, length) / times["float32"].median
-        for precision, named in rivals.items():
-            work, exact = f"classify {batch}x{length}, {precision}", precision == "float32"
-            limit = f"{rate / peak:.0%} of {peak / 1e9:.0f} GFLOP/s" if exact else ""
+        for own, named in rivals.items():
+            work = f"classify {batch}x{length}, {own}"
+            limit = f"{rate / peak:.0%} of {peak / 1e9:.0f} GFLOP/s" if own == "float32" else ""
             for peer in named:
-                reference = logits[peer if exact else "transformers"]
-                difference = agree(work, logits[precision], reference, FLOAT32 if exact else INT8)
-                yield Row(work, peer, times[precision], times[peer], difference, limit)
+                yield Row(work, peer, times[own], times[peer], errors[own], limit, errors[peer])
 
 
 def beside_transformers(

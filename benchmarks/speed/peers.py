@@ -74,12 +74,23 @@ def on_onnxruntime(path: Path) -> Peer:
     return lambda arrays: session.run(None, arrays)[0]
 
 
-def on_openvino(path: Path, *, int8_weights: bool = False) -> Peer:
-    core = openvino.Core()
-    graph = core.read_model(path)
-    if int8_weights:
+def quantized_by_nncf(workspace: Workspace, *, weights_only: bool) -> Path:
+    path = workspace.folder / f"nncf-{'weights' if weights_only else 'full'}.xml"
+    if not path.exists():
+        graph = openvino.Core().read_model(torch_export(workspace))
+        texts = nncf.Dataset([random_text(1, length) for length in range(32, 160, 8)])
         with contextlib.redirect_stdout(sys.stderr):
-            graph = nncf.compress_weights(graph)
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
-    model = core.compile_model(graph, "CPU", {**settings, "PERFORMANCE_HINT": "LATENCY"})
+            if weights_only:
+                graph = nncf.compress_weights(graph)
+            else:
+                graph = nncf.quantize(graph, texts, model_type=nncf.ModelType.TRANSFORMER)
+        openvino.save_model(graph, path, compress_to_fp16=False)
+    return path
+
+
+def on_openvino(path: Path, *, float32: bool = False) -> Peer:
+    """Left to itself, it computes in bfloat16 where the CPU can."""
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS}
+    settings |= {"INFERENCE_PRECISION_HINT": "f32"} if float32 else {}
+    model = openvino.Core().compile_model(path, "CPU", settings)
     return lambda arrays: model(arrays)[0]

@@ -1,11 +1,15 @@
-"""The results as Markdown tables and a chart."""
+"""The results as Markdown tables and a chart, and beside those that are on record."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from .timing import Row, Timing
+
+RECORD = Path(__file__).with_name("recorded.json")
+FALL = 0.15  # of a ratio. Less is often noise.
 
 
 def milliseconds(timing: Timing) -> str:
@@ -27,15 +31,42 @@ def by_work(rows: list[Row]) -> list[list[Row]]:
     ]
 
 
+def error(difference: float) -> str:
+    return f"{difference:.0e}".replace("e-0", "e-") if difference else "0"
+
+
 def peer_table(rows: list[Row]) -> Iterator[str]:
-    yield "| Work | Ours, ms | Best peer | Its ms | Ratio | Ratio to the others | Limit |"
-    yield "|---|--:|---|--:|--:|---|---|"
+    yield "| Work | Ours, ms | Error | Best peer | Its ms | Its error | Ratio | Ratio to the others (their error) | Limit |"
+    yield "|---|--:|--:|---|--:|--:|--:|---|---|"
     for best, *others in by_work(rows):
-        ratios = "; ".join(f"{row.peer} {row.ratio:.2f}" for row in others)
+        ratios = "; ".join(f"{x.peer} {x.ratio:.2f} ({error(x.their_difference)})" for x in others)
         yield (
-            f"| {best.work} | {milliseconds(best.ours)} | {best.peer} "
-            f"| {milliseconds(best.theirs)} | {best.ratio:.2f} | {ratios} | {best.limit} |"
+            f"| {best.work} | {milliseconds(best.ours)} | {error(best.difference)} | {best.peer} "
+            f"| {milliseconds(best.theirs)} | {error(best.their_difference)} | {best.ratio:.2f} "
+            f"| {ratios} | {best.limit} |"
         )
+
+
+def ratios_of(rows: list[Row]) -> dict[str, float]:
+    return {f"{row.work}, against {row.peer}": round(row.ratio, 2) for row in rows}
+
+
+def record(rows: list[Row], cpu: str) -> None:
+    """Ratios that this run did not measure stay, if they are from such a CPU."""
+    old = json.loads(RECORD.read_text())
+    ratios = (old["ratios"] if old["cpu"] == cpu else {}) | ratios_of(rows)
+    RECORD.write_text(json.dumps({"cpu": cpu, "ratios": ratios}, indent=2) + "\n")
+
+
+def falls(rows: list[Row], cpu: str) -> Iterator[str]:
+    old = json.loads(RECORD.read_text())
+    known = {name: now for name, now in ratios_of(rows).items() if name in old["ratios"]}
+    fallen = [name for name, now in known.items() if now < (1 - FALL) * old["ratios"][name]]
+    yield f"{len(fallen)} of {len(known)} ratios are over {FALL:.0%} below the recorded ones."
+    if old["cpu"] != cpu:
+        yield f"Those are from another CPU, which may explain a fall: {old['cpu']}. This is {cpu}."
+    for name in fallen:
+        yield f"FELL: {name}: {known[name]:.2f}, from {old['ratios'][name]:.2f}"
 
 
 def cost_table(rows: list[Row]) -> Iterator[str]:

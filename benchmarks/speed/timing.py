@@ -29,8 +29,9 @@ class Row:
     peer: str
     ours: Timing
     theirs: Timing
-    difference: float  # the largest between the two outputs
+    difference: float  # the largest between our output and transformers'
     limit: str = ""  # what the machine allows
+    their_difference: float = 0
 
     @property
     def ratio(self) -> float:
