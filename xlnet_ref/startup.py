@@ -1,5 +1,6 @@
 """Putting off the slow imports, so that Ctrl-C is quiet from a program's first moment."""
 
+import gc
 import os
 import signal
 from collections.abc import Callable, Mapping
@@ -25,7 +26,10 @@ def launch(module: str) -> int:
     if usual is signal.default_int_handler:
         # No exception: compiled modules turn one into an ImportError. There is nothing to save yet.
         signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
+    gc.disable()  # what imports make lives to the end, so searching it for garbage is time lost
     main: Callable[[], int] = import_module(module).main
+    gc.freeze()
+    gc.enable()
     try:
         signal.signal(signal.SIGINT, usual)
         return main()

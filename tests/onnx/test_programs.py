@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -101,6 +102,21 @@ def test_serving_imports_neither_onnx_nor_a_framework(exported):
         "print(*{'onnx', 'torch', 'matplotlib', 'xlnet_ref.training'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, exported().bundle]) == b"\n"
+
+
+def test_a_first_answer_imports_no_more_than_it_did(exported):
+    """Each of our modules costs about a millisecond at the start, and a library far more."""
+    program = (
+        "import sys, numpy, onnxruntime, sentencepiece; before = set(sys.modules);"
+        "from xlnet_onnx.__main__ import main; main(); print(*set(sys.modules) - before)"
+    )
+    command = [sys.executable, "-c", program, "classify", exported().bundle, "a"]
+    imported = subprocess.check_output(command, text=True).splitlines()[-1].split()
+    packages = Counter(name.split(".")[0] for name in imported)
+    allowed = {"xlnet_ref", "xlnet_onnx", "onnxruntime", "numpy"}
+    assert packages.keys() - sys.stdlib_module_names <= allowed and "numpy.random" not in imported
+    assert packages["xlnet_ref"] + packages["xlnet_onnx"] <= 114
+    assert not {"asyncio", "concurrent", "http", "multiprocessing", "ssl"} & packages.keys()
 
 
 def test_without_onnx_verify_works_and_export_names_it(exported, tmp_path):

@@ -1,7 +1,7 @@
 """A command for each task, and `evaluate`. Both programs have them."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import fields
 from functools import partial
 from typing import Any
@@ -25,7 +25,11 @@ _FREE = {
 
 
 def register(
-    commands: Commands, program: str, load: Load, add_model_options: Callable[[Parser], None]
+    commands: Commands,
+    program: str,
+    load: Load,
+    add_model_options: Callable[[Parser], None],
+    only: Collection[str] = (),
 ) -> list[Parser]:
     """`load` opens `args.model`, by the flags that `add_model_options` adds. Gives the parsers."""
 
@@ -39,7 +43,7 @@ def register(
         return parser
 
     parsers = []
-    for task in TASKS.values():
+    for task in (TASKS[name] for name in only or TASKS):
         parser = command(task.name, task.summary, task.example, partial(_run, task))
         parser.add_argument("texts", nargs="*", default=[], metavar="TEXT")
         parser.add_argument("--input", metavar="FILE", help="read the inputs from it; - is stdin")

@@ -1,5 +1,7 @@
 """The choices that the shapes of the parameters do not already make."""
 
+from __future__ import annotations  # or they would import np.random, which is slow
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NoReturn
@@ -39,7 +41,7 @@ class Run:
     observer: Callable[[str, Array], None] | None = None
     scope: str = ""
 
-    def within(self, scope: str) -> "Run":
+    def within(self, scope: str) -> Run:
         return replace(self, scope=f"{self.scope}{scope}/")
 
     def kept(self, backward: Backward[Gradients]) -> Backward[Gradients]:

@@ -4,6 +4,8 @@ Each says what the model is shown and which tokens it must give back. The loss i
 for all three: the cross-entropy of the tied language-model head on the rows that are read.
 """
 
+from __future__ import annotations  # or they would import np.random, which is slow
+
 from dataclasses import replace
 
 import numpy as np

@@ -1,5 +1,7 @@
 """The building blocks that XLNet shares with every Transformer."""
 
+from __future__ import annotations  # or they would import np.random, which is slow
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,5 +1,7 @@
 """What the language-model tasks share: query rows, blanks, drawing a token and writing it out."""
 
+from __future__ import annotations  # or they would import np.random, which is slow
+
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -4,6 +4,8 @@ Context never sees a blank, and a blank sees only earlier ones. So a state never
 computed, and keys that carry their own positions can be kept in any order.
 """
 
+from __future__ import annotations  # or they would import np.random, which is slow
+
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace

@@ -1,5 +1,7 @@
 """Continuing prompts, one token at a time, together and on bounded memory."""
 
+from __future__ import annotations  # or they would import np.random, which is slow
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
