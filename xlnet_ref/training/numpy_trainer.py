@@ -20,6 +20,8 @@ from ..spec.ops import Linear
 from .optimizer import AdamW
 from .trainer import NEXT_SENTENCE_HEAD, Batch, Outcome, State, Trainer, UpdateRule
 
+HEAP = 2**10, 2**25  # bytes. NumPy keeps smaller arrays for itself, and malloc maps larger ones.
+
 
 class NumpyTrainer(Trainer):
     def __init__(self, config: ModelConfig, state: State, rule: UpdateRule) -> None:
@@ -90,6 +92,10 @@ class NumpyTrainer(Trainer):
 
     def update(self, rate: float) -> float:
         summed, self._sum = self._sum, {}
+        # malloc gives the free top of its heap back to the system, and the next step would spend a
+        # quarter of its time getting that memory again. Keeping the topmost array prevents it.
+        in_heap = (x for x in summed.values() if HEAP[0] < x.nbytes < HEAP[1])
+        self._topmost = max(in_heap, key=lambda x: x.ctypes.data, default=None)
         return self._optimizer.step(summed, rate)
 
     def weights(self) -> dict[str, Array]:
