@@ -43,3 +43,15 @@ def test_openvino_equals_numpy(exported, head, target, settings):
                 counted = expected > -1e29
                 assert_allclose(found[name][counted], expected[counted], atol=2e-5, err_msg=name)
     assert len(found) == (3 if head == "beam" else 1)
+
+
+@pytest.mark.parametrize("target", ["cpu", "portable"])
+def test_openvino_runs_int8_as_onnxruntime_does(exported, target):
+    import openvino
+
+    pair, inputs = exported("token", "int8", target), random_inputs(np.random.default_rng(0), 3, 9)
+    hints = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    compiled = openvino.Core().compile_model(pair.bundle / "model.onnx", "CPU", hints)
+    expected = pair.engine(**inputs).logits
+    # The two may round an activation to neighbouring bytes.
+    assert_allclose(compiled(inputs)[0], expected, atol=0.02 * np.abs(expected).max())
