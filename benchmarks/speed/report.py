@@ -36,7 +36,10 @@ def error(difference: float) -> str:
 
 
 def peer_table(rows: list[Row]) -> Iterator[str]:
-    yield "| Work | Ours, ms | Error | Best peer | Its ms | Its error | Ratio | Ratio to the others (their error) | Limit |"
+    yield (
+        "| Work | Ours, ms | Error | Best peer | Its ms | Its error | Ratio "
+        "| Ratio to the others (their error) | Limit |"
+    )
     yield "|---|--:|--:|---|--:|--:|--:|---|---|"
     for best, *others in by_work(rows):
         ratios = "; ".join(f"{x.peer} {x.ratio:.2f} ({error(x.their_difference)})" for x in others)

@@ -51,11 +51,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     _register_export(commands)
     _register_verify(commands)
     serving.register(commands, _load, _add_engine_options)
-    if TASKS.keys().isdisjoint(sys.argv[1:2] if argv is None else argv[:1]):
-        _register_training(commands)  # a task answers sooner without these imports
+    # A task answers sooner without the others' flags, and without training's imports.
+    named = TASKS.keys() & (sys.argv[1:2] if argv is None else argv[:1])
+    if not named:
+        _register_training(commands)
     _register_devices(commands)
     _register_demo(commands)
-    for command in tasks.register(commands, PROGRAM, _load, _add_engine_options):
+    for command in tasks.register(commands, PROGRAM, _load, _add_engine_options, named):
         add_ray_options(command)
     try:
         return run_program(parser, argv)
@@ -228,7 +230,11 @@ def _print(report: "Report", args: argparse.Namespace, verdict: str) -> None:
         print(to_json({"ok": report.ok, **asdict(report)}))
         return
     print(verdict)
-    if report.error is not None:
+    if report.text_error is not None:
+        texts = f"{report.text_rows} rows of text" if report.text_rows else "sample English text"
+        print(f"Mean error against the spec: {report.text_error:.1e}, on {texts}.")
+        print(f"Largest error in a graph: {report.error:.1e} (tolerance {report.tolerance:.1e}).")
+    elif report.error is not None:
         inputs = f"random tokens and {report.text_rows} rows of text"
         print(
             f"Largest error against the spec: {report.error:.1e} (tolerance {report.tolerance:.1e})"

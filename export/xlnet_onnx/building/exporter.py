@@ -1,5 +1,6 @@
 """From a checkpoint to a bundle that has been checked against the spec."""
 
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
@@ -76,7 +77,8 @@ def export(
     destination = Path(folder).expanduser()
     check_folder(destination, overwrite=overwrite, own=bundle_files, inputs=[source])
     sample = None if texts is None else list(islice(checked_texts(texts), MOST_TEXTS))
-    checkpoint = load_checkpoint(
+    load = functools.partial(
+        load_checkpoint,
         source,
         revision=revision,
         tokenizer=tokenizer,
@@ -86,7 +88,7 @@ def export(
         label_names=label_names,
         problem_type=problem_type,
     )
-    spec = spec_for(checkpoint)
+    spec = spec_for(load())
     optional_segments = bool(spec.text and spec.text.conventions.optional_segments)
     options = Options(precision, **asdict(TARGETS[target]), optional_segments=optional_segments)
     if precision == "int8":
@@ -111,7 +113,7 @@ def export(
                 if path.is_file()
             },
             labels=list(spec.config.labels) if spec.config.kind.has_classes else [],
-            source_sha256=source_sha256(checkpoint),
+            source_sha256=source_sha256(spec.tensors),
             weight_sample=list(spec.identity.sample),
             has_query_stream=spec.has_query_stream,
             measured={},
@@ -121,7 +123,7 @@ def export(
             | ({} if tokenizer is None else {"tokenizer": True}),
         )
         bundle = OnnxBackend(Bundle(str(partial), None, partial, manifest), Settings())
-        report = compare(spec, bundle, sample, tolerance)
+        report = compare(spec, bundle, sample, tolerance, load)
         _judge(report, precision)
         stored = answers_to_store(bundle, manifest)
         write_manifest(replace(manifest, measured=asdict(report), stored=stored), partial)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.model import Logits, real_rows
 
 from ..running.backend import OnnxBackend
-from .probes import Text, random_batches, recurrent_runs, text_batches, whole_passage
+from .probes import Text, english, random_batches, recurrent_runs, text_batches, whole_passage
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "int8": 1.5e-1}
 HEAD_ROWS = slice(-32, None)
@@ -43,6 +44,7 @@ class Agreement:
     same_labels: int = 0
     labels: int = 0
     batch_dependence: float = 0.0
+    squares: Array = field(default_factory=lambda: np.zeros(3))  # on text: errors, values, ones
 
     @property
     def error(self) -> float:
@@ -52,6 +54,15 @@ class Agreement:
     def label_agreement(self) -> float | None:
         return self.same_labels / self.labels if self.labels else None
 
+    @property
+    def text_error(self) -> float | None:
+        """Of int8's outputs on text: like `error`, with root mean squares for the maxima."""
+        errors, values, count = self.squares
+        return math.sqrt(errors / max(values, count)) if count else None
+
+    def add_on_text(self, _: str, expected: Array, found: Array, __: Segment | None) -> None:
+        self.squares += np.array([np.sum((found - expected) ** 2), np.sum(expected**2), found.size])
+
     def add(self, role: str, expected: Array, found: Array, segment: Segment | None = None) -> None:
         error = measure(role, expected, found).error
         if segment and error >= max(self.errors.values(), default=0):
@@ -60,15 +71,27 @@ class Agreement:
 
 
 def measure_agreement(
-    spec: NumpyBackend, bundle: OnnxBackend, texts: Iterable[Text] | None
+    spec: NumpyBackend, bundle: OnnxBackend, texts: Iterable[Text] | None, spends_spec: bool
 ) -> Agreement:
-    """Check every graph. Only one is open at a time, as each holds a copy of the weights."""
+    """Check every graph. Only one is open at a time, as each holds a copy of the weights.
+
+    With `spends_spec`, the spec gives up its layers once they have done their part.
+    """
     found = Agreement()
     probes = [(segment, spec.encode(segment, None)[0]) for segment in random_batches(spec)]
+    batches = iter(() if texts is None else text_batches(spec, texts))
+    # On random tokens a trained head is undecided, so int8's small errors look large there.
+    sample: Probes = []
+    if bundle.bundle.manifest.precision == "int8" and spec.text:
+        own = text_batches(spec, english(spec, held_out=True)) if texts is None else batches
+        sample = [(segment, spec.encode(segment, None)[0]) for segment in islice(own, 2)]
     # The spec runs first, so that its peak memory and the graphs' do not add up.
     runs = recurrent_runs(spec, positions=bundle.keeps_positions) if spec.config.has_memory else []
     check_recurrent = partial(_check_recurrent, [_in_turn(spec, run) for run in runs])
     roles, published = bundle.sessions.graphs, bundle.published()
+    if spends_spec and texts is None and "embeds" not in roles:
+        spec.tensors = {}
+        spec.parameters = replace(spec.first_layers(0).parameters, head=spec.parameters.head)
     steps: dict[str, Callable[[Agreement, NumpyBackend, OnnxBackend, Probes], None]] = {
         "hidden": _check_hidden,
         "recurrent": check_recurrent,
@@ -79,8 +102,9 @@ def measure_agreement(
         steps[role](found, spec, published, probes)
         bundle.sessions.close()
     # A model without a task head has no further graph.
-    for segment, h_BTD in probes if "logits" in roles else ():
-        _check_model(found, spec, published, segment, h_BTD, count_labels=texts is None)
+    for segment, h_BTD in (sample or probes) if "logits" in roles else ():
+        counts = texts is None and not sample
+        _check_model(found, spec, published, segment, h_BTD, found.add, count_labels=counts)
     engines = [bundle] if "engine" in roles else []
     if "gpu" in roles and not bundle.sessions.device.is_gpu:
         engines.insert(0, bundle.as_on_gpu())
@@ -89,9 +113,10 @@ def measure_agreement(
         engine = engines.pop(0)  # and with it go the last one's position keys
         _check_hidden(found, spec, engine, probes)
         check_recurrent(found, spec, engine, probes)
-    for segment in () if texts is None else text_batches(spec, texts):
-        found.text_rows += len(segment.token_BT)
-        _check_model(found, spec, bundle, segment, spec.encode(segment, None)[0], count_labels=True)
+    for segment, h_BTD in chain(sample, ((x, spec.encode(x, None)[0]) for x in batches)):
+        found.text_rows += 0 if texts is None else len(segment.token_BT)
+        add = found.add_on_text if sample else found.add
+        _check_model(found, spec, bundle, segment, h_BTD, add, count_labels=True)
     return found
 
 
@@ -167,6 +192,7 @@ def _check_model(
     bundle: OnnxBackend,
     segment: Segment,
     h_BTD: Array,
+    add: Callable[[str, Array, Array, Segment | None], None],
     count_labels: bool,
 ) -> None:
     """`model.onnx`, and the labels that it leads to."""
@@ -174,7 +200,7 @@ def _check_model(
     passage = whole_passage(spec, real_BN)
     if not config.kind.is_trained:
         got_BTD = bundle.encode(segment, None)[0]
-        found.add(bundle.role("hidden"), h_BTD[real_BN], got_BTD[real_BN], segment)
+        add(bundle.role("hidden"), h_BTD[real_BN], got_BTD[real_BN], segment)
         if not config.kind.outputs:
             return
         real_BN = real_BN[:, LANGUAGE_ROWS]
@@ -189,7 +215,7 @@ def _check_model(
         for expected, given in zip(spec.head(h_BTD, real_BN, passage), got, strict=True)
     ]
     for expected, given in pairs:
-        found.add(role, expected, given, None if role == "head" else segment)
+        add(role, expected, given, None if role == "head" else segment)
     regression = config.kind.classifies and config.problem == REGRESSION
     if count_labels and (config.kind.has_classes or config.kind.predicts_tokens) and not regression:
         expected, given = pairs[0]

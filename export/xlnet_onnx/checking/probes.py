@@ -81,15 +81,15 @@ def whole_passage(backend: Backend, real_BT: Mask) -> Passage | None:
     return Passage(real_BT, last_real(real_BT), None) if backend.config.kind.follows_start else None
 
 
-def english(spec: Backend) -> list[Text]:
+def english(spec: Backend, *, held_out: bool = False) -> list[Text]:
     """Paragraphs of Python's own manual, if the vocabulary spells them. They stand in for a user's
-    texts in calibration, since a trained model's states on random tokens are unlike its usual ones.
+    texts, since a trained model's states on random tokens are unlike its usual ones.
     """
     from pydoc_data.topics import topics
 
     parts = (" ".join(part.split()) for page in topics.values() for part in page.split("\n\n"))
     prose = [p for p in parts if 200 < len(p) < 500 and p[0].isupper() and p.endswith(".")]
-    chosen: list[Text] = [*prose[::12][:32]]
+    chosen: list[Text] = [*(prose[6::12][:16] if held_out else prose[::12][:32])]
     ids = spec.tokenizer.ids(" ".join(prose[:8]))
     return chosen if ids.count(spec.tokenizer.roles.get("unk", -1)) < len(ids) / 20 else []
 

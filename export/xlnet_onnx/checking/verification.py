@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,6 +25,9 @@ from .expected import Difference, Dump, differences, read_dump
 from .probes import Text, checked_texts, whole_passage
 
 NUMBERS = 16  # kept of each answer
+# Of the tolerance, for `text_error`. That is 0.06, between ALBERT, which int8 hurts, and the other
+# models of docs/results.md.
+TEXT_SHARE = 0.4
 
 
 def check_alone(backend: OnnxBackend, tolerance: float | None = None) -> list[str]:
@@ -104,18 +107,19 @@ class Report:
     text_rows: int = 0  # rows of the user's text; without any, the inputs were random tokens
     expected_rows: int = 0  # compared with a pipeline's
     differences: list[Difference] = field(default_factory=list)
+    text_error: float | None = None  # int8's on text, with root mean squares for the maxima
 
     @property
     def ok(self) -> bool:
         return not self.problems
 
 
-def source_sha256(checkpoint: Checkpoint) -> str:
+def source_sha256(tensors: Mapping[str, Array]) -> str:
     """Of the tensors as float32, so that it does not depend on the checkpoint's file format."""
     digest = hashlib.sha256()
-    for name in sorted(checkpoint.tensors):
+    for name in sorted(tensors):
         digest.update(name.encode())
-        digest.update(np.ascontiguousarray(checkpoint.tensors[name], "<f4").data)
+        digest.update(np.ascontiguousarray(tensors[name], "<f4").data)
     return digest.hexdigest()
 
 
@@ -125,19 +129,30 @@ def spec_for(checkpoint: Checkpoint) -> NumpyBackend:
 
 
 def compare(
-    spec: NumpyBackend, bundle: OnnxBackend, texts: Iterable[Text] | None, tolerance: float
+    spec: NumpyBackend,
+    bundle: OnnxBackend,
+    texts: Iterable[Text] | None,
+    tolerance: float,
+    load_again: Callable[[], Checkpoint] | None = None,
 ) -> Report:
-    found = measure_agreement(spec, bundle, texts)
+    """Given `load_again`, it may use up `spec`, which halves its memory."""
+    found = measure_agreement(spec, bundle, texts, spends_spec=load_again is not None)
     problems = []
     if found.error > tolerance:
         from .locate import locate_fault  # it needs onnx, which running a bundle does not
 
         graph = bundle.sessions.graphs[max(found.errors, key=found.errors.__getitem__)]
+        spec = spec_for(load_again()) if load_again and not spec.tensors else spec
         fault = found.worst and locate_fault(spec, bundle, *found.worst, tolerance)
         where = f"First at fault: {fault}" if fault else "The fault is in the head or the memory"
         problems.append(
             f"{graph} differs from the spec by {found.error:.1e}, "
             f"over the tolerance of {tolerance:.1e}. {where}."
+        )
+    if (found.text_error or 0) > TEXT_SHARE * tolerance:
+        problems.append(
+            f"On text, the outputs differ from the spec's by {found.text_error:.1e} on average, "
+            f"over the limit of {TEXT_SHARE * tolerance:.1e}."
         )
     bundle.sessions.close()
     return Report(
@@ -148,6 +163,7 @@ def compare(
         label_agreement=found.label_agreement,
         batch_dependence=found.batch_dependence,
         text_rows=found.text_rows,
+        text_error=found.text_error,
     )
 
 
@@ -225,7 +241,7 @@ def _against_source(
         kinds = f"{bundle.config.summary}, but {source} is {spec.config.summary}"
         return Report([f"The bundle is {kinds}. Their tensors differ in shape."], tolerance)
     others = check_alone(bundle, tolerance)
-    if source_sha256(checkpoint) != manifest.source_sha256:
+    if source_sha256(checkpoint.tensors) != manifest.source_sha256:
         others.append(f"The bundle was exported from other weights than those in {source}.")
     if spec.config.labels != bundle.config.labels and spec.config.kind.has_classes:
         others.append(f"The bundle's labels are not those of {source}.")

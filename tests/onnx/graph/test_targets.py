@@ -1,6 +1,7 @@
 """int8, the GPU targets and the portable target."""
 
 import json
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -179,6 +180,65 @@ def all_nodes(path):
     model = onnx.load(path)
     graphs = [model.graph, *(a.g for n in model.graph.node for a in n.attribute if a.g.node)]
     return [node for graph in graphs for node in graph.node]
+
+
+@pytest.mark.parametrize(("precision", "most"), [("fp32", 38), ("int8", 73)])
+def test_a_decoding_step_has_no_more_nodes_than_it_had(exported, monkeypatch, precision, most):
+    """In each layer. A node costs over a microsecond, however little it computes."""
+    monkeypatch.setattr(calibrate, "MOST", 0)
+    counts = [
+        len(
+            all_nodes(exported("language", precision, n_layer=depth, seed=7).bundle / "engine.onnx")
+        )
+        for depth in (2, 3)
+    ]
+    assert counts[1] - counts[0] <= most
+
+
+def test_a_decoding_step_runs_two_graphs_on_three_rows(exported, monkeypatch):
+    engine, runs, run = exported("language").engine, [], Sessions.run
+
+    def watched(self, role, feeds, *into, **options):
+        runs.append((role, feeds["input_ids"].shape[1] if "input_ids" in feeds else None))
+        return run(self, role, feeds, *into, **options)
+
+    monkeypatch.setattr(Sessions, "run", watched)
+    engine.generate([9] * 5, max_new_tokens=12, stop=[])
+    assert runs[-20:] == [(engine._backend.role("hidden"), 2), ("head", None)] * 10
+
+
+def test_int8_is_judged_on_text(tmp_path):
+    model = random_model("sequence", text=True, dtype="float32", **WIDE)
+    model.save(tmp_path / "model")
+    with warnings.catch_warnings(action="error"):
+        report = xlnet_onnx.export(tmp_path / "model", tmp_path / "sample", "int8")
+    assert 0 < report.text_error < 0.06 and report.text_rows == 0
+    texts = ["The with statement wraps a block.", "No.", "A name is bound."]
+    own = xlnet_onnx.verify(tmp_path / "sample", tmp_path / "model", texts=texts)
+    engine, inputs = (
+        xlnet_onnx.load(tmp_path / "sample"),
+        [model.tokenizer.encode(x) for x in texts],
+    )
+    found, expected = (
+        np.array([run([x], token_type_ids=[[0] * (len(x) - 1) + [2]]).logits for x in inputs])
+        for run in (engine, model)
+    )
+    rms = [np.sqrt(np.mean(x**2)) for x in (found - expected, expected)]
+    assert own.text_rows == 3 and own.text_error == pytest.approx(rms[0] / max(1, rms[1]), 1e-2)
+
+
+def test_a_model_that_int8_hurts_on_text_gets_a_warning(tmp_path):
+    """Its logits are small differences of large terms, so small errors in the states swamp them."""
+    model = random_model("sequence", text=True, dtype="float32", summary_use_proj=False, **WIDE)
+    model.tensors["logits_proj.weight"][...] *= 30
+    texts = ["The with statement wraps a block."] * 2
+    ids = model.tokenizer.encode(texts[0])
+    model.tensors["logits_proj.bias"][...] -= model(
+        [ids], token_type_ids=[[0] * (len(ids) - 1) + [2]]
+    ).logits[0]
+    model.save(tmp_path / "model")
+    with pytest.warns(XLNetWarning, match="On text, the outputs differ"):
+        xlnet_onnx.export(tmp_path / "model", tmp_path / "bundle", "int8", texts=texts)
 
 
 def test_fp16_keeps_its_norms_in_float32_and_its_masks_finite(exported):
