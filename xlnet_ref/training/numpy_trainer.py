@@ -92,8 +92,8 @@ class NumpyTrainer(Trainer):
 
     def update(self, rate: float) -> float:
         summed, self._sum = self._sum, {}
-        # malloc gives the free top of its heap back to the system, and the next step would spend a
-        # quarter of its time getting that memory again. Keeping the topmost array prevents it.
+        # malloc gives the free top of its heap back to the system, and the next step would spend up
+        # to a quarter of its time getting that memory again. Keeping the topmost array prevents it.
         in_heap = (x for x in summed.values() if HEAP[0] < x.nbytes < HEAP[1])
         self._topmost = max(in_heap, key=lambda x: x.ctypes.data, default=None)
         return self._optimizer.step(summed, rate)

@@ -18,6 +18,8 @@ def activation(g: Graph, kind: str, x: Value) -> Value:
 
 
 def bias_and_activation(g: Graph, kind: str, x: Value, bias: Value) -> Value:
+    if kind == "gelu" and g.options.precision == "int8":
+        kind = "gelu_new"  # faster on most CPUs, and within 5e-4, far less than a step of int8
     # On the CPU, the plain operator has a kernel for AVX-512, which the fused one lacks.
     if g.options.fused and g.options.for_gpu and kind == "gelu":
         return g.BiasGelu(x, bias, name="active")

@@ -182,7 +182,7 @@ def all_nodes(path):
     return [node for graph in graphs for node in graph.node]
 
 
-@pytest.mark.parametrize(("precision", "most"), [("fp32", 38), ("int8", 73)])
+@pytest.mark.parametrize(("precision", "most"), [("fp32", 38), ("int8", 72)])
 def test_a_decoding_step_has_no_more_nodes_than_it_had(exported, monkeypatch, precision, most):
     """In each layer. A node costs over a microsecond, however little it computes."""
     monkeypatch.setattr(calibrate, "MOST", 0)
