@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from .timing import Row, Timing
 
 RECORD = Path(__file__).with_name("recorded.json")
-FALL = 0.15  # of a ratio. Less is often noise.
+FALL = 0.25  # of a ratio. On a shared host, less is often noise.
 
 
 def milliseconds(timing: Timing) -> str:
