@@ -71,4 +71,6 @@ def test_the_order_is_that_of_transformers(tmp_path, head, model_type, keywords,
     if model_type == "bert":
         del keywords["use_mems"]
     tensors = {k: torch.tensor(v) if isinstance(v, list) else v for k, v in keywords.items()}
-    assert list(ours(**keywords)) == list(theirs(**tensors))
+    expected = dict(theirs(**tensors))
+    assert not expected.pop("cross_attentions", ())  # last in a bare BERT's, and empty
+    assert list(ours(**keywords)) == list(expected)
