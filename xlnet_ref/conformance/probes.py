@@ -433,10 +433,8 @@ RATE = 0.25
 UNSCALED = "Dropout is not rescaled. Divide what is kept by 1 - rate"
 
 
-def _with_and_without_dropout(
-    port: Port, rng: Generator, **values: Array | float
-) -> tuple[Array, Array]:
-    """Final states [N, D] of a text that is one token over and over, and that token's state.
+def _dropping(port: Port, **values: Array | float) -> tuple[Any, Array]:
+    """A model with dropout, and the final state of a text that is one token over and over.
 
     The first layer gives a constant, whatever is dropped in it, and the head changes nothing.
     """
@@ -446,23 +444,29 @@ def _with_and_without_dropout(
     fixed |= {"0__ff__layer_norm__weight": 0, "0__ff__layer_norm__bias": np.cos(np.arange(WIDTH))}
     built, no_bias = _built(**fixed, **values), changing("lm_loss.bias", np.zeros_like)
     model = port.model(edit=lambda name, x: no_bias(name, built(name, x)), dropout=RATE)
-    tokens = np.zeros((256, 16), np.int64)
-    usual = _logits(model, tokens[:1])[0, :, :WIDTH]
+    usual = _logits(model, np.zeros((1, 16), np.int64))[0, :, :WIDTH]
     if np.ptp(usual, axis=0).max() > COARSE or not usual.all():
         raise ProvenError("some states are dropped", "Dropout is on without dropout_rng.")
+    return model, usual[0]
+
+
+def _dropped_states(model: Any, rng: Generator) -> Array:
+    """[N, D], of many such texts."""
+    tokens = np.zeros((256, 16), np.int64)
     if hasattr(model, "loss_and_gradients"):
         step = model.loss_and_gradients(input_ids=tokens, labels=tokens, dropout_rng=rng)
     else:
         step = model(input_ids=tokens, dropout_rng=rng)
     if getattr(step, "logits", None) is None:
         raise NotImplementedError("the port's loss_and_gradients gives no logits")
-    return np.asarray(step.logits, np.float64)[..., :WIDTH].reshape(-1, WIDTH), usual[0]
+    return np.asarray(step.logits, np.float64)[..., :WIDTH].reshape(-1, WIDTH)
 
 
 @seeks(f"{UNSCALED}.", "transformers/plain", draws=1)
 def dropout_has_its_rate_and_scale(port: Port, rng: Generator) -> None:
     last = {"1__ff__layer_norm__weight": 0, "1__ff__layer_norm__bias": 1}
-    found, usual = _with_and_without_dropout(port, rng, **last)
+    model, usual = _dropping(port, **last)
+    found = _dropped_states(model, rng)
     dropped = found == 0
     if abs(dropped.mean() - RATE) > 0.015:  # eight standard errors
         mistake = "Dropout has the wrong rate. The config's `dropout` is the share that is dropped."
@@ -480,8 +484,8 @@ def dropout_has_its_rate_and_scale(port: Port, rng: Generator) -> None:
 def _expect_mean_update(port: Port, rng: Generator, **update: Array) -> None:
     """A small update moves the last layer's state in proportion, so dropout must keep its mean."""
     silent: dict[str, Any] = {"o": 0, "layer_2__weight": 0, "layer_2__bias": 0}
-    found, usual = _with_and_without_dropout(port, rng, **silent | update)
-    move = usual - _with_and_without_dropout(port, rng, **silent)[1]
+    model, usual = _dropping(port, **silent | update)
+    found, move = _dropped_states(model, rng), usual - _dropping(port, **silent)[1]
     mean = np.ma.masked_equal(found, 0).mean(axis=0).data * (1 - RATE)
     share = 1 + (mean - usual) @ move / (move @ move)
     if not abs(share - 1) < RATE / 2:

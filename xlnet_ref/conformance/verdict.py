@@ -28,7 +28,7 @@ from .remedies import diagnose
 GRADIENTS = "gradients of "
 # Failures are ranked by how much they tell.
 UNDONE, PROVEN, CASE, PROPERTY, CRASH = range(5)
-_CRASHES = "It crashes on this check"
+_CRASHES, _TRACE = "It crashes on this check", "xlnet-ref trace"
 
 
 @dataclass(frozen=True)
@@ -79,21 +79,21 @@ class Verdict:
             is_crash = failure.mistake.startswith(_CRASHES)
             key = re.sub(r"\d+", "", failure.detail)[:200] if is_crash else failure.check
             groups.setdefault(key, []).append(failure)
-        said, has_traced = {self.mistake}, "xlnet-ref trace" in (self.mistake or "")
+        said = {_CRASHES, _gist(self.mistake or "")}
         for first, *others in groups.values():
             lines += [
                 f"failed: {_some([x.check for x in (first, *others)])}",
                 f"    {first.detail}",
             ]
-            is_case = "xlnet-ref trace" in first.mistake
-            if not (
-                first.mistake in said
-                or first.mistake.startswith(_CRASHES)
-                or (is_case and has_traced)
-            ):
+            if (gist := _gist(first.mistake)) not in said:
                 lines.append(f"    {first.mistake}")
-            said, has_traced = said | {first.mistake}, has_traced or is_case
+                said.add(gist)
         return "\n".join(lines)
+
+
+def _gist(mistake: str) -> str:
+    """All crashes say the same, and so do all cases whose cause is not known."""
+    return next((words for words in (_CRASHES, _TRACE) if words in mistake), mistake)
 
 
 def _some(names: list[str]) -> str:
@@ -148,7 +148,7 @@ def _failure(name: str, errors: dict[str, Exception]) -> tuple[int, Failure]:
     what = f"The loss or the backward pass is wrong in {case}"
     if isinstance(errors.get(case), WrongAnswerError):
         what = f"The forward pass is wrong in what {case} covers"
-    advice = f"To find the first wrong tensor, start with `xlnet-ref trace {case} --out trace.npz`."
+    advice = f"To find the first wrong tensor, start with `{_TRACE} {case} --out trace.npz`."
     return CASE, Failure(name, f"{what}: {listed[case]}. {advice}", str(error))
 
 
