@@ -135,7 +135,7 @@ def compare(
     tolerance: float,
     load_again: Callable[[], Checkpoint] | None = None,
 ) -> Report:
-    """Given `load_again`, it may use up `spec`, which halves its memory."""
+    """Given `load_again`, it may use up `spec`, which lowers the peak memory."""
     found = measure_agreement(spec, bundle, texts, spends_spec=load_again is not None)
     problems = []
     if found.error > tolerance:

@@ -141,9 +141,6 @@ class Sessions:
         options.enable_mem_pattern = False
         # An arena never gives memory back, and these graphs run seldom.
         options.enable_cpu_mem_arena = role not in ("positions", "move")
-        if not self.device.is_gpu:  # see graph/activations.py
-            skipped = "optimization.disable_specified_optimizers", "BiasGeluFusion"
-            options.add_session_config_entry(*skipped)
         if not self.packs_weights:
             options.add_session_config_entry("session.disable_prepacking", "1")
         return options
