@@ -13,7 +13,7 @@ from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.layer import Layer
-from xlnet_ref.spec.model import Model
+from xlnet_ref.spec.model import LanguageHead, Model
 from xlnet_ref.spec.ops import layer_norm, linear
 
 from ..graph.inference import Calibration
@@ -96,4 +96,5 @@ def _products(p: Model) -> Iterator[tuple[str, str, list[Array]]]:
         yield f"/{feed_forward}/input", f"{attention}/output", [f.expand.weight_OI.T]
         yield f"/{feed_forward}/active", f"{feed_forward}/active", [f.contract.weight_OI.T]
         source = f"{feed_forward}/output"
-    yield "/head/input", "head", [p.backbone.embedding_VD.T]
+    if isinstance(p.head, LanguageHead | bert.MaskedHead):
+        yield "/head/input", "head", [p.backbone.embedding_VD.T]
