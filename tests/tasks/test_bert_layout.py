@@ -1,8 +1,12 @@
 """The tasks on a model with another layout: [CLS] first, right padding, and no memory."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+import xlnet_ref
+from tests.models import random_checkpoint, small_tokenizer
 from tests.tasks.helpers import LONG, TAGS, TEXTS, bert, softmax, spy
 from xlnet_ref import XLNetError
 
@@ -58,3 +62,21 @@ def test_past_its_positions_each_window_stands_alone(monkeypatch):
     np.testing.assert_allclose(states[-len(expected) :], expected, atol=1e-12)
     with pytest.raises(XLNetError, match="only 64 positions"):
         model.embed([LONG], window=65)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_segment_id_that_the_table_lacks_is_named_with_its_remedy(tmp_path, rows):
+    """XLNet's tokenizer gives 2 to <cls>, and 3 to padding."""
+    sizes = {"segment_count": rows, "vocab_size": len(small_tokenizer())}
+    checkpoint = random_checkpoint("sequence", model_type="bert", **sizes)
+    xlnet_ref.Model(replace(checkpoint, tokenizer=small_tokenizer())).save(folder := tmp_path / "m")
+    texts, model = ["a name", "the class of an object"], xlnet_ref.load(folder)
+    with pytest.raises(XLNetError, match=r"no segment id 2.*segment_ids=False"):
+        model.classify(texts)
+    examples = list(zip(texts, model.config.labels, strict=True))
+    with pytest.raises(XLNetError, match="no segment id 2"):
+        xlnet_ref.finetune("classify", examples, source=model, out=tmp_path / "run")
+    model = xlnet_ref.load(folder, segment_ids=False, dtype="float64")
+    alone = [model([model.tokenizer.encode(text)]).logits[0] for text in texts]
+    scores = [list(each.scores.values()) for each in model.classify(texts)]
+    np.testing.assert_allclose(scores, [softmax(x) for x in alone], atol=1e-12)

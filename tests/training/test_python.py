@@ -144,6 +144,17 @@ def test_create_takes_a_dict_a_file_or_a_size(tmp_path):
         xlnet_ref.create("huge")
 
 
+def test_a_new_bert_reads_the_vocabulary_that_is_learned_for_it(tmp_path):
+    """That is XLNet's kind, with a third segment id and its padding on the left."""
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = {"model_type": "bert", "intermediate_size": 16, "initializer_range": 0.3, **sizes}
+    options = {"config": config, "vocab_size": 200, "steps": 2, "out": tmp_path / "run"}
+    xlnet_ref.finetune("classify", REVIEWS, **options)
+    model, texts = xlnet_ref.load(tmp_path / "run"), ["good", "a good film, and a long one"]
+    alone = [model.classify([text])[0].score for text in texts]
+    assert [each.score for each in model.classify(texts)] == pytest.approx(alone, abs=1e-6)
+
+
 def test_a_model_without_a_tokenizer_learns_ids(tmp_path):
     start = xlnet_ref.create(SHAPE | {"vocab_size": 12, "d_model": 32, "d_head": 16, "dropout": 0})
     options = {"steps": 150, "learning_rate": 0.01, "target_share": 0.5, "quiet": True}

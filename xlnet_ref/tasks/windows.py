@@ -123,21 +123,28 @@ def keeping(segment: Segment, mems: Mems | None, count: int, bound: int) -> Segm
 def checked(backend: Backend, segment: Segment, mems: Mems | None) -> Segment:
     batch, length = segment.token_BT.shape
     check_size(backend.config, batch, length, segment.target_BP.shape[1], remembered(mems))
-    if backend.config.segment_count == 1 and segment.segment_id_BT.any():
-        raise XLNetError(
-            "This model has no segment id for a second text. Load or export it with "
-            f"{spelled('segment_ids', False)}."
-        )
     return segment
 
 
 def segment_of(backend: Backend, rows: list[layout.Row]) -> Segment:
-    return _segment(backend.tokenizer, rows)
+    return _segment(backend.config, backend.tokenizer, rows)
 
 
-def _segment(tokenizer: Tokenizer, rows: Sequence[layout.Row]) -> Segment:
+def _segment(config: ModelConfig, tokenizer: Tokenizer, rows: Sequence[layout.Row]) -> Segment:
     batch = layout.batch(tokenizer, rows)
-    return plain_segment(batch.token_BT, batch.real_BT, batch.segment_id_BT)
+    segment = plain_segment(batch.token_BT, batch.real_BT, batch.segment_id_BT)
+    if config.has_memory:
+        return segment
+    # A BERT looks up segments and positions in tables, in which padding must take no row.
+    segment = replace(segment, segment_id_BT=batch.segment_id_BT * batch.real_BT)
+    if config.segment_count and (highest := segment.segment_id_BT.max()) >= config.segment_count:
+        raise XLNetError(
+            f"This model has no segment id {highest}, which its tokenizer gives to this input. "
+            f"Load, convert or export it with {spelled('segment_ids', False)}."
+        )
+    if tokenizer.layout.pad_left and not config.positions_skip_padding:
+        return replace(segment, position_BT=np.maximum(batch.real_BT.cumsum(axis=1) - 1, 0))
+    return segment
 
 
 def segments(
@@ -149,7 +156,7 @@ def segments(
     """
     kept = 0
     for number, rows in enumerate(zip(*documents, strict=True), 1):
-        segment = _segment(tokenizer, rows)
+        segment = _segment(config, tokenizer, rows)
         if config.has_memory and number < len(documents[0]):
             stop = kept + segment.token_BT.shape[1] - len(tokenizer.layout.after)
             kept = min(stop, memory_bound(config, window))

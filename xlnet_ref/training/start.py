@@ -226,6 +226,8 @@ def _new(
         else:
             output.say("Learning a vocabulary.")
             tokenizer = train_tokenizer(texts(), size)
+            if config.segment_count in (1, 2):  # a BERT has no row for <cls>'s segment id
+                tokenizer = tokenizer.with_manner(replace(tokenizer.manner, segment_ids=False))
     config = replace(config, vocab_size=len(tokenizer) if tokenizer else size, head="bare")
     return Checkpoint(config, {}, tokenizer)
 
