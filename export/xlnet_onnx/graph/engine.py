@@ -35,8 +35,9 @@ def engine_graph(g: Graph, p: Model, config: ModelConfig) -> None:
         segment = Segment(token_BT, real_BT, segment_id_BT, read_BN, position_BT=position_BT)
         *early, h_ND = bert.backbone(g, p.backbone, config, segment)
     g.output("final_states", h_ND, np.float32, ["final", config.d_model])
-    counts = (g.input(f"early_rows{n}", np.int64, [1]) for n in range(len(early)))
-    shown = (g.Slice(x_ND, [0], count) for x_ND, count in zip(early, counts, strict=True))
+    counts = [g.input(f"early_rows{n}", np.int64, [1]) for n in range(len(early))]
+    # onnxruntime runs the last of these first, so each layer's input is freed as that layer ends.
+    shown = [g.Slice(early[n], [0], counts[n]) for n in reversed(range(len(early)))]
     g.output("early_states", g.Concat(*shown, axis=0), np.float32, ["early", config.d_model])
 
 

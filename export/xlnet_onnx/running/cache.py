@@ -18,7 +18,7 @@ from .devices import Device
 from .program import DeviceArray
 from .sessions import Sessions
 
-SPARE = 32  # slots, so that a decoder moves its cache only now and then
+SPARE = 32  # slots, so that a decoder grows its cache only now and then
 
 
 def memory_names(config: ModelConfig) -> list[str]:
@@ -36,13 +36,22 @@ class Cache:
     """
 
     def __init__(self, feeds: dict[str, DeviceArray], batch: int, slots: int) -> None:
-        self.feeds, self.batch, self.slots = feeds, batch, slots  # each feed is [B, H, slots, E]
+        self._feeds, self.batch, self.slots = feeds, batch, slots
         self.lock = threading.Lock()
         self._holders: WeakSet[Held] = WeakSet()
 
     def hold(self, slot_M: Ints) -> "Held":
         self._holders.add(held := Held(self, slot_M))
         return held
+
+    @property
+    def feeds(self) -> dict[str, DeviceArray]:
+        """Each is [B, H, slots, E]. They grow one by one, so the cache is never held twice."""
+        for name, old in self._feeds.items():
+            if more := self.slots - old.shape[2]:
+                new_BHCE = np.pad(old, [(0, 0), (0, 0), (0, more), (0, 0)])
+                self._feeds[name] = DeviceArray.of(old.device, new_BHCE)
+        return self._feeds
 
     @property
     def as_outputs(self) -> dict[str, DeviceArray]:
@@ -79,11 +88,15 @@ class Caches:
         if old is None:
             yield self._empty(batch, new, keeps), np.arange(length)
             return
-        with old.cache.lock:
-            free = old.cache.free_slots()
-            # Attention reads every slot, so a cache that is mostly empty is left behind too.
-            if new <= len(free) and old.cache.slots <= 2 * (length + SPARE):
-                yield old.cache, np.concatenate([old.slot_M, free[:new]])
+        with (cache := old.cache).lock:
+            slots, lacking = cache.slots, new - len(cache.free_slots())
+            if lacking > 0:
+                slots = rounded_up(slots + lacking + SPARE * keeps, self.multiple)
+            # Attention reads every slot, so a cache that is mostly empty is left behind.
+            # So is a full one on a GPU, which would have to grow by way of the host.
+            if slots <= 2 * (length + SPARE) and not (lacking > 0 and self.sessions.device.is_gpu):
+                cache.slots = slots
+                yield cache, np.concatenate([old.slot_M, cache.free_slots()[:new]])
                 return
         yield self._moved(old, np.arange(batch), new + SPARE * keeps), np.arange(length)
 
@@ -97,9 +110,10 @@ class Caches:
         # Free slots are hidden, and only need to hold something finite.
         slot_C = np.resize(old.slot_M, slots)
         head_NH1 = (row_N[:, None] * heads + np.arange(heads))[..., None]
-        sources = (head_NH1 * old.cache.slots + slot_C).astype(np.int64)
         cache = self._new(len(row_N), slots, 2 * self.config.n_layer, DeviceArray.empty)
-        self.sessions.run("move", old.cache.feeds | {"sources": sources}, cache.as_outputs)
+        with old.cache.lock:
+            sources = (head_NH1 * old.cache.slots + slot_C).astype(np.int64)
+            self.sessions.run("move", old.cache.feeds | {"sources": sources}, cache.as_outputs)
         return cache
 
     def _empty(self, batch: int, new: int, keeps: bool) -> Cache:

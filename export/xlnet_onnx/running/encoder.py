@@ -152,7 +152,9 @@ class Encoder:
             chosen = np.arange(batch)[:, None], widened(read_BN, max(read_BN.shape[1], 1))
             read = in_blocks(visible_BQK[chosen], key_BQ[chosen], keys, self._for_gpu, needs)
         offset_R = np.concatenate([every.offset_GR, read.offset_GR], axis=None)
-        table = self._positions.covering(int(offset_R.max()), int(offset_R.min()))
+        # A next window will reach further back, and a table that grows is held twice for a moment.
+        highest = max(int(offset_R.max()), len(kept) + tokens)
+        table = self._positions.covering(highest, int(offset_R.min()))
 
         old: Any = mems.states_LBMD[0] if past else None
         with self.caches.room(old, batch, tokens, keeps=bool(kept)) as (cache, slot_K):
