@@ -23,9 +23,9 @@ from .options import as_keywords
 from .spec import model as spec
 from .spec.arrays import Array
 from .spec.config import Run
-from .tasks import Tasks
 from .tasks.attribute import AttributeOptions, Attribution, attribute
 from .tasks.inputs import collected
+from .tasks.methods import Tasks
 from .text.tokenizer import Tokenizer
 
 

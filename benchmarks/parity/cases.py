@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xlnet_ref.tasks import backend_of, metrics
+from xlnet_ref.tasks import metrics
+from xlnet_ref.tasks.methods import backend_of
 from xlnet_ref.tasks.schemes import AGGREGATIONS
 from xlnet_ref.tasks.task import tasks_of
 

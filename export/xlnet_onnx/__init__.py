@@ -12,7 +12,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from .building.exporter import export
     from .checking.verification import verify
-    from .engine import Engine, load
+    from .engine import Engine
+    from .loading import load
     from .serving.app import create_app
     from .training.runs import finetune, pretrain
 else:  # serving a bundle never waits for `import onnx`
@@ -23,7 +24,7 @@ else:  # serving a bundle never waits for `import onnx`
             "create_app": ".serving.app",
             "finetune": ".training.runs",
             "pretrain": ".training.runs",
-            "load": ".engine",
+            "load": ".loading",
             "export": ".building.exporter",
             "verify": ".checking.verification",
         },

@@ -29,11 +29,10 @@ from xlnet_ref.files.cells import to_json
 from xlnet_ref.files.readers import ReadOptions
 from xlnet_ref.tasks.task import TASKS, tasks_of
 
-from .engine import Engine, load
 from .ray_data import add_ray_options
+from .running.backend import OnnxBackend, Settings, open_bundle
 from .running.bundle import PRECISIONS, find_bundle
 from .running.devices import TARGETS, DeviceOptions, list_devices
-from .serving import command as serving
 
 if TYPE_CHECKING:
     from .checking.verification import Report
@@ -48,15 +47,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         "Export XLNet to ONNX, check it, run it, serve it and train it.",
         f"{PROGRAM} export run bundle",
     )
-    _register_export(commands)
-    _register_verify(commands)
-    serving.register(commands, _load, _add_engine_options)
-    # A task answers sooner without the others' flags, and without training's imports.
-    named = TASKS.keys() & (sys.argv[1:2] if argv is None else argv[:1])
+    # A task answers sooner without the other commands' flags and imports.
+    named = {*TASKS} & {*(sys.argv[1:2] if argv is None else argv[:1])}
     if not named:
-        _register_training(commands)
-    _register_devices(commands)
-    _register_demo(commands)
+        _register_export(commands)
+        _register_verify(commands)
+        _register_serving_and_training(commands)
+        _register_devices(commands)
+        _register_demo(commands)
     for command in tasks.register(commands, PROGRAM, _load, _add_engine_options, named):
         add_ray_options(command)
     try:
@@ -83,18 +81,13 @@ def _add_engine_options(parser: Parser) -> None:
     add_label_options(parser)
 
 
-def _load(args: argparse.Namespace) -> Engine:
+def _load(args: argparse.Namespace) -> OnnxBackend:
     # Packing is most of the time to a first answer. It pays off over many calls, as in `generate`.
     is_brief = 0 < len(getattr(args, "texts", ())) <= FEW_TEXTS and "max_new_tokens" not in args
     packs = not is_brief if args.pack_weights is None else args.pack_weights
-    return load(
-        args.model,
-        args.device,
-        args.threads,
-        revision=args.revision,
-        pack_weights=packs,
-        **label_options(args),
-    )
+    settings = Settings(args.device, args.threads, packs, **label_options(args))
+    is_here = not vars(args).get("runner")  # or else Ray's workers run the graphs
+    return open_bundle(find_bundle(args.model, args.revision), settings, ahead=is_here)
 
 
 def _register_export(commands: Commands) -> None:
@@ -138,11 +131,13 @@ def _register_verify(commands: Commands) -> None:
     _add_check_options(parser)
 
 
-def _register_training(commands: Commands) -> None:
+def _register_serving_and_training(commands: Commands) -> None:
     from xlnet_ref.cli import training
 
+    from .serving import command as serving
     from .training import runs
 
+    serving.register(commands, _load, _add_engine_options)
     training.register(commands, PROGRAM, DeviceOptions, runs.trainer_for)
 
 

@@ -1,7 +1,5 @@
 """The engine, as users hold it."""
 
-import os
-from collections.abc import Sequence
 from typing import Any, Literal, Unpack, overload
 
 import numpy as np
@@ -11,33 +9,9 @@ from xlnet_ref.call.labels import has_labels, loss_for
 from xlnet_ref.call.request import Keywords, Output, named_logits, parse_request
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.model import Logits, real_rows
-from xlnet_ref.tasks import Tasks
+from xlnet_ref.tasks.methods import Tasks
 
-from .running.backend import OnnxBackend, Settings, open_bundle, reopened
-from .running.bundle import find_bundle
-
-
-def load(
-    folder: str | os.PathLike[str],
-    device: str = "cpu",
-    threads: int | None = None,
-    *,
-    revision: str | None = None,
-    pack_weights: bool = True,
-    label_names: Sequence[str] | None = None,
-    problem_type: str | None = None,
-) -> "Engine":
-    """Open a bundle: a folder or a hub id.
-
-    device: "cpu", "webgpu" or "cuda". A number chooses among GPUs, as in "cuda:1".
-    threads: by default, one for each core.
-    revision: a branch, tag or commit on the hub.
-    pack_weights: without it, the first answer comes sooner and the others later.
-    label_names: a name for each class or tag, in the order of their ids.
-    problem_type: "single-label", "multi-label" or "regression", for a classifier.
-    """
-    settings = Settings(device, threads, pack_weights, label_names, problem_type)
-    return Engine(open_bundle(find_bundle(folder, revision), settings))
+from .running.backend import OnnxBackend, reopened
 
 
 def _unpickled(*origin: Any) -> "Engine":

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xlnet_ref.atomic import new_folder
 from xlnet_ref.cli.common import at_least
@@ -16,12 +16,14 @@ from xlnet_ref.errors import XLNetError, import_extra
 from xlnet_ref.files.job import Job
 from xlnet_ref.files.readers import LOG, ReadOptions
 from xlnet_ref.files.results import arrow_tables
-from xlnet_ref.tasks import backend_of
 from xlnet_ref.tasks.task import TASKS
 
-from .engine import Engine, load
-from .running.backend import OnnxBackend, reopened
+from .running.backend import OnnxBackend, Settings, open_bundle, reopened
+from .running.bundle import find_bundle
 from .running.devices import LOCAL_RANK, parse_device
+
+if TYPE_CHECKING:
+    from .engine import Engine
 
 __all__ = ["apply", "read"]
 
@@ -74,7 +76,7 @@ def _opened(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, li
 
 def apply(
     dataset: Any,
-    bundle: str | os.PathLike[str] | Engine,
+    bundle: "str | os.PathLike[str] | Engine",
     task: str,
     *,
     keep: Sequence[str] = (),
@@ -96,10 +98,17 @@ def apply(
         raise XLNetError('Give "stop" or "mark" as on_error, and a list of columns as keep.')
     if not isinstance(task, str) or task not in TASKS:
         raise XLNetError(f"There is no task {task!r:.40}. Use one of {', '.join(TASKS)}.")
-    record, engine = TASKS[task], bundle if isinstance(bundle, Engine) else load(bundle)
+    from xlnet_ref.tasks.methods import Tasks, backend_of  # which the command does without
+
+    record = TASKS[task]
+    backend = (
+        backend_of(bundle)
+        if isinstance(bundle, Tasks)
+        else open_bundle(find_bundle(bundle), Settings())
+    )
     shared = record.input.of(**{x.name: keywords.pop(x.name, None) for x in fields(record.input)})
     asked = record.option_class.of(**keywords), shared, options, keep, on_error == "mark"
-    return _mapped(dataset, Job(backend_of(engine), record, *asked), workers)
+    return _mapped(dataset, Job(backend, record, *asked), workers)
 
 
 def add_ray_options(parser: argparse.ArgumentParser) -> None:

@@ -23,7 +23,7 @@ def load(name):
 def run(capsys):
     def run(*argv, status=0):
         parser, commands = new_program("xl", "", "")
-        tasks.register(commands, "xl", lambda args: load(args.model), lambda parser: None)
+        tasks.register(commands, "xl", lambda args: load(args.model)._backend, lambda parser: None)
         assert run_program(parser, [str(part) for part in argv]) == status
         out, err = capsys.readouterr()
         if status:

@@ -51,7 +51,7 @@ def run(capsys, tmp_path, monkeypatch):
 
     def run(line, status=0, load=load):
         parser, commands = new_program("xl", "", "")
-        tasks.register(commands, "xl", lambda args: load(args.model), lambda parser: None)
+        tasks.register(commands, "xl", lambda args: load(args.model)._backend, lambda parser: None)
         found, printed = run_program(parser, line.split()), capsys.readouterr()
         assert found == status, printed.err
         return printed

@@ -1,6 +1,7 @@
 """Both programs, as processes."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -11,7 +12,9 @@ import pytest
 
 import xlnet_onnx.cli
 import xlnet_ref.cli.main
+from xlnet_onnx.running.backend import open_bundle
 from xlnet_ref import __version__
+from xlnet_ref.tasks.task import TASKS
 
 PROGRAMS = {"xlnet-ref": xlnet_ref.cli.main.main, "xlnet-onnx": xlnet_onnx.cli.main}
 
@@ -49,14 +52,14 @@ def test_a_few_texts_give_the_same_scores_without_packing(exported, capsys, monk
     pair, opened = exported("sequence", precision), []
     expected = pair.engine.classify(["some text"])[0].scores
 
-    def load(*arguments, **options):
-        opened.append(xlnet_onnx.load(*arguments, **options))
+    def recorded(*arguments, **options):
+        opened.append(open_bundle(*arguments, **options))
         return opened[-1]
 
-    monkeypatch.setattr(xlnet_onnx.cli, "load", load)
+    monkeypatch.setattr(xlnet_onnx.cli, "open_bundle", recorded)
     assert xlnet_onnx.cli.main(["classify", str(pair.bundle), "some text", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["scores"] == pytest.approx(expected, abs=1e-5)
-    options = opened[0]._backend.sessions.opened("engine").session.get_session_options()
+    options = opened[0].sessions.opened("engine").session.get_session_options()
     assert options.get_session_config_entry("session.disable_prepacking") == "1"
 
 
@@ -115,8 +118,27 @@ def test_a_first_answer_imports_no_more_than_it_did(exported):
     packages = Counter(name.split(".")[0] for name in imported)
     allowed = {"xlnet_ref", "xlnet_onnx", "onnxruntime", "numpy"}
     assert packages.keys() - sys.stdlib_module_names <= allowed and "numpy.random" not in imported
-    assert packages["xlnet_ref"] + packages["xlnet_onnx"] <= 114
+    assert packages["xlnet_ref"] + packages["xlnet_onnx"] <= 88
+    assert [name for name in TASKS if f"xlnet_ref.tasks.{name}" in imported] == ["classify"]
     assert not {"asyncio", "concurrent", "http", "multiprocessing", "ssl"} & packages.keys()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.parametrize("before", ["", "engine.classify(['a'])"])
+def test_a_forked_process_answers_and_ends(exported, before):
+    """Closing an inherited session would wait for threads that the child does not have."""
+    program = f"""
+import os, signal, sys, xlnet_onnx
+engine = xlnet_onnx.load(sys.argv[1], threads=2)
+{before}
+if child := os.fork():
+    assert os.waitpid(child, 0)[1] == 0
+signal.alarm(60)
+print(engine.classify(["some text"])[0].score)
+"""
+    scores = subprocess.check_output([sys.executable, "-c", program, exported().bundle]).split()
+    expected = exported().model.classify(["some text"])[0].score
+    assert [float(score) for score in scores] == pytest.approx([expected] * 2, abs=1e-5)
 
 
 def test_without_onnx_verify_works_and_export_names_it(exported, tmp_path):

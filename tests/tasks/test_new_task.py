@@ -1,4 +1,4 @@
-"""The contributing page's task is one module and one line, and then works everywhere."""
+"""The contributing page's task is one module and two lines, and then works everywhere."""
 
 import json
 import re
@@ -12,8 +12,10 @@ import pytest
 import xlnet_onnx
 from tests.models import random_model
 from xlnet_onnx import cli, ray_data
-from xlnet_ref import XLNetError, tasks
+from xlnet_ref import XLNetError
 from xlnet_ref.cli.main import main
+from xlnet_ref.tasks.methods import Tasks, method
+from xlnet_ref.tasks.task import TASKS
 
 PAGE = (Path(__file__).parents[2] / "docs/contributing.md").read_text("utf-8")
 TEXTS = ["the class", "a name"]
@@ -22,10 +24,10 @@ TEXTS = ["the class", "a name"]
 @pytest.fixture
 def expected(monkeypatch, tmp_path):
     """The task is added, and the folder has a model, its bundle and the texts."""
-    monkeypatch.setitem(sys.modules, "norm", module := ModuleType("norm"))
+    monkeypatch.setitem(sys.modules, "xlnet_ref.tasks.norm", module := ModuleType("norm"))
     exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], vars(module))
-    monkeypatch.setitem(tasks.TASKS, "norm", None)  # so that it is gone afterwards
-    monkeypatch.setattr(tasks.Tasks, "norm", tasks.method(module.TASK), raising=False)
+    monkeypatch.setattr(TASKS, "names", (*TASKS, "norm"))
+    monkeypatch.setattr(Tasks, "norm", method(module.TASK), raising=False)
     monkeypatch.chdir(tmp_path)
     (model := random_model("sequence", text=True)).save("model")
     xlnet_onnx.export("model", "bundle")

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from ..model import Model, load
+from ..tasks.methods import backend_of
 from . import attribute, conformance, convert, explain, tasks, training
 from .common import (
     Parser,
@@ -38,6 +39,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     for module in (training, convert, explain, conformance):
         module.register(commands)
-    tasks.register(commands, PROGRAM, _load, _add_model_options)
+    tasks.register(commands, PROGRAM, lambda args: backend_of(_load(args)), _add_model_options)
     attribute.register(commands, _load, _add_model_options)
     return run_program(parser, argv)

@@ -2,21 +2,22 @@
 
 import argparse
 from collections.abc import Callable, Collection
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
+from ..call.backend import Backend
 from ..errors import XLNetError
 from ..files import bulk
 from ..files.cells import line, to_json
 from ..files.job import Job
 from ..files.readers import ReadOptions
-from ..tasks import EvaluateOptions, Tasks, backend_of
+from ..tasks.measures import measure
 from ..tasks.report import tables
 from ..tasks.task import TASKS, Task
 from .common import Commands, Parser, add_command, add_flags, from_flags
 
-Load = Callable[[argparse.Namespace], Tasks]
+Load = Callable[[argparse.Namespace], Backend]
 # What may differ when a job is resumed: it changes no result, or its effect shows in the inputs.
 _FREE = {
     *("run", "model", "texts", "input", "json", "threads", "pack_weights", "workers"),
@@ -49,10 +50,14 @@ def register(
         parser.add_argument("--input", metavar="FILE", help="read the inputs from it; - is stdin")
         add_flags(parser, task.input, task.option_class, bulk.BulkOptions, ReadOptions)
         parsers.append(parser)
-    summary = "Measure a model on a file with answers."
-    parser = command("evaluate", summary, "dev.tsv --json", _evaluate)
-    parser.add_argument("file", metavar="FILE", help="examples with their answers; - is stdin")
-    add_flags(parser, EvaluateOptions, ReadOptions)
+    if not only:
+        from ..tasks.methods import EvaluateOptions  # which imports every task
+
+        summary = "Measure a model on a file with answers."
+        run = partial(_evaluate, EvaluateOptions)
+        parser = command("evaluate", summary, "dev.tsv --json", run)
+        parser.add_argument("file", metavar="FILE", help="examples with their answers; - is stdin")
+        add_flags(parser, EvaluateOptions, ReadOptions)
     return parsers
 
 
@@ -62,7 +67,7 @@ def _run(task: Task[..., Any], load: Load, args: argparse.Namespace) -> None:
     options, output = from_flags(task.option_class, args), from_flags(bulk.BulkOptions, args)
     given = from_flags(task.input, args), from_flags(ReadOptions, args)
     keep = [*dict.fromkeys(output.keep or ())]
-    job = Job(backend_of(load(args)), task, options, *given, keep, output.on_error == "mark")
+    job = Job(load(args), task, options, *given, keep, output.on_error == "mark")
     if elsewhere := vars(args).get("runner"):  # xlnet-onnx can hand a job to Ray
         elsewhere(job, args)
     elif hasattr(options, "stream") and not (args.input or args.json or output.given()):
@@ -73,10 +78,9 @@ def _run(task: Task[..., Any], load: Load, args: argparse.Namespace) -> None:
         bulk.run(job, bulk.Request(args.texts, args.input, args.model, args.json, settings), output)
 
 
-def _evaluate(load: Load, args: argparse.Namespace) -> None:
-    options, reading = from_flags(EvaluateOptions, args), from_flags(ReadOptions, args)
-    shown: dict[str, Any] = options.given() | {"options": reading, "progress": True}
-    measures = load(args).evaluate(args.file, **shown)
+def _evaluate(kind: type[Any], load: Load, args: argparse.Namespace) -> None:
+    given, reading = replace(from_flags(kind, args), progress=True), from_flags(ReadOptions, args)
+    measures = measure(load(args), args.file, reading, given, given, targets=given.targets)
     if args.json:
         print(to_json(measures))
         return

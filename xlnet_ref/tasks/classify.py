@@ -92,7 +92,7 @@ def _measures(given: Evaluation) -> Measures:
     return _regression(given) if problem == REGRESSION else _labelling(given)
 
 
-def _where(example: readers.Labelled | readers.Scored) -> Record:
+def _where(example: "readers.Labelled | readers.Scored") -> Record:
     texts = [example.text] if isinstance(example.text, str) else example.text
     return {"line": example.line, **dict(zip(("text", "text_pair"), texts, strict=False))}
 
@@ -123,7 +123,7 @@ def _labelling(given: Evaluation) -> Measures:
     return measures | (by_class(config.labels, pairs) if given.per_class else {})
 
 
-def in_order(example: readers.Scored, labels: Sequence[str]) -> list[float]:
+def in_order(example: "readers.Scored", labels: Sequence[str]) -> list[float]:
     """The example's targets as the model gives them: by name, or else as they stand."""
     named = dict(zip(example.names, example.values, strict=False))
     if len(example.values) != len(labels):

@@ -1,7 +1,8 @@
 """What a task is. Its method, command, bulk job, Ray path and route are all made from this."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, is_dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 Record = dict[str, Any]  # a JSON object
 Result = TypeVar("Result")
-TASKS: dict[str, "Task[..., Any]"] = {}  # by name, as `Tasks` lists them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +85,32 @@ class Task(Generic[Keywords, Result]):
     def blank(self, labels: Iterable[str]) -> Record:
         """A record with every key and type, which real ones need not show."""
         return self.json(_blank(self.result, labels))
+
+
+class Registry(Mapping[str, Task[..., Any]]):
+    """Tasks by name. Each is imported on use, so that a command waits only for its own."""
+
+    def __init__(self, *names: str) -> None:
+        self.names = names
+
+    def __getitem__(self, name: str) -> Task[..., Any]:
+        if name not in self.names:
+            raise KeyError(name)
+        task: Task[..., Any] = import_module(f".{name}", __package__).TASK
+        return task
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+# A model is for the first of these that its head can do.
+TASKS = Registry(
+    "classify", "zero_shot", "rerank", "tag", "answer", "choose", "seq2seq", "fill", "score",
+    "generate", "embed",
+)  # fmt: skip
 
 
 def tasks_of(config: ModelConfig) -> list[Task[..., Any]]:

@@ -59,7 +59,7 @@ class SentencePiece:
         """The authors split a piece like "▁2008," again, so that a number has one spelling."""
         splits = {}
         for id_, piece in enumerate(self.pieces):
-            if ends_in_digit_and_comma(piece) and id_ not in self._whole:
+            if "," in piece and ends_in_digit_and_comma(piece) and id_ not in self._whole:
                 small = self._processor.encode_as_pieces(piece[:-1].replace(SPACE, ""))
                 if small and not piece.startswith(SPACE):
                     small[0] = small[0].removeprefix(SPACE)

@@ -10,22 +10,21 @@ from .tokenizer import Span, Tokenizer
 
 # Chinese and Japanese, with their punctuation
 UNSPACED = "\u2e80-\u9fff\uf900-\ufaff\uff01-\uff0f\uff1a-\uff1f\U00020000-\U0003ffff"
-_UNSPACED_LETTER = re.compile(f"[{UNSPACED}]")
-_CHUNK = re.compile(f"[^\\s{UNSPACED}]+|\\S")
+_CHUNK = f"[^\\s{UNSPACED}]+|\\S"  # compiled on first use, as such ranges are slow to compile
 
 
 def is_unspaced(text: str) -> bool:
-    return _UNSPACED_LETTER.search(text) is not None
+    return re.search(f"[{UNSPACED}]", text) is not None
 
 
 def chunks(text: str) -> list[str]:
     """The text split at spaces, with each Chinese or Japanese character on its own."""
-    return _CHUNK.findall(text)
+    return re.findall(_CHUNK, text)
 
 
 def split_words(text: str) -> Iterator[Span]:
     """As `chunks`, and punctuation at either end of a word stands alone."""
-    for match in _CHUNK.finditer(text):
+    for match in re.finditer(_CHUNK, text):
         start, end = match.span()
         inner = [index for index in range(start, end) if not _is_punctuation(text[index])]
         low, high = (inner[0], inner[-1] + 1) if inner else (start, end)

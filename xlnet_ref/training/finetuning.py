@@ -18,9 +18,9 @@ from ..files import readers
 from ..files.readers import Choices, Question, ReadOptions, Scored
 from ..files.readers.screening import Screen
 from ..options import as_keywords, check_whole, option, whole
-from ..tasks import EvaluateOptions
 from ..tasks.classify import in_order
 from ..tasks.inputs import window_for
+from ..tasks.methods import EvaluateOptions
 from ..text.layout import MIN_WINDOW
 from . import pairs, version1
 from .criterion import LossOptions, criterion_for, probe

@@ -16,8 +16,8 @@ from ..files.readers.screening import Screen
 from ..options import Options, number, text, whole
 from ..spec.arrays import Array
 from ..spec.backbone import Segment
-from ..tasks import EvaluateOptions
 from ..tasks.measures import measure
+from ..tasks.methods import EvaluateOptions
 from ..tasks.report import ReportOptions
 from .examples import Item, labels_of
 from .loop import Record

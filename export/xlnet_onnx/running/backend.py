@@ -40,7 +40,8 @@ class Settings:
 
 
 class OnnxBackend(Backend):
-    def __init__(self, bundle: Bundle, settings: Settings) -> None:
+    def __init__(self, bundle: Bundle, settings: Settings, *, ahead: bool = False) -> None:
+        """With `ahead`, the graphs that every task needs begin to open at once."""
         self.bundle, self.settings, manifest = bundle, settings, bundle.manifest
         device = find_device(settings.device, settings.threads)
         if device.is_gpu and manifest.precision == "int8":
@@ -52,6 +53,10 @@ class OnnxBackend(Backend):
         self.sessions = sessions = Sessions(
             bundle.folder, manifest, device, packs_weights=settings.pack_weights
         )
+        is_foreign = device.is_gpu and manifest.target != device.kind
+        role = "gpu" if is_foreign and "gpu" in manifest.graphs else "engine"
+        if ahead:
+            sessions.open_ahead(role, "positions")
         self.config = config = with_labels(
             manifest.model_config(), settings.label_names, settings.problem_type
         )
@@ -66,8 +71,6 @@ class OnnxBackend(Backend):
         self._depth = config.n_layer
         self._encoder = None
         if "engine" in manifest.graphs:
-            is_foreign = device.is_gpu and manifest.target != device.kind
-            role = "gpu" if is_foreign and "gpu" in manifest.graphs else "engine"
             self._encoder = Encoder(config, manifest, sessions, self.identity, role)
             self.keeps_positions = True
 
@@ -217,8 +220,9 @@ def reopened(source: str, revision: str | None, fingerprint: str, *settings: Any
     return open_bundle(bundle, Settings(*settings))
 
 
-def open_bundle(bundle: Bundle, settings: Settings) -> OnnxBackend:
-    backend, folder, manifest = OnnxBackend(bundle, settings), bundle.folder, bundle.manifest
+def open_bundle(bundle: Bundle, settings: Settings, *, ahead: bool = False) -> OnnxBackend:
+    backend = OnnxBackend(bundle, settings, ahead=ahead)
+    folder, manifest = bundle.folder, bundle.manifest
     # An export takes the manifest away first and brings the new one last.
     if read_manifest(folder).fingerprint != manifest.fingerprint:
         raise XLNetError(f"{folder} was replaced while it was opened. Open it again.")

@@ -1,5 +1,7 @@
 """Arrays that stay on a device, and graphs that read and write them where they lie."""
 
+import ctypes
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,10 +57,15 @@ class Program:
     """A graph that is ready to run on a device."""
 
     def __init__(self, device: Device, model: str | bytes, options: Any = None) -> None:
-        self.device = device
+        self.device, self._process = device, os.getpid()
         self.session = session = device.session(model, options)
         self.inputs: list[str] = [declared.name for declared in session.get_inputs()]
         self.outputs: list[str] = [declared.name for declared in session.get_outputs()]
+
+    @property
+    def is_inherited(self) -> bool:
+        """Through a fork, which leaves the session's threads behind."""
+        return self._process != os.getpid()
 
     def run(
         self, feeds: Mapping[str, Any], into: Mapping[str, DeviceArray], *, is_large: bool = False
@@ -98,6 +105,8 @@ class Program:
         return {name: value.numpy().copy() for name, value in found}
 
     def __del__(self) -> None:
+        if self.is_inherited:  # so it is never closed: that would wait for those threads
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.session))
         with self.device.lock:
             self.session = None
 

@@ -1,4 +1,4 @@
-"""onnxruntime sessions for a bundle's graphs, each opened when it is first needed."""
+"""onnxruntime sessions for a bundle's graphs, each opened by the time that it is needed."""
 
 import hashlib
 import os
@@ -6,6 +6,7 @@ import shutil
 import threading
 import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -82,14 +83,34 @@ class Sessions:
         }
         self._open: dict[str, Program] = {}
         self._lock = threading.Lock()
+        self._opener: threading.Thread | None = None
 
     def opened(self, role: str) -> Program:
-        if program := self._open.get(role):  # without waiting while another is opened
+        if self._is_open(role) and (program := self._open.get(role)):  # while another is opened
             return program
         with self._lock:
-            if role not in self._open:
+            if not self._is_open(role):
                 self._open[role] = self._start(role)
             return self._open[role]
+
+    def _is_open(self, role: str) -> bool:
+        return (program := self._open.get(role)) is not None and not program.is_inherited
+
+    def open_ahead(self, *roles: str) -> None:
+        """On another thread, beside which Python can run. Roles that it lacks are passed over."""
+
+        def open_all() -> None:
+            with suppress(XLNetError):  # whoever needs the graph will meet it again
+                for role in roles:
+                    if role in self.graphs:
+                        self.opened(role)
+
+        self._opener = threading.Thread(target=open_all)
+        self._opener.start()
+
+    def wait(self) -> None:
+        if self._opener:
+            self._opener.join()
 
     def require_unchanged(self, role: str | None = None) -> None:
         """onnxruntime maps the weights, so it would read whatever is written over them."""

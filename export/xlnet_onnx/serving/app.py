@@ -14,7 +14,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from xlnet_ref.errors import XLNetError, XLNetWarning
-from xlnet_ref.tasks import backend_of
+from xlnet_ref.tasks.methods import backend_of
 from xlnet_ref.version import __version__
 
 from ..checking.verification import check_alone

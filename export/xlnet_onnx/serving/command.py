@@ -10,10 +10,11 @@ from xlnet_ref.cli.common import Commands, Parser, add_command, add_flags, at_le
 from xlnet_ref.errors import XLNetError, import_extra
 
 from ..engine import Engine
+from ..running.backend import OnnxBackend
 from .limits import Limits
 
 KEY_VARIABLE = "XLNET_API_KEY"
-Load = Callable[[argparse.Namespace], Engine]
+Load = Callable[[argparse.Namespace], OnnxBackend]
 
 
 def register(commands: Commands, load: Load, add_options: Callable[[Parser], None]) -> None:
@@ -45,7 +46,8 @@ def _serve(load: Load, args: argparse.Namespace) -> None:
     key = os.environ.get(KEY_VARIABLE) if args.api_key is None else args.api_key
     limits = from_flags(Limits, args).given()
     with bind(args.host, args.port) as listener:
-        serve(create_app(load(args), api_key=key, **limits), listener, args.shutdown_seconds)
+        app = create_app(Engine(load(args)), api_key=key, **limits)
+        serve(app, listener, args.shutdown_seconds)
     # A pass of the model cannot be stopped, and Python would wait for its thread.
     deadline = threading.Timer(1, os._exit, [0])
     deadline.daemon = True

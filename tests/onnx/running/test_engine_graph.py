@@ -1,8 +1,10 @@
 """engine.onnx: blocks of rows, the shared cache, BERT, and the published graphs beside it."""
 
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from threading import Event
 
 import numpy as np
@@ -15,7 +17,7 @@ from numpy.testing import assert_allclose
 import xlnet_onnx
 from tests.devices import DEVICE
 from tests.models import generators, random_inputs
-from xlnet_onnx.running import encoder, sessions
+from xlnet_onnx.running import cache, encoder, sessions
 from xlnet_ref import XLNetError
 from xlnet_ref.call.backend import every_row, plain_segment
 
@@ -104,6 +106,23 @@ def test_a_bounded_memory_stays_in_one_cache(exported):
     assert len(caches) == 1
 
 
+@pytest.mark.skipif(DEVICE != "cpu", reason="a GPU moves to a new cache")
+def test_a_cache_grows_in_place_and_its_earlier_memories_stay(exported):
+    pair, token_BT = exported("language"), np.arange(4 * cache.SPARE)[None] % 40
+
+    def memories(run):
+        first = last = run(token_BT[:, :3], use_mems=True).mems
+        for token_B1 in token_BT.T[..., None]:
+            last = run(token_B1, mems=last, use_mems=True).mems
+        return first, last
+
+    ours, spec = memories(pair.engine), memories(pair.model)
+    assert ours[0].states_LBMD[0].cache is ours[1].states_LBMD[0].cache
+    for mems, expected in zip(ours, spec, strict=True):
+        found = pair.engine([[9]], mems=mems).logits
+        assert_allclose(found, pair.model([[9]], mems=expected).logits, atol=2e-5)
+
+
 def test_threads_can_go_on_from_one_memory(exported):
     pair = exported("language")
     mems, spec_mems = (run([[9, 10, 11]], use_mems=True).mems for run in (pair.engine, pair.model))
@@ -118,9 +137,36 @@ def test_threads_can_go_on_from_one_memory(exported):
 
 def test_one_session_holds_the_layers(exported):
     engine = xlnet_onnx.load(exported().bundle, threads=1)
+    assert "engine" in engine._backend.sessions._open
     engine.classify(["short", "a long text " * 40], window=32)
     engine.embed(["short"])
-    assert set(engine._backend.sessions._open) == {"engine", "head", "move"}
+    assert set(engine._backend.sessions._open) - {"move"} == {"engine", "head"}
+
+
+def test_the_first_window_makes_the_position_keys_for_all(exported, monkeypatch):
+    engine, made, keys = xlnet_onnx.load(exported().bundle), [], cache.Positions._keys
+    monkeypatch.setattr(cache.Positions, "_keys", lambda *given: made.append(1) or keys(*given))
+    engine.classify(["a long text " * 200], window=64)
+    assert len(made) == 1
+
+
+@pytest.mark.parametrize("model_type", ["xlnet", "bert"])
+def test_no_layers_input_waits_for_later_layers(exported, monkeypatch, tmp_path, model_type):
+    """Each is sliced for `early_states`, and holds its memory until then."""
+    own = {"model_type": "bert"} if model_type == "bert" else {}
+    bundle, options = exported("bare", n_layer=3, **own).bundle, onnxruntime.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    usual = sessions.Sessions._options
+    monkeypatch.setattr(
+        sessions.Sessions,
+        "_options",
+        lambda x, role: options if role == "engine" else usual(x, role),
+    )
+    (engine := xlnet_onnx.load(bundle))([[9, 10]])
+    profile = engine._backend.sessions.opened("engine").session.end_profiling()
+    names = (event["name"] for event in json.loads(Path(profile).read_text()))
+    is_slice = ["Slice" in x for x in names if x.startswith("/Slice") or "/expand" in x]
+    assert is_slice == [True, False] * 3
 
 
 @pytest.mark.parametrize("model_type", ["xlnet", "bert"])
@@ -166,6 +212,15 @@ def test_bert_equals_numpy(exported, model_type, head, target, rng, batch, lengt
         role = "hidden" if head in ("bare", "language") else "logits"  # of model.onnx
         for name, value in pair.engine._backend.sessions.run(role, inputs).items():
             assert_allclose(value, expected[name], atol=2e-5, err_msg=name)
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="int8 is for the CPU")
+@pytest.mark.parametrize("head", ["bare", "language", "sequence", "token", "span"])
+def test_int8_takes_embeddings_that_are_narrower_than_the_layers(exported, head):
+    report = xlnet_onnx.verify(
+        (pair := exported(head, "int8", model_type="albert")).bundle, pair.source
+    )
+    assert 0 < report.error < report.tolerance
 
 
 @pytest.mark.parametrize("model_type", ["xlnet", "bert", "roberta"])
