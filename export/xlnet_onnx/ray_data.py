@@ -98,12 +98,14 @@ def apply(
         raise XLNetError('Give "stop" or "mark" as on_error, and a list of columns as keep.')
     if not isinstance(task, str) or task not in TASKS:
         raise XLNetError(f"There is no task {task!r:.40}. Use one of {', '.join(TASKS)}.")
-    from xlnet_ref.tasks.methods import Tasks, backend_of  # which the command does without
+    from xlnet_ref.tasks.methods import backend_of  # with every task, which a command does without
+
+    from .engine import Engine
 
     record = TASKS[task]
     backend = (
         backend_of(bundle)
-        if isinstance(bundle, Tasks)
+        if isinstance(bundle, Engine)
         else open_bundle(find_bundle(bundle), Settings())
     )
     shared = record.input.of(**{x.name: keywords.pop(x.name, None) for x in fields(record.input)})

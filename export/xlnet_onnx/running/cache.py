@@ -78,6 +78,7 @@ class Caches:
     sessions: Sessions
     dtype: np.dtype[Any]
     multiple: int  # of a cache's slots
+    for_gpu: bool
 
     @contextmanager
     def room(
@@ -94,7 +95,7 @@ class Caches:
                 slots = rounded_up(slots + lacking + SPARE * keeps, self.multiple)
             # Attention reads every slot, so a cache that is mostly empty is left behind.
             # So is a full one on a GPU, which would have to grow by way of the host.
-            if slots <= 2 * (length + SPARE) and not (lacking > 0 and self.sessions.device.is_gpu):
+            if slots <= 2 * (length + SPARE) and not (lacking > 0 and self.for_gpu):
                 cache.slots = slots
                 yield cache, np.concatenate([old.slot_M, cache.free_slots()[:new]])
                 return

@@ -109,7 +109,7 @@ class Encoder:
         self._for_gpu = role == "gpu" or sessions.device.is_gpu or TARGETS[manifest.target].for_gpu
         self._multiple = GPU_MULTIPLE if self._for_gpu else 1
         dtype = manifest.dtype
-        self.caches = Caches(config, sessions, dtype, self._multiple)
+        self.caches = Caches(config, sessions, dtype, self._multiple, self._for_gpu)
         self._positions = Positions(config, sessions, dtype)
 
     def encode(self, segment: Segment, mems: Mems | None, depth: int) -> tuple[Array, Mems]:

@@ -4,6 +4,7 @@ import ctypes
 import os
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import onnxruntime
@@ -57,15 +58,11 @@ class Program:
     """A graph that is ready to run on a device."""
 
     def __init__(self, device: Device, model: str | bytes, options: Any = None) -> None:
-        self.device, self._process = device, os.getpid()
+        self.device, self.is_inherited = device, False
         self.session = session = device.session(model, options)
         self.inputs: list[str] = [declared.name for declared in session.get_inputs()]
         self.outputs: list[str] = [declared.name for declared in session.get_outputs()]
-
-    @property
-    def is_inherited(self) -> bool:
-        """Through a fork, which leaves the session's threads behind."""
-        return self._process != os.getpid()
+        _PROGRAMS.add(self)
 
     def run(
         self, feeds: Mapping[str, Any], into: Mapping[str, DeviceArray], *, is_large: bool = False
@@ -105,10 +102,20 @@ class Program:
         return {name: value.numpy().copy() for name, value in found}
 
     def __del__(self) -> None:
-        if self.is_inherited:  # so it is never closed: that would wait for those threads
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.session))
         with self.device.lock:
             self.session = None
+
+
+def _disown() -> None:
+    """A fork leaves a session's threads behind. Closing it would wait for them, so we never do."""
+    for program in _PROGRAMS:
+        program.is_inherited = True
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(program.session))
+
+
+_PROGRAMS: WeakSet[Program] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown)
 
 
 def in_written_order(device: Device, model: Any) -> Program:

@@ -86,15 +86,15 @@ class Sessions:
         self._opener: threading.Thread | None = None
 
     def opened(self, role: str) -> Program:
-        if self._is_open(role) and (program := self._open.get(role)):  # while another is opened
+        if program := self._usable(role):  # without waiting while another is opened
             return program
         with self._lock:
-            if not self._is_open(role):
-                self._open[role] = self._start(role)
-            return self._open[role]
+            self._open[role] = program = self._usable(role) or self._start(role)
+            return program
 
-    def _is_open(self, role: str) -> bool:
-        return (program := self._open.get(role)) is not None and not program.is_inherited
+    def _usable(self, role: str) -> Program | None:
+        program = self._open.get(role)
+        return None if program is None or program.is_inherited else program
 
     def open_ahead(self, *roles: str) -> None:
         """On another thread, beside which Python can run. Roles that it lacks are passed over."""
