@@ -90,14 +90,14 @@ class Caches:
             yield self._empty(batch, new, keeps), np.arange(length)
             return
         with (cache := old.cache).lock:
-            slots, lacking = cache.slots, new - len(cache.free_slots())
-            if lacking > 0:
+            slots, free = cache.slots, cache.free_slots()
+            if (lacking := new - len(free)) > 0:
                 slots = rounded_up(slots + lacking + SPARE * keeps, self.multiple)
             # Attention reads every slot, so a cache that is mostly empty is left behind.
             # So is a full one on a GPU, which would have to grow by way of the host.
             if slots <= 2 * (length + SPARE) and not (lacking > 0 and self.for_gpu):
-                cache.slots = slots
-                yield cache, np.concatenate([old.slot_M, cache.free_slots()[:new]])
+                added, cache.slots = np.arange(cache.slots, slots), slots
+                yield cache, np.concatenate([old.slot_M, free, added])[:length]
                 return
         yield self._moved(old, np.arange(batch), new + SPARE * keeps), np.arange(length)
 

@@ -140,7 +140,7 @@ def test_one_session_holds_the_layers(exported):
     assert "engine" in engine._backend.sessions._open
     engine.classify(["short", "a long text " * 40], window=32)
     engine.embed(["short"])
-    assert set(engine._backend.sessions._open) - {"move"} == {"engine", "head"}
+    assert set(engine._backend.sessions._open) == {"engine", "head"}
 
 
 def test_the_first_window_makes_the_position_keys_for_all(exported, monkeypatch):
