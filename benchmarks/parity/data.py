@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from xlnet_ref.files import readers
 from xlnet_ref.tasks import schemes
+from xlnet_ref.text import readers
 from xlnet_ref.text.words import join_words
 
 CLASSES = ["NEGATIVE", "POSITIVE"]

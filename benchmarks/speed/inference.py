@@ -11,7 +11,7 @@ import transformers
 import xlnet_ref
 from xlnet_onnx.running.encoder import BLOCK_ROWS
 from xlnet_ref.checkpoint.config import ModelConfig
-from xlnet_ref.files.readers import read_texts
+from xlnet_ref.text.readers import read_texts
 
 from . import peers
 from .models import Workspace, random_text

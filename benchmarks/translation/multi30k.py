@@ -5,8 +5,8 @@ from itertools import accumulate
 
 import sacrebleu
 
-from xlnet_ref.files.readers import read_paired
 from xlnet_ref.tasks.decoding import MASK
+from xlnet_ref.text.readers import read_paired
 
 RECIPE = {"size": "mini", "batch_size": 64, "label_smoothing": 0.1}
 BLANKED = 0.25  # of the words

@@ -14,9 +14,9 @@ from xlnet_ref.atomic import new_folder
 from xlnet_ref.cli.common import at_least
 from xlnet_ref.errors import XLNetError, import_extra
 from xlnet_ref.files.job import Job
-from xlnet_ref.files.readers import LOG, ReadOptions
 from xlnet_ref.files.results import arrow_tables
 from xlnet_ref.tasks.task import TASKS
+from xlnet_ref.text.readers import LOG, ReadOptions
 
 from .running.backend import OnnxBackend, Settings, open_bundle, reopened
 from .running.bundle import find_bundle

@@ -2,7 +2,7 @@ import argparse
 import shlex
 
 from xlnet_ref.cli.common import add_flags, from_flags
-from xlnet_ref.files.readers import ReadOptions, read_labelled
+from xlnet_ref.text.readers import ReadOptions, read_labelled
 
 
 def parse(line):

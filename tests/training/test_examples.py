@@ -7,7 +7,7 @@ import xlnet_ref
 from tests.models import random_model
 from tests.training.runs import THINGS, refusal, result_of, small_model
 from xlnet_ref import XLNetError
-from xlnet_ref.files.readers import ReadOptions
+from xlnet_ref.text.readers import ReadOptions
 
 
 @pytest.fixture

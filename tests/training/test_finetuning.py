@@ -17,7 +17,7 @@ from tests.training.runs import (
     write_rows,
 )
 from xlnet_ref.checkpoint.config import MULTI_LABEL, ModelConfig
-from xlnet_ref.files.readers import Labelled, Question, Span, Tagged
+from xlnet_ref.text.readers import Labelled, Question, Span, Tagged
 from xlnet_ref.training import held_out
 from xlnet_ref.training.example_batches import ExampleBatches, epoch_batches
 from xlnet_ref.training.examples import Encoder

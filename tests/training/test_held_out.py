@@ -15,7 +15,7 @@ from tests.training.runs import REVIEWS
 from tests.training.test_criterion import EXAMPLES
 from xlnet_ref import XLNetError
 from xlnet_ref.checkpoint.safetensors_file import read_tensors
-from xlnet_ref.files.readers import Labelled, Scored
+from xlnet_ref.text.readers import Labelled, Scored
 from xlnet_ref.training.held_out import Checking, split
 from xlnet_ref.training.run_folder import STATE
 

@@ -22,7 +22,7 @@ from tests.training.runs import (
     write_rows,
 )
 from xlnet_ref import XLNetError, XLNetWarning
-from xlnet_ref.files.readers import Paired
+from xlnet_ref.text.readers import Paired
 from xlnet_ref.training import pairs
 from xlnet_ref.training.criterion import Criterion
 from xlnet_ref.training.trainer import Outcome

@@ -12,7 +12,7 @@ from tests.training.runs import REVIEWS, result_of, write_corpus, write_reviews
 from xlnet_ref import XLNetError, XLNetWarning
 from xlnet_ref.cli import training
 from xlnet_ref.cli.common import new_program
-from xlnet_ref.files.readers import ReadOptions
+from xlnet_ref.text.readers import ReadOptions
 from xlnet_ref.training.corpus import Source
 from xlnet_ref.training.finetuning import FinetuneOptions
 from xlnet_ref.training.pretraining import PretrainOptions

@@ -10,10 +10,10 @@ from pathlib import Path
 from ..errors import XLNetError
 from ..explain import highlights
 from ..files.cells import to_json
-from ..files.readers import ReadOptions
 from ..model import Model
 from ..tasks.attribute import AttributeOptions
 from ..tasks.inputs import Pairs
+from ..text.readers import ReadOptions
 from .common import Commands, Parser, add_command, add_flags, from_flags
 
 Load = Callable[[argparse.Namespace], Model]
@@ -34,7 +34,7 @@ def register(commands: Commands, load: Load, add_model_options: Callable[[Parser
 
 
 def _attribute(load: Load, args: argparse.Namespace) -> None:
-    from ..files.readers.source import Source
+    from ..text.readers.source import Source
 
     if bool(args.texts) == (args.input is not None):
         raise XLNetError("Give either TEXT after the model, or --input FILE (- is standard input).")

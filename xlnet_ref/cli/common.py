@@ -15,9 +15,9 @@ from typing import Any, NoReturn, TypeAlias
 
 from ..checkpoint.config import PROBLEMS
 from ..errors import FLAGS, XLNetError, XLNetWarning
-from ..files.readers import LOG
 from ..options import Given, Options, comma_separated, rule_of
 from ..startup import INTERRUPTED
+from ..text.readers import LOG
 from ..text.settings import TRANSFORMERS
 from ..version import __version__
 

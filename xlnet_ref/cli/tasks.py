@@ -11,10 +11,10 @@ from ..errors import XLNetError
 from ..files import bulk
 from ..files.cells import line, to_json
 from ..files.job import Job
-from ..files.readers import ReadOptions
 from ..tasks.measures import measure
 from ..tasks.report import tables
 from ..tasks.task import TASKS, Task
+from ..text.readers import ReadOptions
 from .common import Commands, Parser, add_command, add_flags, from_flags
 
 Load = Callable[[argparse.Namespace], Backend]

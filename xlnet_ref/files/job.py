@@ -12,8 +12,8 @@ from ..call.backend import Backend
 from ..errors import BackendError, XLNetError
 from ..tasks.inputs import Texts
 from ..tasks.task import Record, Task, TaskOptions
-from .readers import Data, ReadOptions
-from .readers.source import Source
+from ..text.readers import Data, ReadOptions
+from ..text.readers.source import Source
 
 ERROR = "error"
 _SAMPLE = "A Café's 1,299 naïve <unk> words."

@@ -10,10 +10,9 @@ import numpy as np
 from ..call.backend import Backend
 from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError, spelled
-from ..files import readers
 from ..options import number, option, whole
 from ..spec.losses import sigmoid
-from ..text import layout
+from ..text import layout, readers
 from ..text.layout import AnswerWindow
 from ..text.tokenizer import Span
 from . import inputs, metrics, pipeline_spans

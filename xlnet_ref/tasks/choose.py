@@ -8,9 +8,8 @@ import numpy as np
 
 from ..call.backend import Backend
 from ..errors import XLNetError, spelled
-from ..files import readers
 from ..spec.losses import log_softmax
-from ..text import layout
+from ..text import layout, readers
 from . import inputs, metrics
 from .measures import Evaluation, Measures
 from .task import Cutting, Record, Task

@@ -11,11 +11,10 @@ import numpy as np
 from ..call.backend import Backend
 from ..checkpoint.config import MULTI_LABEL, REGRESSION, ModelConfig
 from ..errors import XLNetError, spelled
-from ..files import readers
 from ..options import number
 from ..spec.arrays import Array
 from ..spec.losses import log_softmax, sigmoid
-from ..text import layout
+from ..text import layout, readers
 from . import inputs, metrics
 from .measures import Evaluation, Measures, no_effect
 from .task import Cutting, Record, Task

@@ -15,7 +15,7 @@ from ..text.tokenizer import Tokenizer
 from .windows import CHUNK_SHARE
 
 if TYPE_CHECKING:
-    from ..files.readers.source import Source
+    from ..text.readers.source import Source
 
 Text = str | Sequence[str] | Mapping[str, str]  # a text, a pair, or {"text": a, "text_pair": b}
 Item = TypeVar("Item")
@@ -59,7 +59,7 @@ class Texts(Options):
         return {}
 
     def texts(self, source: "Source") -> Iterator[Any]:
-        from ..files.readers.texts import texts
+        from ..text.readers.texts import texts
 
         return texts(source, conll=self.reads_words)
 
@@ -97,7 +97,7 @@ class Questions(Texts):
         return text, self.context
 
     def read(self, source: "Source") -> Iterator[Any]:
-        from ..files.readers.questions import questions
+        from ..text.readers.questions import questions
 
         if self.given():
             return super().read(source)
@@ -120,7 +120,7 @@ class Choices(Questions):
         return self.context or "", text, self.option
 
     def read(self, source: "Source") -> Iterator[Any]:
-        from ..files.readers.questions import choices
+        from ..text.readers.questions import choices
 
         if self.given():
             return super().read(source)

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from ..call.backend import Backend
 from ..errors import XLNetError, spelled
-from ..files.readers import ReadOptions
-from ..files.readers.screening import Screen
 from ..options import option
+from ..text.readers import ReadOptions
+from ..text.readers.screening import Screen
 from .report import ReportOptions, draw_confusion, write_mistakes
 from .task import Record, TaskOptions, tasks_of
 from .windows import in_groups

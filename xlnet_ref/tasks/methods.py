@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Concatenate
 
 from ..call.backend import Backend
-from ..files.readers import ReadOptions
 from ..options import Keywords, as_keywords, instance
+from ..text.readers import ReadOptions
 from ..text.tokenizer import Tokenizer
 from . import (
     answer,

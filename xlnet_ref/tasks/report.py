@@ -15,8 +15,8 @@ from ..atomic import check_file, guarded_file
 from ..checkpoint.config import REGRESSION, ModelConfig
 from ..errors import XLNetError, import_extra, spelled
 from ..files.cells import as_spreadsheet_text, line, to_json
-from ..files.readers.screening import ScreenOptions
 from ..options import instance, switch
+from ..text.readers.screening import ScreenOptions
 from .task import Record
 
 MAX_DRAWN = 100  # classes

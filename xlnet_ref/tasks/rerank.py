@@ -17,7 +17,7 @@ from .task import Cutting, Task
 from .windows import Document, in_groups, logits_reader, read_documents, weighted_mean
 
 if TYPE_CHECKING:
-    from ..files.readers.source import Source
+    from ..text.readers.source import Source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ class Queries(inputs.Texts):
         return [(self.query, list(texts))]
 
     def read(self, source: "Source") -> Iterator[Any]:
-        from ..files.readers.questions import queries
+        from ..text.readers.questions import queries
 
         if self.query is None:
             yield from queries(source)

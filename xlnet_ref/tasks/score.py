@@ -11,12 +11,11 @@ from ..call import checks
 from ..call.backend import Backend, Mems, plain_segment
 from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError, warn
-from ..files import readers
 from ..options import option, whole
 from ..spec.arrays import Ints
 from ..spec.masks import CONTEXT
 from ..spec.objectives import plm
-from ..text import layout
+from ..text import layout, readers
 from ..text.tokenizer import Span
 from . import inputs
 from .decoding import (

@@ -14,11 +14,10 @@ import numpy as np
 from ..call.backend import Backend, Mems, every_row, plain_segment
 from ..checkpoint.config import Seq2Seq
 from ..errors import XLNetError
-from ..files import readers
 from ..options import option, whole
 from ..spec.arrays import Array, Ints
 from ..spec.backbone import Segment
-from ..text import layout
+from ..text import layout, readers
 from ..text.tokenizer import Tokenizer
 from . import inputs
 from .beams import Beams, Goal, Hypothesis, beam_search, beams_option, check_beams, repeating
@@ -37,7 +36,7 @@ from .task import Cutting, Task
 from .windows import checked, in_batches, remembered
 
 if TYPE_CHECKING:
-    from ..files.readers.source import Source
+    from ..text.readers.source import Source
 
 MEMORY = 4096  # tokens of the source that a window sees before it
 MAX_TARGET = 2048  # tokens, with its end
@@ -77,7 +76,7 @@ class Sources(inputs.Texts):
         return text if self.template is None else (text, self.template)
 
     def texts(self, source: "Source") -> Iterator[Any]:
-        from ..files.readers.paired import sources
+        from ..text.readers.paired import sources
 
         return sources(source)
 

@@ -10,11 +10,10 @@ import numpy as np
 
 from ..call.backend import Backend
 from ..errors import spelled, warn
-from ..files import readers
 from ..options import choice
 from ..spec.arrays import Array
 from ..spec.losses import log_softmax
-from ..text import layout
+from ..text import layout, readers
 from ..text.tokenizer import Span, Token, Tokenizer
 from ..text.words import first_tokens, join_words, split_words
 from . import inputs, metrics, schemes

@@ -19,9 +19,9 @@ import numpy as np
 
 from ..checkpoint.model_files import opened
 from ..errors import XLNetError, spelled
-from ..files.readers import ReadOptions, read_lines, read_texts
 from ..spec.arrays import Ints, Mask
 from ..text import layout
+from ..text.readers import ReadOptions, read_lines, read_texts
 from ..text.tokenizer import Tokenizer
 from .start import digest
 

@@ -15,13 +15,13 @@ from ..checkpoint.config import (
 )
 from ..checkpoint.families import HEADS
 from ..errors import XLNetError, spelled, warn
-from ..files.readers import Choices, Labelled, Paired, Question, Scored, Tagged
-from ..files.readers.screening import Screen
 from ..options import Options, choice, comma_separated, instance
 from ..spec.losses import IGNORED
 from ..tasks.classify import in_order
 from ..tasks.windows import Document
 from ..text import layout
+from ..text.readers import Choices, Labelled, Paired, Question, Scored, Tagged
+from ..text.readers.screening import Screen
 from ..text.tokenizer import Tokenizer
 from ..text.words import align_words, join_words
 

@@ -14,14 +14,14 @@ from ..checkpoint.config import MULTI_LABEL, PROBLEMS, REGRESSION, ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.names import below
 from ..errors import OptionError, XLNetError, spelled
-from ..files import readers
-from ..files.readers import Choices, Question, ReadOptions, Scored
-from ..files.readers.screening import Screen
 from ..options import as_keywords, check_whole, option, whole
 from ..tasks.classify import in_order
 from ..tasks.inputs import window_for
 from ..tasks.methods import EvaluateOptions
+from ..text import readers
 from ..text.layout import MIN_WINDOW
+from ..text.readers import Choices, Question, ReadOptions, Scored
+from ..text.readers.screening import Screen
 from . import pairs, version1
 from .criterion import LossOptions, criterion_for, probe
 from .example_batches import ExampleBatches

@@ -11,14 +11,14 @@ from ..call.numpy_backend import NumpyBackend
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.load import load_checkpoint
 from ..errors import OptionError, XLNetError, spelled
-from ..files.readers import Paired, Question, Scored
-from ..files.readers.screening import Screen
 from ..options import Options, number, text, whole
 from ..spec.arrays import Array
 from ..spec.backbone import Segment
 from ..tasks.measures import measure
 from ..tasks.methods import EvaluateOptions
 from ..tasks.report import ReportOptions
+from ..text.readers import Paired, Question, Scored
+from ..text.readers.screening import Screen
 from .examples import Item, labels_of
 from .loop import Record
 from .run_folder import Output

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ..errors import XLNetError, spelled
-from ..files.readers import ReadOptions
 from ..options import option
+from ..text.readers import ReadOptions
 from .loop import Batching, Schedule
 from .run_folder import Output
 from .start import Origin

@@ -11,8 +11,6 @@ from ..call.backend import plain_segment
 from ..checkpoint.config import Seq2Seq
 from ..checkpoint.contents import Checkpoint
 from ..errors import XLNetError, spelled, warn
-from ..files.readers import Paired
-from ..files.readers.screening import Screen
 from ..options import Options, number
 from ..spec.arrays import Array
 from ..spec.masks import CONTEXT
@@ -20,6 +18,8 @@ from ..spec.objectives import plm
 from ..tasks.measures import targets_option
 from ..tasks.seq2seq import MAX_TARGET, MEMORY, source_ids, source_windows
 from ..text import layout
+from ..text.readers import Paired
+from ..text.readers.screening import Screen
 from ..text.tokenizer import Tokenizer
 from .criterion import Criterion
 from .example_batches import SCORES_AT_ONCE, Epochs, Rng, mean_loss

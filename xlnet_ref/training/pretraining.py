@@ -15,11 +15,11 @@ from ..checkpoint.contents import Checkpoint
 from ..checkpoint.initial import initial_tensors
 from ..checkpoint.names import to_tree
 from ..errors import XLNetError, spelled
-from ..files.readers import ReadOptions
 from ..options import as_keywords, function, switch
 from ..spec.arrays import Array, leaves
 from ..spec.losses import IGNORED
 from ..spec.memory import Memory, kept_keys
+from ..text.readers import ReadOptions
 from .corpus import Corpus, Source, write_ids, write_tokens
 from .held_out import Measuring
 from .loop import Part, Record, Schedule

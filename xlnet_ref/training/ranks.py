@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..errors import XLNetError, XLNetWarning, import_extra
-from ..files import readers
 from ..spec.arrays import Array
+from ..text import readers
 
 Value = TypeVar("Value")
 # What MPICH and Slurm, and Open MPI, tell each process. A PMIx launcher gives only the rank.

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..checkpoint.config import MULTI_LABEL, REGRESSION, ModelConfig
-from ..files.readers import Choices, Tagged
 from ..spec.losses import IGNORED
 from ..text import layout
+from ..text.readers import Choices, Tagged
 from ..text.words import first_tokens, join_words
 from .examples import Encoder, Example, Item
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ...startup import importing_on_use
 from .options import ReadOptions
 
-LOG = logging.getLogger("xlnet_ref.text.readers")  # the name by which programs know this package
+LOG = logging.getLogger(__name__)
 _NAMES = {
     ".labelled": ("Labelled", "Scored", "read_labelled", "read_scored"),
     ".paired": ("Paired", "read_paired"),

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from xlnet_ref.errors import FLAGS, XLNetError, XLNetWarning
-from xlnet_ref.files import readers
-from xlnet_ref.files.readers import ReadOptions, Span, read_labelled, read_scored, read_texts
+from xlnet_ref.text import readers
+from xlnet_ref.text.readers import ReadOptions, Span, read_labelled, read_scored, read_texts
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -3,9 +3,9 @@
 import pytest
 
 from xlnet_ref import XLNetError
-from xlnet_ref.files.readers import ReadOptions, read_paired
-from xlnet_ref.files.readers.paired import sources
-from xlnet_ref.files.readers.source import Source
+from xlnet_ref.text.readers import ReadOptions, read_paired
+from xlnet_ref.text.readers.paired import sources
+from xlnet_ref.text.readers.source import Source
 
 PAIRS = [("A dog runs, fast.", "Ein Hund läuft."), ("Two men sit.", "Zwei Männer sitzen.")]
 

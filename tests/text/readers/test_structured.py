@@ -5,7 +5,7 @@ import json
 import pytest
 
 from xlnet_ref.errors import XLNetError, XLNetWarning
-from xlnet_ref.files.readers import Question, Span, read_choices, read_questions, read_tagged
+from xlnet_ref.text.readers import Question, Span, read_choices, read_questions, read_tagged
 
 pytestmark = pytest.mark.filterwarnings("error")
 

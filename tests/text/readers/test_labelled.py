@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xlnet_ref.errors import XLNetError, XLNetWarning
-from xlnet_ref.files.readers import read_labelled, read_scored
+from xlnet_ref.text.readers import read_labelled, read_scored
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -3,7 +3,7 @@ from dataclasses import fields
 import pytest
 
 from xlnet_ref.errors import FLAGS
-from xlnet_ref.files.readers import ReadOptions
+from xlnet_ref.text.readers import ReadOptions
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from xlnet_ref import XLNetError, XLNetWarning
-from xlnet_ref.files.readers import read_labelled, read_scored, read_tagged, read_texts, workbook
+from xlnet_ref.text.readers import read_labelled, read_scored, read_tagged, read_texts, workbook
 
 ROWS = [
     ["text", "label"],

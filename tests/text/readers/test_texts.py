@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from xlnet_ref.errors import XLNetError, XLNetWarning
-from xlnet_ref.files.readers import ReadOptions, read_labelled, read_lines, read_texts, source
+from xlnet_ref.text.readers import ReadOptions, read_labelled, read_lines, read_texts, source
 
 pytestmark = pytest.mark.filterwarnings("error")
 

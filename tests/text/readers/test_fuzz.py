@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.fuzzing import works_or_raises_our_error
-from xlnet_ref.files import readers
+from xlnet_ref.text import readers
 
 READERS = [getattr(readers, name) for name in readers.__all__ if name.startswith("read_")]
 KEYS = st.sampled_from(
