@@ -1,7 +1,7 @@
 // Runs a bundle from `xlnet-onnx export`, from text to labels and vectors, in Node or a browser.
 // docs/deploying.md says how, and where it differs from Python.
 
-const FORMAT_VERSION = 3;
+const FORMAT_VERSION = 4;
 const WINDOW = 512;
 const LONGEST_WINDOW = 4096;
 const POOLINGS = ["mean", "cls", "max"];
@@ -43,6 +43,7 @@ export async function load(ort, folder, options = {}) {
 
 class Bundle {
   #manner;
+  #asTransformers;
   #tokenizer;
   #layout;
   #steps;
@@ -54,12 +55,15 @@ class Bundle {
     this.manifest = manifest;
     this.classifies = manifest.config.architectures[0].endsWith("SequenceClassification");
     this.#manner = { like: null, segment_ids: true, special_tokens: false, ...manifest.manner };
-    const byAuthors = "spiece.model" in manifest.files && !this.#manner.like;
+    // Before version 4, `like` also decided how the model is fed.
+    this.#asTransformers = (this.#manner.rules ?? this.#manner.like) === "transformers";
+    const byAuthors = "spiece.model" in manifest.files && !this.#asTransformers;
     this.#tokenizer = new Tokenizer(inManner(description, this.#manner, byAuthors), {});
     const { post_processor: layout } = description;
     [this.#layout, this.#steps, this.#graphs] = [layout.processors?.at(-1) ?? layout, steps, graphs];
     this.#cutsLeft = settings.truncation_side === "left";
-    this.#window = Math.min(this.#manner.like ? LONGEST_WINDOW : WINDOW, positions(manifest.config));
+    const window = this.#manner.window ?? (this.#asTransformers ? LONGEST_WINDOW : WINDOW);
+    this.#window = Math.min(window, positions(manifest.config));
     /** The most tokens that it reads of a text. */
     this.maxLength = Math.min(this.#window, (!this.classifies && steps?.maxLength) || Infinity);
   }
@@ -88,7 +92,7 @@ class Bundle {
   /** The ids and segment ids of a text, or of it and `pair`. `maxLength` cuts them. */
   encode(text, { pair, maxLength = Infinity } = {}) {
     // To transformers, an empty second text is none.
-    const texts = pair === undefined || (pair === "" && this.#manner.like) ? [text] : [text, pair];
+    const texts = pair === undefined || (pair === "" && this.#asTransformers) ? [text] : [text, pair];
     if (texts.some((each) => typeof each !== "string"))
       throw new TypeError("Give the text as a string.");
     const template = this.#layout[texts.length === 1 ? "single" : "pair"];
@@ -99,7 +103,7 @@ class Bundle {
       (each) => this.#tokenizer.encode(each, { add_special_tokens: false }).ids,
     );
     // The longer text is cut first. An odd token goes to the first; in transformers, to the longer.
-    const odd = !this.#manner.like || first.length > second.length;
+    const odd = !this.#asTransformers || first.length > second.length;
     const cut = (ids, count) =>
       this.#cutsLeft ? ids.slice(Math.max(ids.length - count, 0)) : ids.slice(0, count);
     const A = cut(first, Math.max(room - second.length, Math.floor((room + odd) / 2)));

@@ -27,7 +27,7 @@ class OptionError(XLNetError):
     """An option's value is not what it must be."""
 
     def __init__(self, option: str, value: Any, expected: str) -> None:
-        super().__init__(f"{spelled(option).strip('`')} is {value!r:.60}. Give {expected}.")
+        super().__init__(f"{spelled(option).replace('`', '')} is {value!r:.60}. Give {expected}.")
         self.option = option
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -4,6 +4,19 @@ import numpy as np
 
 SCORES = 1e-3  # how far two scores of one answer, or two unit vectors, may be apart
 TIE = 1e-5  # answers whose scores are this close may come in either order
+# The tasks in which `like` changes nothing but the reading of special tokens. In the others, a
+# pipeline has its own way of making answers.
+NEED_NO_LIKE = (
+    "classify",
+    "tag",
+    "embed",
+    "sentences",
+    "rerank",
+    "generate",
+    "seq2seq",
+    "choose",
+    "answerable",
+)
 
 
 def ask(model, task, inputs, options):

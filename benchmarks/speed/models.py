@@ -15,7 +15,8 @@ from xlnet_ref.checkpoint.initial import initial_tensors
 from xlnet_ref.checkpoint.save import save_checkpoint
 from xlnet_ref.checkpoint.tokenizer_files import load_tokenizer
 from xlnet_ref.text.description import to_sentencepiece
-from xlnet_ref.text.tokenizer import SPACE, SPECIAL_PIECES, Tokenizer
+from xlnet_ref.text.pieces import SPACE, SPECIAL_PIECES
+from xlnet_ref.text.tokenizer import Tokenizer
 
 THREADS = 2
 TWO_THREADS = Device(threads=THREADS)

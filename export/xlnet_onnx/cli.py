@@ -2,11 +2,13 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import (
     MISMATCH,
@@ -177,7 +179,7 @@ def _export(args: argparse.Namespace) -> None:
         args.folder,
         args.precision,
         args.target,
-        texts=readers.read_texts(args.texts, from_flags(ReadOptions, args)) if args.texts else None,
+        texts=partial(_texts, args) if args.texts else None,
         tolerance=args.tolerance,
         revision=args.revision,
         overwrite=args.overwrite,
@@ -185,7 +187,17 @@ def _export(args: argparse.Namespace) -> None:
         **manner_options(args),
         **label_options(args),
     )
-    _print(report, args, f"Wrote {args.folder}.")
+    fed = f"\nIts input: {report.preprocessing}." if report.preprocessing else ""
+    _print(report, args, f"Wrote {args.folder}.{fed}")
+
+
+def _texts(args: argparse.Namespace, config: ModelConfig) -> Iterable[str | tuple[str, str]]:
+    """The rows of --input, as the model's task takes them."""
+    task, reading = tasks_of(config)[0], from_flags(ReadOptions, args)
+    is_plain = reading.format == "text" or reading.text_column or args.texts.endswith(".txt")
+    if task.name == "answer" and not is_plain:
+        return ((x.question, x.context) for x in readers.read_questions(args.texts, reading))
+    return readers.read_texts(args.texts, reading, conll=task.input.reads_words)
 
 
 def _verify(args: argparse.Namespace) -> int:
@@ -194,13 +206,7 @@ def _verify(args: argparse.Namespace) -> int:
     texts = None
     if args.texts:
         bundle = find_bundle(args.folder, None if args.against else args.revision)
-        task = tasks_of(bundle.manifest.model_config())[0]
-        texts = readers.read_texts(
-            args.texts, from_flags(ReadOptions, args), conll=task.input.reads_words
-        )
-        if args.expect and task.name == "answer":
-            questions = readers.read_questions(args.texts, from_flags(ReadOptions, args))
-            texts = ((each.question, each.context) for each in questions)
+        texts = _texts(args, bundle.manifest.model_config())
     report = verify(
         args.folder,
         args.against,
@@ -235,8 +241,8 @@ def _print(report: "Report", args: argparse.Namespace, verdict: str) -> None:
             f"Largest error against the spec: {report.error:.1e} (tolerance {report.tolerance:.1e})"
             f", on {inputs if report.text_rows else 'random tokens'}."
         )
-    if report.text_rows and report.label_agreement is not None:
-        print(f"Labels that agree: {report.label_agreement:.2%}.")
+    if report.label_agreement is not None:
+        print(f"Texts with the same answer: {report.label_agreement:.2%}.")
 
 
 def _devices(args: argparse.Namespace) -> None:

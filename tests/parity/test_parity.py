@@ -1,4 +1,4 @@
-"""like="transformers" against what the pipelines answered. regenerate.py stored that."""
+"""Our answers against what transformers' pipelines answered. regenerate.py stored that."""
 
 import json
 import warnings
@@ -15,9 +15,28 @@ FOLDERS = sorted(str(path.parent.relative_to(HERE)) for path in HERE.glob("*/*/e
 pytestmark = pytest.mark.filterwarnings("ignore:As in transformers")
 
 
-def differences(model, folder):
+def jobs_of(folder):
+    return list(map(json.loads, (HERE / folder / "expected.jsonl").read_text().splitlines()))
+
+
+def feeding_jobs(folder):
+    """Those whose answers follow from the logits alone, on texts that spell no special token."""
+    for job in jobs_of(folder):
+        is_cut = job["task"] == "tag" and "xlnet" not in folder  # at the tokenizer's length
+        if job["task"] in ours.NEED_NO_LIKE and "OneLabel" not in folder:
+            rows = list(zip(job["inputs"], job["results"], strict=True))
+            if job["task"] == "rerank":  # each ranking has such a text
+                continue
+            rows = [x for x in rows if "<sep>" not in str(x[0]) and not (is_cut and x[0][99:])]
+            yield job | {"inputs": [x for x, _ in rows], "results": [x for _, x in rows]}
+
+
+PLAIN = [folder for folder in FOLDERS if any(feeding_jobs(folder))]
+
+
+def differences(model, folder, jobs=jobs_of):
     found = []
-    for job in map(json.loads, (HERE / folder / "expected.jsonl").read_text().splitlines()):
+    for job in jobs(folder):
         expected = job.pop("results")
         for given, a, b in zip(job["inputs"], ours.ask(model, **job), expected, strict=True):
             if ours.verdict(a, b) != "same":
@@ -63,12 +82,31 @@ def test_so_does_a_bundle(folder, tmp_path):
     assert differences(xlnet_onnx.load(tmp_path / "bundle", threads=1), folder) == []
 
 
-@pytest.mark.parametrize(
-    "folder",
-    ["transformers4/bert-QuestionAnswering", "transformers5/xlnet-SequenceClassification"],
-)
-def test_the_defaults_answer_differently(folder):
-    assert differences(xlnet_ref.load(HERE / folder), folder)
+@pytest.mark.parametrize("folder", PLAIN)
+def test_a_model_is_fed_as_it_was_trained_with_no_option(folder, tmp_path):
+    xlnet_ref.load(HERE / folder).save(tmp_path / "saved")
+    for source in HERE / folder, tmp_path / "saved":
+        assert differences(xlnet_ref.load(source), folder, feeding_jobs) == []
+
+
+@pytest.mark.parametrize("name", ["bert-reranker", "roberta-reranker"])
+def test_a_cross_encoder_is_cut_at_its_saved_length(name):
+    model = xlnet_ref.load(HERE / "transformers5" / name, special_tokens=True)
+    assert differences(model, f"transformers5/{name}") == []
+
+
+@pytest.mark.parametrize("major", [4, 5])
+def test_a_classifier_keeps_its_scores_through_export_and_finetune(major, tmp_path):
+    folder = f"transformers{major}/xlnet-SequenceClassification"
+    report = xlnet_onnx.export(HERE / folder, tmp_path / "bundle")
+    assert ("no segment ids" in report.preprocessing) == (major == 5)
+    assert xlnet_onnx.verify(tmp_path / "bundle", HERE / folder).ok
+    assert differences(xlnet_onnx.load(tmp_path / "bundle", threads=1), folder, feeding_jobs) == []
+
+    examples = [("a name", "neutral"), ("a class", "entailment"), ("bound", "contradiction")]
+    options = {"source": HERE / folder, "steps": 1, "learning_rate": 1e-12, "quiet": True}
+    trained = xlnet_ref.finetune("classify", examples, out=tmp_path / "run", window=4096, **options)
+    assert differences(trained.model, folder, feeding_jobs) == []
 
 
 def test_a_tagger_says_when_it_cuts_a_text_and_can_read_it_all():

@@ -1,17 +1,17 @@
 """WordPiece, and SentencePiece vocabularies that are not XLNet's unigram."""
 
 import json
-import sys
 
 import pytest
+import tokenizers
 from hypothesis import given
 
-from tests.checkpoint.files import FIXTURES, edit_json
+from tests.checkpoint.files import edit_json
 from tests.text.test_tokenizer import texts
 from tests.text.vocabularies import LINES, sentencepiece_model, small_wordpiece
 from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer
 from xlnet_ref.checkpoint.tokenizer_saving import save_tokenizer
-from xlnet_ref.errors import XLNetError, XLNetWarning
+from xlnet_ref.errors import XLNetError
 from xlnet_ref.text.settings import TextSettings
 from xlnet_ref.text.tokenizer import Tokenizer
 
@@ -32,8 +32,7 @@ def test_either_file_of_any_sentencepiece_kind_gives_the_same_ids(tmp_path, kind
     tokenizer = Tokenizer(sentencepiece_model(kind, **options))
     save_tokenizer(tokenizer, tmp_path)
     (tmp_path / "spiece.model").unlink()
-    made = pytest.importorskip("tokenizers").Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
-    library = made.compile() if hasattr(made, "compile") else made
+    library = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     ours, like = find_tokenizer(tmp_path), find_tokenizer(tmp_path, like="transformers")
     for text in map(str.strip, TEXTS):
         expected = tokenizer.encode(text)
@@ -53,7 +52,7 @@ def test_wordpiece():
 
 @given(texts)
 def test_every_way_of_splitting_locates_its_ids(text):
-    like = TextSettings("transformers", special_tokens=True)
+    like = TextSettings(rules="transformers", special_tokens=True)
     lower = small_wordpiece(lower_case=True).with_tokens(["[E1]"])
     for tokenizer in small_wordpiece(), lower, Tokenizer(sentencepiece_model("bpe"), manner=like):
         ids, spans = tokenizer.spans(text)
@@ -81,8 +80,10 @@ def test_distilbert_is_never_told_of_segment_ids(tmp_path):
 @pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", " \r\n")])
 def test_a_vocab_txt_alone(tmp_path, encoding, end):
     (tmp_path / "vocab.txt").write_bytes(end.join(PIECES).encode(encoding))
-    with pytest.warns(XLNetWarning, match="case is kept"):
-        assert load_tokenizer(tmp_path / "vocab.txt").encode("Them them") == [2, 7, 8, 6, 8, 3]
+    assert load_tokenizer(tmp_path / "vocab.txt").encode("Them them") == [2, 7, 8, 6, 8, 3]
+    (tmp_path / "config.json").write_text('{"transformers_version": "4.57.1"}')
+    with pytest.raises(XLNetError, match="Set do_lower_case"):
+        load_tokenizer(tmp_path)
     (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": true}')
     assert load_tokenizer(tmp_path).ids("Them") == [6, 8]
 
@@ -101,16 +102,13 @@ def test_a_faulty_vocab_txt(tmp_path, content, message):
         load_tokenizer(tmp_path)
 
 
+def test_a_repeated_line_in_a_vocab_txt_shifts_no_added_token(tmp_path):
+    (tmp_path / "vocab.txt").write_text("\n".join([*PIECES, "the", "a"]), "utf-8")
+    assert load_tokenizer(tmp_path).with_tokens(["[E1]"]).ids("a [E1] the") == [10, 11, 9]
+
+
 def test_a_tokenizer_with_other_rules_is_refused(tmp_path):
     save_tokenizer(small_wordpiece(), tmp_path)
     edit_json(tmp_path / "tokenizer_config.json", tokenizer_class="BertJapaneseTokenizer")
     with pytest.raises(XLNetError, match="BertJapaneseTokenizer whose rules"):
-        load_tokenizer(tmp_path)
-
-
-def test_only_wordpiece_needs_the_library(tmp_path, monkeypatch):
-    save_tokenizer(small_wordpiece(), tmp_path)
-    monkeypatch.setitem(sys.modules, "tokenizers", None)
-    assert find_tokenizer(FIXTURES / "tokenizer_json", like="transformers").ids("a")
-    with pytest.raises(XLNetError, match=r"pip install tokenizers.*\[bert\]"):
         load_tokenizer(tmp_path)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from tests.models import small_tokenizer
 from xlnet_ref import XLNetError
 from xlnet_ref.text import layout, words
+from xlnet_ref.text.settings import MIN_WINDOW
 
 SEP, CLS, PAD = 4, 3, 5
 
@@ -25,7 +26,7 @@ def test_truncation_takes_from_the_longer_text(a, b, max_length):
     assert (len(first), len(second)) == (a, b)
 
 
-@given(st.integers(0, 90), st.none() | st.integers(0, 90), st.integers(layout.MIN_WINDOW, 40))
+@given(st.integers(0, 90), st.none() | st.integers(0, 90), st.integers(MIN_WINDOW, 40))
 def test_windows_hold_every_token_in_its_segment(a, b, window):
     tokenizer = small_tokenizer()
     first, second = list(range(100, 100 + a)), None if b is None else list(range(200, 200 + b))

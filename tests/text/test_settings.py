@@ -1,4 +1,4 @@
-"""Asking as transformers does, held to what its versions 4.57 and 5 gave (from_transformers.py)."""
+"""Feeding as transformers does, held to what its 4.57 and 5 gave (from_transformers.py)."""
 
 import json
 import pickle
@@ -10,11 +10,9 @@ import pytest
 from tests.checkpoint.files import FIXTURES, edit_json
 from tests.models import small_tokenizer
 from tests.text.vocabularies import small_wordpiece
-from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer
-from xlnet_ref.checkpoint.tokenizer_saving import default_differences, json_fault, save_tokenizer
+from xlnet_ref.checkpoint.tokenizer_saving import json_fault, save_tokenizer
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.text.settings import TextSettings
 
 SAVED = Path(__file__).with_name("saved")
 FOLDERS = ["xlnet4", "xlnet5", "bert4", "bert5"]
@@ -24,6 +22,9 @@ LIKE = {"like": "transformers"}
 def assert_as_transformers(tokenizer, name, case="saved"):
     expected = json.loads((SAVED / name / "expected.json").read_bytes())[case]
     for text, tokens in expected["texts"].items():
+        if "<sep>" in text and not tokenizer.manner.special_tokens:
+            assert not tokenizer.special_ids & {*tokenizer.ids(text)} - {tokenizer.unk_id, 8}
+            continue
         assert [list(token) for token in tokenizer.located(text)] == tokens, text
         assert tokenizer.ids(text) == [token[0] for token in tokens]
     assert tokenizer.encode("a", "b c") == expected["pair"]["input_ids"]
@@ -32,9 +33,10 @@ def assert_as_transformers(tokenizer, name, case="saved"):
     assert sent == expected["pair"].get("token_type_ids")
 
 
+@pytest.mark.parametrize("options", [{}, {"special_tokens": True}, LIKE])
 @pytest.mark.parametrize("name", FOLDERS)
-def test_ids_offsets_words_and_segment_ids(name, tmp_path):
-    tokenizer = find_tokenizer(SAVED / name, **LIKE)
+def test_ids_offsets_words_and_segment_ids(name, options, tmp_path):
+    tokenizer = find_tokenizer(SAVED / name, **options)
     assert_as_transformers(tokenizer, name)
     assert_as_transformers(pickle.loads(pickle.dumps(tokenizer)), name)
     save_tokenizer(tokenizer, tmp_path)
@@ -46,15 +48,14 @@ def test_ids_offsets_words_and_segment_ids(name, tmp_path):
 def test_each_generation_converts_a_sentencepiece_model_in_its_own_way(name, tmp_path):
     shutil.copy(FIXTURES / "sentencepiece/spiece.model", tmp_path)
     shutil.copy(SAVED / name / "config.json", tmp_path)
-    assert_as_transformers(find_tokenizer(tmp_path, **LIKE), name, "vocabulary alone")
+    assert_as_transformers(find_tokenizer(tmp_path), name, "vocabulary alone")
 
 
 @pytest.mark.parametrize("name", FOLDERS)
 def test_a_saved_json_splits_as_the_sources_did(name, tmp_path):
     save_tokenizer(source := find_tokenizer(SAVED / name), tmp_path)
     assert json_fault(tmp_path, source) is None
-    sends = find_tokenizer(SAVED / name, **LIKE).manner.segment_ids
-    assert_as_transformers(find_tokenizer(tmp_path, **LIKE, segment_ids=sends), name)
+    assert_as_transformers(find_tokenizer(tmp_path, **LIKE), name)
 
 
 def test_a_json_without_the_penalty_on_commas_is_found(tmp_path):
@@ -80,23 +81,12 @@ def test_other_faults_in_a_json_are_found(tmp_path, part):
 @pytest.mark.parametrize("name", ["xlnet4", "bert4"])
 def test_segment_ids_and_special_tokens_can_be_set_alone(name, like, literal):
     tokenizer = find_tokenizer(SAVED / name, like=like, segment_ids=False, special_tokens=literal)
-    assert tokenizer.manner == TextSettings(like, False, literal)
+    manner = tokenizer.manner
+    assert (manner.like, manner.segment_ids, manner.special_tokens) == (like, False, literal)
     text = f"a{tokenizer.piece(tokenizer.sep_id)}b"
     ids, spans = tokenizer.spans(text)
     assert ids == tokenizer.ids(text)
     assert (tokenizer.sep_id in ids) == ((1, 6) in spans) == literal
-
-
-def test_the_notice_comes_only_where_answers_differ():
-    four, five = (find_tokenizer(SAVED / f"xlnet{n}") for n in (4, 5))
-    classifier, tagger = ModelConfig(head="sequence"), ModelConfig(head="token")
-    assert default_differences(five, classifier) == (
-        'Scores will differ from transformers\'. For its own, give `like="transformers"`.'
-    )
-    assert default_differences(four, classifier) is None
-    assert default_differences(four, tagger).startswith("Spans may differ")
-    assert default_differences(find_tokenizer(SAVED / "xlnet5", **LIKE), tagger) is None
-    assert default_differences(small_tokenizer(), tagger) is None
 
 
 @pytest.mark.parametrize("options", [{"like": "hf"}, {"segment_ids": "no"}, {"special_tokens": 1}])
@@ -107,6 +97,6 @@ def test_bad_options(tmp_path, options):
 
 def test_a_manner_from_a_newer_version_is_refused(tmp_path):
     save_tokenizer(small_wordpiece(), tmp_path)
-    edit_json(tmp_path / "tokenizer_config.json", xlnet_ref_manner={"version": 2})
+    edit_json(tmp_path / "tokenizer_config.json", xlnet_ref_manner={"version": 3})
     with pytest.raises(XLNetError, match="newer xlnet-ref"):
         find_tokenizer(tmp_path)

@@ -14,7 +14,7 @@ from tests.checkpoint.files import FIXTURES
 from tests.models import small_tokenizer
 from xlnet_ref.checkpoint.tokenizer_files import load_tokenizer
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.text.splitter import Normalizer
+from xlnet_ref.text.spiece import Normalizer
 
 TRICKY = [*" \t\n\0\x01\u200b\u0301\ud800▁`'İΣﬁ½´中😀é", "[E1]", "<sep>", "2008,", "19,", "the"]
 texts = st.lists(st.sampled_from(TRICKY) | st.characters(), max_size=30).map("".join)

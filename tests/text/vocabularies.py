@@ -10,7 +10,8 @@ from pydoc_data.topics import topics
 import sentencepiece
 
 from xlnet_ref.text.description import Origin, describe_wordpiece
-from xlnet_ref.text.tokenizer import SPECIAL_PIECES, Tokenizer
+from xlnet_ref.text.pieces import SPECIAL_PIECES
+from xlnet_ref.text.tokenizer import Tokenizer
 
 LINES = "\n".join(topics.values()).splitlines()[:1500]
 
@@ -24,7 +25,7 @@ def small_wordpiece(size=400, *, lower_case=False, model_type="bert"):
     words = Counter(re.findall("[A-Za-z]{2,}", " ".join(LINES))).most_common(size - len(pieces))
     ids = {piece: id_ for id_, piece in enumerate([*pieces, *dict(words)])}
     name = "DistilBertTokenizer" if model_type == "distilbert" else "BertTokenizer"
-    origin = Origin(tokenizer_class=name, segment_ids=model_type != "distilbert")
+    origin = Origin(tokenizer_class=name, lists_segment_ids=model_type != "distilbert")
     return Tokenizer(describe_wordpiece(ids, "[UNK]", {"lowercase": lower_case}), origin=origin)
 
 

@@ -104,6 +104,16 @@ class Adapter:
             raise damaged(self.path, f"lora_alpha or alpha_pattern: {error}") from error
 
 
+def refuse_adapter(folder: Path) -> None:
+    """Loading would merge it into whatever model is written there, even one that it is part of."""
+    if found := [name for name in (SETTINGS, *WEIGHTS) if (folder / name).exists()]:
+        raise XLNetError(
+            f"Will not write a model into {folder}: it holds a LoRA adapter ({found[0]}), which "
+            "would be merged into that model on loading. Choose another folder, or move the "
+            "adapter's files away."
+        )
+
+
 def find_adapter(folder: Path) -> Adapter | None:
     path = folder / SETTINGS
     weights = next((folder / name for name in WEIGHTS if (folder / name).exists()), None)

@@ -75,7 +75,8 @@ GENERATION = Keys(
 # config.json, beside the keys that each family's record maps or requires.
 CONFIG = Keys(
     followed="tie_word_embeddings tokenizer_class sentence_transformers "
-    "sbert_ce_default_activation_function xlnet_ref_generation " + " ".join(GENERATION.known),
+    "sbert_ce_default_activation_function xlnet_ref_generation xlnet_ref_transformers_version "
+    + " ".join(GENERATION.known),
     harmless="_name_or_path name_or_path _commit_hash finetuning_task task_specific_params prefix "
     "custom_pipelines transformers.js_config sep_token_id return_dict return_tuple torchscript "
     "output_past use_bfloat16 xla_device tf_legacy_loss gradient_checkpointing "

@@ -29,7 +29,7 @@ from .generation import with_generation
 from .model_files import Stored, read_json
 from .names import shapes
 from .sentence import model_folder, read_modules
-from .tokenizer_files import find_tokenizer, load_tokenizer, manner_for
+from .tokenizer_files import TRAINED_BY, SavedBy, find_tokenizer, for_model, load_tokenizer
 
 
 def load_checkpoint(
@@ -61,11 +61,13 @@ def load_checkpoint(
         folder = model_folder(path) if path.is_dir() else path.parent
         adapter = find_adapter(folder)
         weights = _base_weights(path if path.is_file() else folder, adapter)
-        config, found = _described(weights, overrides, adapter)
+        config, found, saved_by = _described(weights, overrides, adapter)
         if tokenizer is not None:
-            tokenizer = named_tokenizer(tokenizer, **manner)
+            tokenizer = named_tokenizer(tokenizer, saved_by, **manner)
+        # transformers trained any adapter, and a tokenizer that it saved beside one says which.
+        by_peft = SavedBy(transformers=True) if adapter else None
         for place in dict.fromkeys([folder, weights.parent]):
-            tokenizer = tokenizer or find_tokenizer(place, **manner)
+            tokenizer = tokenizer or find_tokenizer(place, by_peft, **manner)
         modules = read_modules(path) if path.is_dir() else None
     except OSError as error:
         raise XLNetError(
@@ -95,7 +97,9 @@ def load_checkpoint(
         for name, tensor in found.items()
         if headless and name.startswith("pooler.")
     }
-    extra = {key: value for key, value in config.extra.items() if key != "tie_word_embeddings"}
+    extra = {k: x for k, x in config.extra.items() if k not in ("tie_word_embeddings", TRAINED_BY)}
+    if tokenizer is None and saved_by.generation:  # for the tokenizer that is named later
+        extra[TRAINED_BY] = saved_by.generation
     return Checkpoint(replace(config, extra=extra), tensors, tokenizer, modules, spare)
 
 
@@ -124,17 +128,18 @@ def locate(source: str | os.PathLike[str], revision: str | None) -> Path:
     return path
 
 
-def named_tokenizer(source: str | os.PathLike[str] | Tokenizer, **manner: Any) -> Tokenizer:
-    """From a folder, one of a tokenizer's files, or a hub id."""
+def named_tokenizer(
+    source: str | os.PathLike[str] | Tokenizer, saved_by: SavedBy, **manner: Any
+) -> Tokenizer:
+    """From a folder, one of a tokenizer's files, or a hub id, to feed a model that was so saved."""
     if isinstance(source, Tokenizer):
-        given = {name: value for name, value in manner.items() if value is not None}
-        return source.with_manner(manner_for(source.manner, source.origin, given))
+        return for_model(source, saved_by, **manner)
     if not isinstance(source, str | os.PathLike):
         raise OptionError("tokenizer", source, "a path, a hub id or a model's tokenizer")
     path = Path(os.path.expanduser(source))
     if isinstance(source, str) and not path.exists() and hub.is_hub_id(source):
         path = hub.download_tokenizer(source)
-    return load_tokenizer(path, **manner)
+    return load_tokenizer(path, saved_by, **manner)
 
 
 def _base_weights(path: Path, adapter: Adapter | None) -> Path:
@@ -157,8 +162,8 @@ def _base_weights(path: Path, adapter: Adapter | None) -> Path:
 
 def _described(
     weights: Path, overrides: Mapping[str, Any] | None, adapter: Adapter | None
-) -> tuple[ModelConfig, dict[str, Stored]]:
-    """The config, completed from the tensors where it is silent, and those tensors."""
+) -> tuple[ModelConfig, dict[str, Stored], SavedBy]:
+    """The config, completed from the tensors where it is silent; those tensors; and its writer."""
     tensorflow = weights.suffix == ".index"
     is_adapters = adapter and (adapter.path.parent / CONFIG).exists()
     path = find_config(
@@ -195,7 +200,9 @@ def _described(
         config = parsed()
         replaced = matching.other_head_names(config) if config.kind.outputs else ()
         found = {name: x for name, x in found.items() if name not in replaced}
-    return _settled(config, found, values, overrides or {}, path), found
+    saved_by = SavedBy.of(values)
+    saved_by = replace(saved_by, transformers=True) if adapter else saved_by
+    return _settled(config, found, values, overrides or {}, path), found, saved_by
 
 
 def _settled(

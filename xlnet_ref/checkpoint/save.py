@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..atomic import new_file, new_folder
+from ..atomic import Inputs, check_folder, new_file, new_folder
 from ..errors import XLNetError
 from . import generation
+from .adapter import refuse_adapter
 from .config_file import config_json
 from .contents import Checkpoint
 from .folder import CONFIG, SAFETENSORS
@@ -20,6 +21,12 @@ from .sentence import read_modules, write_modules
 from .tokenizer_saving import save_tokenizer
 
 
+def check_model_folder(folder: Path, *, overwrite: bool, inputs: Inputs = ()) -> None:
+    """Refuse a folder to write a model to, before the slow work that makes the model."""
+    refuse_adapter(folder)
+    check_folder(folder, overwrite=overwrite, own=checkpoint_files, inputs=inputs)
+
+
 def save_checkpoint(
     checkpoint: Checkpoint,
     folder: str | os.PathLike[str],
@@ -28,6 +35,7 @@ def save_checkpoint(
     inputs: Iterable[str | os.PathLike[str]] = (),
 ) -> None:
     """Make `folder`, whole or not at all."""
+    refuse_adapter(Path(folder))
     with new_folder(
         Path(folder), overwrite=overwrite, own=checkpoint_files, inputs=inputs
     ) as temporary:
@@ -37,6 +45,7 @@ def save_checkpoint(
 def write_checkpoint(checkpoint: Checkpoint, folder: str | os.PathLike[str]) -> None:
     """Write into an existing folder, each file atomically and the config last."""
     _check(checkpoint)
+    refuse_adapter(Path(folder))
     write_tensors(Path(folder, SAFETENSORS), checkpoint.tensors, {"format": "pt"})
     if checkpoint.tokenizer is not None:
         save_tokenizer(checkpoint.tokenizer, Path(folder))

@@ -2,16 +2,16 @@
 
 import io
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import XLNetError, warn
-from ..text.added import default_rules
+from ..errors import XLNetError
 from ..text.description import (
     GENERIC_CLASSES,
     Json,
     Origin,
+    default_rules,
     describe,
     describe_bytes,
     describe_fairseq,
@@ -22,9 +22,10 @@ from ..text.description import (
     step,
     to_sentencepiece,
 )
-from ..text.settings import TextSettings
-from ..text.splitter import Normalizer
-from ..text.tokenizer import ROLES, SPECIAL_PIECES, Tokenizer
+from ..text.pieces import SPECIAL_PIECES
+from ..text.settings import AUTHORS, TRANSFORMERS, TextSettings
+from ..text.spiece import Normalizer
+from ..text.tokenizer import ROLES, Tokenizer
 from .keys import DESCRIPTION, TOKENIZER
 from .model_files import damaged, read_bytes, read_json
 
@@ -33,7 +34,7 @@ BYTES, MERGES, FAIRSEQ = "vocab.json", "merges.txt", "sentencepiece.bpe.model"
 SETTINGS, ADDED, NAMES = "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"
 _VOCABULARIES = (MODEL, JSON, VOCABULARY, BYTES, FAIRSEQ)  # in the order of preference
 FILES = (*_VOCABULARIES, MERGES, SETTINGS, ADDED, NAMES)
-MANNER, MANNER_VERSION = "xlnet_ref_manner", 1  # our key in the settings
+MANNER, MANNER_VERSION = "xlnet_ref_manner", 2  # our key in the settings
 BERT_CLASSES = {"bert": "BertTokenizer", "distilbert": "DistilBertTokenizer"}
 JSON_CLASSES = {  # whose rules are in their tokenizer.json
     "roberta": "RobertaTokenizer",
@@ -42,24 +43,48 @@ JSON_CLASSES = {  # whose rules are in their tokenizer.json
 }
 _OWN_IDS = "Make the ids with transformers, and use the array call on a folder without it."
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError)
+OUR_FORMAT, MANIFEST = "xlnet_ref_format", "manifest.json"  # these mark what we wrote
+# In config.json, in place of transformers_version, as long as a model has no tokenizer.
+TRAINED_BY = "xlnet_ref_transformers_version"
 _NO_LIMIT = 10**9  # transformers writes 1e30
 
 
-def find_tokenizer(path: str | Path, **manner: Any) -> Tokenizer | None:
+@dataclass(frozen=True)
+class SavedBy:
+    """Who saved a model, which tells how it was fed in training."""
+
+    transformers: bool = False  # or else the authors' code, or ours
+    generation: int | None = None  # the major version of transformers, if it is known
+
+    @classmethod
+    def of(cls, config: Json, settings: Json | None = None) -> "SavedBy":
+        """From the model's config.json, and the tokenizer_config.json beside it."""
+        version = config.get("transformers_version", config.get(TRAINED_BY))
+        major = str(version).partition(".")[0]
+        # Only transformers 5 writes the key "backend".
+        if "backend" in (settings or {}) and (major.isdecimal() or OUR_FORMAT not in config):
+            return cls(True, 5)
+        return cls(True, 5 if int(major) >= 5 else 4) if major.isdecimal() else cls()
+
+
+def find_tokenizer(
+    path: str | Path, saved_by: SavedBy | None = None, **given: Any
+) -> Tokenizer | None:
     """From a vocabulary's file or its folder. None if there is none.
 
-    `manner` has the fields of `TextSettings`. What it leaves open is as the files say.
+    `saved_by` is for a model that lies elsewhere. `given` may override `like`, `segment_ids` and
+    `special_tokens`.
     """
-    given = {name: value for name, value in manner.items() if value is not None}
+    given = {name: value for name, value in given.items() if value is not None}
     TextSettings(**given)  # a bad value is no fault of the files
     if os.path.isfile(path):
-        return _load(Path(path), given)
+        return _load(Path(path), saved_by, given)
     found = (Path(path, name) for name in _VOCABULARIES)
-    return next((_load(each, given) for each in found if os.path.lexists(each)), None)
+    return next((_load(each, saved_by, given) for each in found if os.path.lexists(each)), None)
 
 
-def load_tokenizer(path: str | Path, **manner: Any) -> Tokenizer:
-    if (tokenizer := find_tokenizer(path, **manner)) is None:
+def load_tokenizer(path: str | Path, saved_by: SavedBy | None = None, **given: Any) -> Tokenizer:
+    if (tokenizer := find_tokenizer(path, saved_by, **given)) is None:
         raise XLNetError(
             f"There is no tokenizer at {path}. "
             f"Name a {MODEL}, a {JSON}, a {VOCABULARY} or a folder that has one."
@@ -67,7 +92,16 @@ def load_tokenizer(path: str | Path, **manner: Any) -> Tokenizer:
     return tokenizer
 
 
-def _load(path: Path, given: Json) -> Tokenizer:
+def for_model(tokenizer: Tokenizer, saved_by: SavedBy, **given: Any) -> Tokenizer:
+    """One model's tokenizer, to feed another."""
+    given = {name: value for name, value in given.items() if value is not None}
+    TextSettings(**given)
+    origin = tokenizer.origin
+    origin = replace(origin, generation=saved_by.generation or origin.generation)
+    return tokenizer.with_manner(_manner(tokenizer.manner, origin, saved_by, given), origin)
+
+
+def _load(path: Path, saved_by: SavedBy | None, given: Json) -> Tokenizer:
     def beside(name: str) -> Json:
         # Files in the same folder as "other.model" belong to some other vocabulary.
         belongs = path.name in _VOCABULARIES and os.path.lexists(path.with_name(name))
@@ -79,20 +113,27 @@ def _load(path: Path, given: Json) -> Tokenizer:
     content = b"" if is_json else read_bytes(path)
     try:
         name = _class_name(settings, config, path, description)
+        own = SavedBy.of(config, settings)
+        saved_by = saved_by or own
+        # What we wrote was fed without its class, whichever that is.
+        if own.transformers or not (OUR_FORMAT in config or path.with_name(MANIFEST).exists()):
+            _require_known(name)
         if not description:
             description = _converted(path, content, settings, name)
-        model, options = _model(path, content, description, settings, name)
+        is_read_by_transformers = saved_by.transformers or "like" in given
+        model, options = _model(path, content, description, settings, name, is_read_by_transformers)
         # Beside a SentencePiece model, settings that list the added tokens have the last word.
         is_spare = model is content and "added_tokens_decoder" in settings
         added, rules = _added(settings, {} if is_spare else description, old_added)
-        origin = _origin(settings, config, description, rules, name, model)
+        generation = saved_by.generation or own.generation
+        origin = _origin(settings, generation, description, rules, name, model)
         if settings.get("split_special_tokens"):
             given = {"special_tokens": False} | given
         limit = settings.get("model_max_length", settings.get("max_len"))
         tokenizer = Tokenizer(
             model,
             added=added,
-            manner=manner_for(_saved_manner(settings), origin, given),
+            manner=_manner(_saved_manner(settings), origin, saved_by, given),
             model_max_length=int(limit) if limit and 0 < limit < _NO_LIMIT else None,
             origin=origin,
             **options,
@@ -128,6 +169,15 @@ def _class_name(settings: Json, config: Json, path: Path, description: Json) -> 
     return name or JSON_CLASSES.get(str(by_file))
 
 
+def _require_known(name: str | None) -> None:
+    known = (*GENERIC_CLASSES, *BERT_CLASSES.values(), *JSON_CLASSES.values(), "XLNetTokenizer")
+    if name is not None and name not in known:
+        raise XLNetError(
+            f"It is a {name:.60} whose rules may not all be in its files. If {JSON} holds them, "
+            f"set tokenizer_class in {SETTINGS} to {GENERIC_CLASSES[0]}. If not: {_OWN_IDS}"
+        )
+
+
 def _converted(path: Path, content: bytes, settings: Json, name: str | None) -> Json:
     """The tokenizer.json that transformers makes from older files, if we go by that."""
     if path.name == BYTES:
@@ -141,32 +191,26 @@ def _converted(path: Path, content: bytes, settings: Json, name: str | None) -> 
         clean = Normalizer(
             _flag(settings, "do_lower_case") is not False, bool(_flag(settings, "keep_accents"))
         )
-        return describe(content, clean, Origin(), like=False)
+        return describe(content, clean, Origin(), as_transformers=False)
     return {}
 
 
 def _model(
-    path: Path, content: bytes, description: Json, settings: Json, name: str | None
+    path: Path,
+    content: bytes,
+    description: Json,
+    settings: Json,
+    name: str | None,
+    as_transformers: bool,
 ) -> tuple[bytes | Json, Json]:
     """What `Tokenizer` is made from, and its options."""
     is_wordpiece = (
         model_type(description) == "WordPiece" if description else path.suffix.lower() == ".txt"
     )
-    known = (
-        *GENERIC_CLASSES,
-        *BERT_CLASSES.values(),
-        *JSON_CLASSES.values(),
-        "XLNetTokenizer",
-        None,
-    )
-    if name not in known and (is_wordpiece or name == "CpmTokenizer"):
-        raise XLNetError(f"It is a {name:.60} whose rules are not in its files. {_OWN_IDS}")
-    if name not in known:
-        warn(f"{path} is for {name:.60}. Any rule of that class that is not in its files is lost.")
     if description and description["model"].get("dropout"):
         raise XLNetError(f"Its dropout makes the tokens random. Set that to null in {JSON}.")
     if is_wordpiece and (not description or is_berts(description) or name not in GENERIC_CLASSES):
-        return _wordpiece(content, description, settings, name), {}
+        return _wordpiece(content, description, settings, name, as_transformers), {}
     is_sentencepiece = bool(content) and path.name not in (BYTES, FAIRSEQ, VOCABULARY)
     if (
         is_wordpiece
@@ -190,22 +234,15 @@ def _model(
 
 def _origin(
     settings: Json,
-    config: Json,
+    generation: int | None,
     description: Json,
     rules: dict[str, Json],
     name: str | None,
     model: bytes | Json,
 ) -> Origin:
-    major = str(config.get("transformers_version")).partition(".")[0]
-    generation = None if not major.isdigit() else 5 if int(major) >= 5 else 4
-    if "backend" in settings:  # only transformers 5 writes that key
-        generation = 5
+    sends = name != BERT_CLASSES["distilbert"] if name in BERT_CLASSES.values() else None
     if "model_input_names" in settings:
         sends = "token_type_ids" in settings["model_input_names"]
-    elif name in BERT_CLASSES.values():
-        sends = name != BERT_CLASSES["distilbert"]
-    else:
-        sends = generation != 5
     names = {role: _content(token) for role in ROLES if (token := settings.get(f"{role}_token"))}
     is_generic = name in GENERIC_CLASSES and bool(description)
     processor = description.get("post_processor") or ({} if is_generic else None)
@@ -225,15 +262,23 @@ def _content(token: str | Json) -> str:
 
 def _saved_manner(settings: Json) -> TextSettings:
     saved = dict(settings.get(MANNER, {}))
-    if saved.pop("version", MANNER_VERSION) != MANNER_VERSION:
+    version = saved.pop("version", MANNER_VERSION)
+    if version == 1:  # `like` decided the rules, and segment ids were left out only on request
+        saved["rules"] = TRANSFORMERS if saved.get("like") else AUTHORS
+        saved["segment_ids_fixed"] = bool(saved.get("like")) or saved.get("segment_ids") is False
+    elif version != MANNER_VERSION:
         raise XLNetError("A newer xlnet-ref saved it. Upgrade xlnet-ref.")
     return TextSettings(**saved)
 
 
-def manner_for(manner: TextSettings, origin: Origin, given: Json) -> TextSettings:
+def _manner(manner: TextSettings, origin: Origin, saved_by: SavedBy, given: Json) -> TextSettings:
+    if saved_by.transformers:  # it passes our settings on, but has not followed them
+        manner = TextSettings(manner.like, origin.segment_ids, manner.special_tokens, TRANSFORMERS)
     if given.get("like", manner.like) != manner.like:
-        manner = TextSettings(given["like"], origin.segment_ids, special_tokens=True)
-    return replace(manner, **given)
+        manner = TextSettings(given["like"], origin.segment_ids, True, TRANSFORMERS)
+    if "segment_ids" in given:
+        manner = manner.with_segment_ids(given["segment_ids"])
+    return replace(manner, special_tokens=given.get("special_tokens", manner.special_tokens))
 
 
 BERT_RULES = {
@@ -243,7 +288,9 @@ BERT_RULES = {
 }
 
 
-def _wordpiece(lines: bytes, description: Json, settings: Json, name: str | None) -> Json:
+def _wordpiece(
+    lines: bytes, description: Json, settings: Json, name: str | None, as_transformers: bool
+) -> Json:
     rules, model = step(description, "BertNormalizer") or {}, description.get("model", {})
     if description and not (
         is_berts(description) and model.get("continuing_subword_prefix") == "##"
@@ -262,10 +309,10 @@ def _wordpiece(lines: bytes, description: Json, settings: Json, name: str | None
         }
     if "lowercase" not in rules:
         rules["lowercase"] = not any(piece.isalpha() and piece.istitle() for piece in vocabulary)
-        if not rules["lowercase"]:
-            warn(
-                f"The vocabulary has capitals and no {SETTINGS} sets do_lower_case, so case is "
-                "kept. transformers would lower it: set do_lower_case to choose."
+        if not rules["lowercase"] and as_transformers:
+            raise XLNetError(
+                "Its vocabulary has capitals, but by default transformers lowers the case. Set "
+                f"do_lower_case in {SETTINGS} to true or false, as it was in training."
             )
     unknown = _content(settings.get("unk_token") or model.get("unk_token", "[UNK]"))
     found = describe_wordpiece(vocabulary, unknown, rules)

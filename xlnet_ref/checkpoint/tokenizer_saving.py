@@ -6,21 +6,19 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ..atomic import new_file
-from ..errors import spelled
 from ..text.description import (
     GENERIC_CLASSES,
     Json,
-    Origin,
     is_berts,
     model_type,
     pieces_of,
     step,
-    to_sentencepiece,
 )
-from ..text.settings import TRANSFORMERS, TextSettings
-from ..text.splitter import Normalizer
+from ..text.library import LibraryEngine
+from ..text.settings import TextSettings
+from ..text.spiece import Normalizer
+from ..text.template import read_layout
 from ..text.tokenizer import Tokenizer
-from .config import ModelConfig
 from .model_files import read_json
 from .tokenizer_files import (
     BERT_CLASSES,
@@ -115,47 +113,19 @@ def json_fault(folder: Path, source: Tokenizer, texts: Iterable[str] = ()) -> st
     """
     written, expected = read_json(folder / JSON), source.description
     try:
-        found, wanted = _reader(written, source), _reader(expected, source)
+        found, wanted = LibraryEngine(written, ()), LibraryEngine(expected, ())
         for text in (*AWKWARD_TEXTS, *texts):
             if (ids := found.ids(text)) != (right := wanted.ids(text)):
                 at = next((n for n, id_ in enumerate(ids) if right[n : n + 1] != [id_]), len(ids))
                 return (
                     f"{JSON} splits {text!r:.60} differently from the source: it gives "
-                    f"{[found.piece(id_) for id_ in ids[at : at + 3]]} "
-                    f"for {[wanted.piece(id_) for id_ in right[at : at + 3]]}."
+                    f"{[source.piece(id_) for id_ in ids[at : at + 3]]} "
+                    f"for {[source.piece(id_) for id_ in right[at : at + 3]]}."
                 )
         if written["model"]["vocab"] != expected["model"]["vocab"]:
             return f"{JSON} has other pieces or scores than the source."
-        if written["post_processor"] != expected["post_processor"]:
+        if read_layout(written["post_processor"]) != read_layout(expected["post_processor"]):
             return f"{JSON} places the special tokens differently from the source."
     except MALFORMED as error:
         return f"{JSON} cannot be read ({error!s:.200})."
     return None
-
-
-def default_differences(tokenizer: Tokenizer, config: ModelConfig) -> str | None:
-    """A notice, if transformers saved this tokenizer and would answer a usual text otherwise."""
-    origin, manner, head = tokenizer.origin, tokenizer.manner, config.kind
-    if manner.like or origin.generation is None:
-        return None
-    has_segments = config.segment_count != 0 and any(tokenizer.layout.segments(1, 1))
-    if has_segments and manner.segment_ids != origin.segment_ids:
-        differ = "Scores will" if any(tokenizer.layout.segments(1)) else "Scores of pairs will"
-    elif head.tags_tokens or (head.finds_answers and not head.follows_start):
-        differ = "Spans may"
-    else:
-        return None
-    return f"{differ} differ from transformers'. For its own, give {spelled('like', TRANSFORMERS)}."
-
-
-def _reader(description: Json, source: Tokenizer) -> Tokenizer:
-    """A tokenizer that follows this description and nothing else."""
-    listed = description["added_tokens"]
-    return Tokenizer(
-        to_sentencepiece(description) if source.is_sentencepiece else description,
-        added={token["content"]: token["id"] for token in listed},
-        manner=TextSettings(TRANSFORMERS, special_tokens=True),
-        origin=Origin(
-            description, names=source.origin.names, post_processor=description["post_processor"]
-        ),
-    )

@@ -3,11 +3,10 @@
 import argparse
 from pathlib import Path
 
-from ..atomic import check_folder
 from ..checkpoint.families import FAMILIES
 from ..checkpoint.initial import add_tokens
 from ..checkpoint.load import load_checkpoint
-from ..checkpoint.save import checkpoint_files, save_checkpoint
+from ..checkpoint.save import check_model_folder, save_checkpoint
 from .common import (
     Commands,
     add_command,
@@ -48,12 +47,7 @@ def register(commands: Commands) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    check_folder(
-        args.folder,
-        overwrite=args.overwrite,
-        own=checkpoint_files,
-        inputs=[args.model, args.tokenizer],
-    )
+    check_model_folder(args.folder, overwrite=args.overwrite, inputs=[args.model, args.tokenizer])
     overrides = {"architectures": [args.architecture]} if args.architecture else None
     options = manner_options(args) | label_options(args)
     checkpoint = load_checkpoint(args.model, revision=args.revision, overrides=overrides, **options)

@@ -14,6 +14,7 @@ from ..options import number, option, whole
 from ..spec.losses import sigmoid
 from ..text import layout, readers
 from ..text.layout import AnswerWindow
+from ..text.settings import WINDOW
 from ..text.tokenizer import Span
 from . import inputs, metrics, pipeline_spans
 from .measures import Evaluation, Measures
@@ -72,7 +73,7 @@ def answer(backend: Backend, questions: Iterable[Any], options: AnswerOptions) -
     if threshold is None:
         threshold = 1 if as_pipeline else 0.5
     if window is None:
-        usual = pipeline_spans.WINDOW if as_pipeline else inputs.WINDOW
+        usual = pipeline_spans.WINDOW if as_pipeline else WINDOW
         limit = tokenizer.model_max_length if as_pipeline else None
         window = min(usual, limit or usual, inputs.longest_window(config))
     size = inputs.window_for(config, tokenizer, window)
@@ -153,11 +154,6 @@ def _cells(result: Answer, _: ModelConfig) -> list[Any]:
     return [cell for each in (result, *others) for cell in (each.answer, each.score)]
 
 
-def _cost(tokens: int, _: Any, options: AnswerOptions) -> int:
-    window = options.window or inputs.WINDOW
-    return tokens * max(2, window // (options.stride or window)) if tokens > window else tokens
-
-
 def _measures(given: Evaluation) -> Measures:
     def split(each: readers.Question) -> tuple[list[str], Any]:
         if each.answers is None:
@@ -188,5 +184,4 @@ TASK = Task(
     json=asdict,
     cells=_cells,
     measures=_measures,
-    cost=_cost,
 )

@@ -83,5 +83,4 @@ TASK = Task(
     json=_json,
     cells=lambda result, _: [result.index, result.option, result.score],
     measures=_measures,
-    cost=lambda tokens, question, _: tokens * len(question["options"]),
 )

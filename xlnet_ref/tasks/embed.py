@@ -18,6 +18,7 @@ from ..spec.backbone import Segment
 from ..spec.heads import last_real
 from ..spec.losses import sigmoid
 from ..text import layout
+from ..text.settings import MIN_WINDOW
 from . import inputs
 from .task import Cutting, Task
 from .windows import Document, Windows, joined, read_documents, weighted_mean
@@ -106,7 +107,7 @@ def embed(backend: Backend, texts: Iterable[inputs.Text], options: EmbedOptions)
     config, tokenizer, modules = backend.config, backend.tokenizer, modules_for(backend, options)
     window, max_length = options.window, options.max_length
     if window is None and modules.max_length:  # such a model was trained on single windows
-        window = min(max(modules.max_length, layout.MIN_WINDOW), inputs.longest_window(config))
+        window = min(max(modules.max_length, MIN_WINDOW), inputs.longest_window(config))
     size = inputs.window_for(config, tokenizer, window)
     depth = check_whole("layer", options.layer, -config.n_layer - 1, config.n_layer) % (
         config.n_layer + 1

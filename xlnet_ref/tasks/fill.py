@@ -87,15 +87,18 @@ class Caching(Rereading):
         return h_B1D[:, 0]
 
 
-def _reader(backend: Backend, length: int, blanks: list[int], beams: int) -> Rereading:
+def reads_once(backend: Backend, length: int, blanks: int, beams: int) -> bool:
     """A masked model's context sees each token that is filled in, so its states do change."""
     can_cache = backend.keeps_positions and backend.config.objective != "mlm"
-    is_worth_it = len(blanks) > 1 and beams * length <= KEPT_TOKENS
-    return (Caching if can_cache and is_worth_it else Rereading)(backend, length, blanks)
+    return can_cache and blanks > 1 and beams * length <= KEPT_TOKENS
+
+
+def _reader(backend: Backend, length: int, blanks: list[int], beams: int) -> Rereading:
+    kind = Caching if reads_once(backend, length, len(blanks), beams) else Rereading
+    return kind(backend, length, blanks)
 
 
 MIN_BEAMS, MAX_BEAMS = 5, 1000
-_BLANK_TOKENS = 32  # a blank's call of the model costs about as much as reading these
 
 # From the beams' log-probabilities so far, and those of each allowed word after each beam, to the
 # next beams: (log-probability, the beam that it continues, its word).
@@ -248,11 +251,6 @@ def _json(results: list[Filling]) -> Record:
     return best | {"candidates": records}
 
 
-def _cost(tokens: int, text: str, options: FillOptions) -> int:
-    count = text.count(MASK) + text.count("[MASK]")
-    return tokens + count * (_BLANK_TOKENS + (options.samples or options.top_k or 0))
-
-
 TASK = Task(
     name="fill",
     summary="Fill each <mask> with a token, jointly.",
@@ -264,5 +262,4 @@ TASK = Task(
     result=list[Filling],
     json=_json,
     cells=lambda results, _: [cell for each in results for cell in (each.text, each.score)],
-    cost=_cost,
 )

@@ -14,10 +14,11 @@ from ..call.backend import Backend, Mems
 from ..call.checks import MAX_WINDOW
 from ..checkpoint.generation import END_OF_TEXT, generation_settings
 from ..checkpoint.keys import GENERATION
-from ..errors import XLNetError, spelled, warn
-from ..options import check_whole, function, number, option, text, whole
+from ..errors import XLNetError, spelled
+from ..options import check_whole, function, number, option, switch, text, whole
 from ..spec.arrays import Array, Ints
 from ..text import layout
+from ..text.settings import MIN_WINDOW
 from . import inputs
 from .beams import Beams, Goal, beam_search, check_beams, repeating
 from .decoding import (
@@ -66,7 +67,7 @@ class _Row:
 @dataclass(frozen=True, kw_only=True)
 class GenerateOptions(TaskOptions, Beams, Sampling):
     window: int = whole(
-        GENERATION_WINDOW, "tokens read at once, and remembered", layout.MIN_WINDOW, MAX_WINDOW
+        GENERATION_WINDOW, "tokens read at once, and remembered", MIN_WINDOW, MAX_WINDOW
     )
     max_new_tokens: int = whole(
         None, f"the most to write for each prompt (default: {MAX_NEW_TOKENS})", 0, 2**31
@@ -80,6 +81,7 @@ class GenerateOptions(TaskOptions, Beams, Sampling):
     )
     priming: str = text("", "a passage to read first, which steadies a short prompt")
     reread: int = whole(2, "last tokens that each step reads together; 2 is transformers' way")
+    ignore_generation_config: bool = switch(False, "take no default from generation_config.json")
     stream: Callable[..., object] | None = function("gets each new part of the text")
 
 
@@ -89,11 +91,15 @@ class Prompts(inputs.Texts):
 
 def with_saved(backend: Backend, options: GenerateOptions) -> GenerateOptions:
     """What the user left open is as generation_config.json says, or else at its default."""
-    saved = generation_settings(backend.config.extra)
-    if lacking := GENERATION.unfollowed(saved):
-        warn(
-            f"The model was saved with {', '.join(lacking)} for generating, which generate does "
-            "not take from there. Its tokens may differ from those of transformers."
+    saved = {} if options.ignore_generation_config else generation_settings(backend.config.extra)
+    given = options.given()
+    if "max_new_tokens" in given | saved:  # as in transformers, it wins
+        saved.pop("max_length", None)
+    if lacking := [name for name in GENERATION.unfollowed(saved) if name not in given]:
+        shown = ", ".join(f"{name}={saved[name]!r:.40}" for name in lacking)
+        raise XLNetError(
+            f"The model was saved with {shown} for generating, which generate does not take from "
+            f"there. Pass {spelled('ignore_generation_config', True)}, with the options you want."
         )
     defaults: dict[str, Any] = {"max_new_tokens": MAX_NEW_TOKENS, "repetition_penalty": 1.0}
     defaults |= {name: saved[name] for name in defaults if name in saved}
@@ -297,11 +303,6 @@ class _Decoder:
         self._unread_BT = np.column_stack([self._unread_BT[parent_B], token_B])
 
 
-def _cost(tokens: int, _: Any, options: GenerateOptions) -> int:
-    """Each further beam holds a copy of the prompt's keys, and writes its own tokens."""
-    return tokens + (options.num_beams - 1) * (tokens + (options.max_new_tokens or 0))
-
-
 TASK = Task(
     name="generate",
     summary="Continue a prompt.",
@@ -313,5 +314,4 @@ TASK = Task(
     result=Generation,
     json=lambda result: {"generated_text": result.generated_text} | vars(result),
     cells=lambda result, _: [result.text],
-    cost=_cost,
 )

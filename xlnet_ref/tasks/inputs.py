@@ -8,9 +8,10 @@ import numpy as np
 
 from ..call.checks import MAX_WINDOW
 from ..checkpoint.config import ModelConfig
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError, spelled, warn
 from ..options import Options, option
 from ..text import layout
+from ..text.coverage import Coverage
 from ..text.tokenizer import Tokenizer
 from .windows import CHUNK_SHARE
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 Text = str | Sequence[str] | Mapping[str, str]  # a text, a pair, or {"text": a, "text_pair": b}
 Item = TypeVar("Item")
-WINDOW = 512
 
 
 class ItemError(XLNetError):
@@ -135,7 +135,7 @@ def window_for(config: ModelConfig, tokenizer: Tokenizer, window: int | None) ->
     """The window that was given, or else the model's default."""
     longest = longest_window(config)
     if window is None:
-        window = longest if tokenizer.conventions.widest_window else min(WINDOW, longest)
+        window = tokenizer.manner.usual_window(longest)
     if window > longest:
         raise XLNetError(
             f"window is {window}, but this model has only {longest} positions. "
@@ -177,6 +177,19 @@ def parsed(values: Any, parse: Callable[[Any], Item], name: str = "texts") -> It
         except XLNetError as error:
             raise ItemError(index, str(error)) from None
         yield item
+
+
+def warning_of_unknown(tokenizer: Tokenizer, values: Any, name: str) -> Iterator[Any]:
+    """The inputs, with one warning if the vocabulary lacks most characters of any of them."""
+    is_said = False
+    for value in each(values, name):
+        if not is_said and (is_said := Coverage(tokenizer).add(value).is_poor):
+            # It quotes no text, as servers log warnings.
+            warn(
+                "Most characters of a text are unknown to the model's vocabulary, so its result "
+                "says little about that text. `model.tokenizer.unknown(text)` lists such parts."
+            )
+        yield value
 
 
 def collected(results: Iterable[Item], values: Any, progress: bool) -> list[Item]:
@@ -243,9 +256,7 @@ def token_pair(
     max_length: int | None,
     side: str | None = None,
 ) -> tuple[list[int], list[int] | None]:
-    is_single = second is None or (tokenizer.conventions.drops_empty_pair and not second)
-    ids = tokenizer.ids(first), None if is_single else tokenizer.ids(second or "")
-    return layout.cut(tokenizer, *ids, max_length, side)
+    return layout.cut(tokenizer, *tokenizer.pair_ids(first, second), max_length, side)
 
 
 def token_pairs(

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from ..call.backend import Backend
 from ..errors import XLNetError, spelled
 from ..options import option
+from ..text.coverage import covered
 from ..text.readers import ReadOptions
 from ..text.readers.screening import Screen
 from .report import ReportOptions, draw_confusion, write_mistakes
@@ -57,6 +58,8 @@ class Evaluation:
         self, examples: Iterable[tuple[Gold, Any]], task: Callable[..., Iterator[Result]]
     ) -> Iterator[tuple[Gold, Result]]:
         """Each example's gold value beside the task's result."""
+        if self.items is None:  # or else the trainer has checked them
+            examples = covered(self.backend.tokenizer, examples, self.name, lambda x: x[1])
         pairs: Iterable[tuple[Gold, list[Result]]] = in_groups(
             ((gold, [item]) for gold, item in examples),
             lambda items: task(self.backend, items, self.options),
@@ -146,6 +149,6 @@ def measure(
 
 def no_effect(option: str, task: str) -> XLNetError:
     return XLNetError(
-        f"{spelled(option).strip('`')} has no effect on this model, whose task is {task}. Leave it "
-        "out."
+        f"{spelled(option).replace('`', '')} has no effect on this model, whose task is "
+        f"{task}. Leave it out."
     )

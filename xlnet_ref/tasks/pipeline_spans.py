@@ -11,7 +11,8 @@ import numpy as np
 
 from ..spec.arrays import Ints, Mask
 from ..text.layout import AnswerWindow
-from ..text.tokenizer import Span, Token, Tokenizer
+from ..text.pieces import Token
+from ..text.tokenizer import Span, Tokenizer
 from .spans import Findings
 
 WINDOW, OVERLAP, MAX_ANSWER_LENGTH = 384, 128, 15

@@ -72,7 +72,7 @@ def rerank(
 ) -> Iterator[list[Ranked]]:
     """Score texts for a query as sentence-transformers' CrossEncoder does, and list the best first.
 
-    A long text is read in windows. With `like`, it is cut at the model's length.
+    A long text is read in windows, unless sentence-transformers saved a length to cut it at.
     """
     config, tokenizer, modules = (
         backend.config,
@@ -91,7 +91,7 @@ def rerank(
         )
     activation = STEP_ACTIVATIONS["Identity" if options.raw_scores else _activation(backend)]
     size = inputs.window_for(config, tokenizer, options.window)
-    cuts = tokenizer.conventions.cuts_long_texts and options.window is None
+    cuts = cuts_pairs(backend) and options.window is None
     max_length = options.max_length or (own_length(backend) if cuts else None)
 
     def ids(text: str) -> list[int]:
@@ -118,6 +118,12 @@ def rerank(
         scores = activation(np.array(found)).tolist()
         order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
         yield [Ranked(index=n, score=scores[n]) for n in order[: options.top_k]]
+
+
+def cuts_pairs(backend: Backend) -> bool:
+    tokenizer = backend.tokenizer
+    is_cross_encoder = backend.modules is not None and tokenizer.manner.as_transformers
+    return is_cross_encoder or tokenizer.conventions.cuts_long_texts
 
 
 def _activation(backend: Backend) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..spec.arrays import Array
-from ..text.tokenizer import Token, Tokenizer
+from ..text.pieces import Token
+from ..text.tokenizer import Tokenizer
 
 Entity = tuple[str, int, int]  # its type, its first word, and the word after its last
 
@@ -79,7 +80,7 @@ def units(
     """Each token if the aggregation is "simple", and otherwise each word."""
     groups: list[list[int]] = []
     for n, token in enumerate(tokens):
-        if token.start == token.end and not tokenizer.conventions.follows_json:
+        if token.start == token.end and not tokenizer.manner.as_transformers:
             continue  # a lone "▁" is never taught a tag here
         if groups and aggregation != "simple" and _continues(tokenizer, text, token):
             groups[-1].append(n)

@@ -16,6 +16,7 @@ from ..spec.arrays import Ints
 from ..spec.masks import CONTEXT
 from ..spec.objectives import plm
 from ..text import layout, readers
+from ..text.settings import WINDOW
 from ..text.tokenizer import Span
 from . import inputs
 from .decoding import (
@@ -92,7 +93,7 @@ def score(backend: Backend, texts: Iterable[Tokens], options: ScoreOptions) -> I
     A text longer than the window is scored left to right, with a memory of the tokens before.
     """
     require_factorization(backend, "score")
-    window, given, spans = options.window or inputs.WINDOW, options.order, options.spans
+    window, given, spans = options.window or WINDOW, options.order, options.spans
     bound = memory_bound(backend.config, window)
     shuffled = given == RANDOM or (isinstance(given, list) and given != sorted(given))
     if is_causal(backend.config) and (shuffled or spans is not None):

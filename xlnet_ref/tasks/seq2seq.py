@@ -245,11 +245,6 @@ def _measures(given: Evaluation) -> Measures:
     return given.measured(text_measures, pairs())
 
 
-def _cost(tokens: int, _: Any, options: Seq2SeqOptions) -> int:
-    """Each beam holds a copy of the source's keys, and writes about as much again."""
-    return options.num_beams * (tokens + (options.max_new_tokens or min(tokens, MAX_TARGET)))
-
-
 TASK = Task(
     name="seq2seq",
     summary="Write a target for each source: translate, summarize or rewrite it.",
@@ -262,5 +257,4 @@ TASK = Task(
     result=Target,
     cells=lambda result, _: [result.text],
     measures=_measures,
-    cost=_cost,
 )

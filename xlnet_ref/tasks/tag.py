@@ -14,7 +14,8 @@ from ..options import choice
 from ..spec.arrays import Array
 from ..spec.losses import log_softmax
 from ..text import layout, readers
-from ..text.tokenizer import Span, Token, Tokenizer
+from ..text.pieces import Token
+from ..text.tokenizer import Span, Tokenizer
 from ..text.words import first_tokens, join_words, split_words
 from . import inputs, metrics, schemes
 from .measures import Evaluation, Measures
@@ -66,14 +67,15 @@ class Words(inputs.Texts):
 
 def tag(backend: Backend, texts: Iterable[inputs.Text], options: TagOptions) -> Iterator[Tagging]:
     """Find the entities in texts, or in lists of words. A word has its first token's tag."""
-    config, tokenizer, aggregation = backend.config, backend.tokenizer, options.aggregation
+    config, tokenizer = backend.config, backend.tokenizer
+    aggregation = options.aggregation or tokenizer.conventions.aggregation
     size = inputs.window_for(config, tokenizer, options.window)
     cuts = tokenizer.conventions.cuts_long_texts and options.window is None
     limit = tokenizer.model_max_length if cuts else None
 
     def group(value: inputs.Text) -> tuple[_Sentence, list[Document]]:
         if inputs.is_list(value):
-            sentence = _of_words(tokenizer, inputs.strings(value, "words"), aggregation)
+            sentence = _of_words(tokenizer, inputs.strings(value, "words"), aggregation, limit)
         else:
             sentence = _of_text(tokenizer, inputs.one_text(value), aggregation, limit)
         return sentence, [list(layout.windows(tokenizer, sentence.ids, None, size))]
@@ -86,10 +88,11 @@ def tag(backend: Backend, texts: Iterable[inputs.Text], options: TagOptions) -> 
         yield _tagging(tokenizer, sentence, np.exp(log_softmax(logits_TC)), config.labels)
 
 
-def _of_text(
+def _tokens(
     tokenizer: Tokenizer, text: str, aggregation: str | None, limit: int | None
-) -> _Sentence:
-    ids, token_spans = tokenizer.spans(text)
+) -> tuple[list[int], list[Span], list[Token]]:
+    """The ids and spans of the tokens that are read, and for an aggregation the tokens too."""
+    ids, spans = tokenizer.spans(text)
     part = slice(None)
     if limit and len(ids) > (room := layout.room(tokenizer, limit)):
         warn(
@@ -97,7 +100,13 @@ def _of_text(
             f"{limit} tokens of a text are tagged. Give a {spelled('window')} to tag all of it."
         )
         part = layout.kept(tokenizer, len(ids), room)
-    ids, token_spans = ids[part], token_spans[part]
+    return ids[part], spans[part], tokenizer.located(text)[part] if aggregation else []
+
+
+def _of_text(
+    tokenizer: Tokenizer, text: str, aggregation: str | None, limit: int | None
+) -> _Sentence:
+    ids, token_spans, tokens = _tokens(tokenizer, text, aggregation, limit)
     spans = list(split_words(text))
     # Drop the words that the model never saw, and merge those that it saw as one token.
     merged: dict[int | None, Span] = {}
@@ -105,23 +114,23 @@ def _of_text(
         if token is not None:
             merged[token] = merged.get(token, (start, end))[0], end
     words = [(span, token) for token, span in merged.items()]
-    aggregation = aggregation or tokenizer.conventions.aggregation
-    tokens = tokenizer.located(text)[part] if aggregation else []
     return _Sentence(text, ids, words, aggregation, tokens)
 
 
-def _of_words(tokenizer: Tokenizer, given: list[str], aggregation: str | None) -> _Sentence:
+def _of_words(
+    tokenizer: Tokenizer, given: list[str], aggregation: str | None, limit: int | None
+) -> _Sentence:
     """The model reads the words as in training. Offsets point into them joined by spaces."""
-    read, read_spans = join_words(given, spaced=tokenizer.conventions.spaces_words)
+    read, read_spans = join_words(given, spaced=tokenizer.manner.as_transformers)
     text, spans = join_words(given, spaced=True)
-    ids, token_spans = tokenizer.spans(read)
+    ids, token_spans, read_tokens = _tokens(tokenizer, read, aggregation, limit)
     words = list(zip(spans, first_tokens(token_spans, read_spans), strict=True))
     place = list(range(len(read) + 1))  # of each character that is read, in `text`
     for (start, end), span in zip(read_spans, spans, strict=True):
         place[start : end + 1] = range(span[0], span[1] + 1)
     tokens = [
         Token(id_, place[start], place[end - 1] + 1 if start < end else place[start], word)
-        for id_, start, end, word in (tokenizer.located(read) if aggregation else [])
+        for id_, start, end, word in read_tokens
     ]
     return _Sentence(text, ids, words, aggregation, tokens)
 
@@ -162,10 +171,9 @@ def _tagging(
 def _entities(tags: list[str], labels: Sequence[str]) -> list[schemes.Entity]:
     if schemes.are_numbered(labels):
         warn(
-            "This model's tags are only numbered, so they mark no entities. Name them with "
-            f"{spelled('label_names')}, such as O,B-PER,I-PER."
+            "This model's tags are only numbered, so each word is listed with its tag. To group "
+            f"words into entities, give {spelled('label_names')}, such as O,B-PER,I-PER."
         )
-        return []
     if any(label.partition("-")[0] in ("B", "I") for label in labels) or schemes.is_known(labels):
         return schemes.entities(tags)
     return [(tag, n, n + 1) for n, tag in enumerate(tags) if tag != "O"]  # parts of speech, say

@@ -13,8 +13,9 @@ from ..checkpoint.config import ModelConfig
 from ..checkpoint.families import HEADS
 from ..errors import XLNetError
 from ..options import Keywords, Options, choice, switch, whole
-from ..text.layout import MIN_LENGTH, MIN_WINDOW
-from .inputs import WINDOW, Texts
+from ..text.layout import MIN_LENGTH
+from ..text.settings import MIN_WINDOW
+from .inputs import Texts, warning_of_unknown
 
 if TYPE_CHECKING:
     from .measures import Evaluation, Measures
@@ -27,10 +28,7 @@ Result = TypeVar("Result")
 class TaskOptions(Options):
     progress: bool = switch(False, "show a bar on standard error", has_flag=False)
     window: int | None = whole(
-        None,
-        f"tokens read at once ({WINDOW}; with like, the model's most; for seq2seq, as in training)",
-        MIN_WINDOW,
-        MAX_WINDOW,
+        None, "tokens read at once (default: as the model was trained)", MIN_WINDOW, MAX_WINDOW
     )
 
 
@@ -62,8 +60,6 @@ class Task(Generic[Keywords, Result]):
     json: Callable[[Result], Record] = fields_of
     cells: Callable[[Result, ModelConfig], list[Any]] | None = None  # to print; or else the JSON's
     measures: Callable[["Evaluation"], "Measures"] | None = None  # for `evaluate`
-    # For the server's limits: how many tokens the model reads, given an input's own.
-    cost: Callable[[int, Any, Any], int] = field(default=lambda tokens, item, options: tokens)
 
     @property
     def option_class(self) -> type[TaskOptions]:
@@ -80,6 +76,8 @@ class Task(Generic[Keywords, Result]):
                 f"{config.kind.description}. It can "
                 f"{', '.join(task.name for task in tasks_of(config))}; to get that head, {source}."
             )
+        if backend.text:
+            items = warning_of_unknown(backend.text, items, self.input.parameter)
         return self.run(backend, items, options)
 
     def blank(self, labels: Iterable[str]) -> Record:

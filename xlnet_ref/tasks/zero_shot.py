@@ -130,5 +130,4 @@ TASK = Task(
     result=Classification,
     json=_json,
     cells=_cells,
-    cost=lambda tokens, _, options: tokens * len(options.labels),
 )

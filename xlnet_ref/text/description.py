@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import XLNetError
-from .spiece import ends_in_digit_and_comma
-from .splitter import SPACE, SPECIAL_PIECES, Normalizer
+from .pieces import SPACE, SPECIAL_PIECES
+from .spiece import Normalizer, ends_in_digit_and_comma
 
 Json = dict[str, Any]
 GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")  # these follow the JSON
@@ -21,12 +21,17 @@ class Origin:
     description: Json | None = None  # their tokenizer.json
     generation: int | None = None  # the major version of transformers that saved them
     tokenizer_class: str | None = None
-    segment_ids: bool = True  # whether that tokenizer sends token_type_ids
+    lists_segment_ids: bool | None = None  # among its inputs, if the files or its class say
     rules: Mapping[str, Json] = field(default_factory=dict)  # how each added token is matched
     names: Mapping[str, str] = field(default_factory=dict)  # the special tokens, by role
     post_processor: Json | None = None  # if it decides the layout; {} adds no token
     padding_side: str | None = None
     truncation_side: str | None = None
+
+    @property
+    def segment_ids(self) -> bool:
+        """Whether that tokenizer sends token_type_ids. transformers 5 stopped doing so."""
+        return self.generation != 5 if self.lists_segment_ids is None else self.lists_segment_ids
 
 
 def steps(part: Json | None) -> list[Json]:
@@ -45,6 +50,17 @@ def model_type(description: Json) -> str:
     model = description["model"]
     kind = "BPE" if "merges" in model else "Unigram" if "unk_id" in model else "WordPiece"
     return str(model.get("type", kind))
+
+
+def default_rules(special: bool, lstrip: bool = False) -> Json:
+    """How an added token is matched, if its files do not say."""
+    return {
+        "single_word": False,
+        "lstrip": lstrip,
+        "rstrip": False,
+        "normalized": not special,
+        "special": special,
+    }
 
 
 def new_model() -> Any:
@@ -85,20 +101,21 @@ def to_sentencepiece(description: Json) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def describe(model: bytes, clean: Normalizer, origin: Origin, like: bool) -> Json:
+def describe(model: bytes, clean: Normalizer, origin: Origin, as_transformers: bool) -> Json:
     """The source's description, or else one made from the SentencePiece model.
 
-    Each generation of transformers makes another. With `like` it is that of the one that saved
-    the files, and otherwise the one that comes closest to the authors' rules.
+    Each generation of transformers makes another. For a model that one of them trained it is that
+    one's, and otherwise the one that comes closest to the authors' rules.
     """
-    generation = origin.generation if like or origin.description else None
+    generation = origin.generation if as_transformers or origin.description else None
     given = origin.description or _converted(model, clean, generation)
     normalizers, by_words = steps(given["normalizer"]), bool(step(given, "WhitespaceSplit"))
     if generation == 5 and origin.tokenizer_class not in GENERIC_CLASSES:
         # Its XLNet class keeps the vocabulary and the character map, and always drops accents.
         normalizers, by_words = _normalizers(Normalizer(clean.lower_case)), True
         normalizers += filter(None, [step(given, "Precompiled")])
-    scheme = "always" if _adds_space(given) else "never"
+    is_first = (step(given, "Metaspace") or {}).get("prepend_scheme") == "first"
+    scheme = "first" if is_first and not by_words else "always" if _adds_space(given) else "never"
     spaces = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": scheme, "split": True}
     cutters = [{"type": "WhitespaceSplit"}, spaces] if by_words else [spaces]
     return {
@@ -151,7 +168,7 @@ def describe_bytes(vocabulary: Mapping[str, int], merges: list[str]) -> Json:
 
 def describe_fairseq(model: bytes) -> Json:
     """XLM-RoBERTa's sentencepiece.bpe.model, whose special tokens have other ids in the model."""
-    found = describe(model, Normalizer(keep_accents=True), Origin(generation=5), like=True)
+    found = describe(model, Normalizer(keep_accents=True), Origin(generation=5), True)
     first, last = ([[name, 0.0] for name in x.split()] for x in ("<s> <pad> </s> <unk>", "<mask>"))
     found["model"] |= {"vocab": [*first, *found["model"]["vocab"][3:], *last], "unk_id": 3}
     return found | {"normalizer": step(found, "Precompiled"), "added_tokens": []}

@@ -12,7 +12,6 @@ from ..errors import XLNetError
 from ..spec.arrays import Ints, Mask
 from .tokenizer import Span, Tokenizer
 
-MIN_WINDOW = 8
 MIN_LENGTH = 4  # a pair's special tokens, and one more
 
 
@@ -106,7 +105,7 @@ def cut(
     if second is None:
         return within(first, free), None
     # If both are cut, an odd token goes to the first text; in transformers, to the longer one.
-    odd = not tokenizer.conventions.odd_token_to_longer or len(first) > len(second)
+    odd = not tokenizer.manner.as_transformers or len(first) > len(second)
     first = within(first, max(free - len(second), (free + odd) // 2))
     return first, within(second, free - len(first))
 

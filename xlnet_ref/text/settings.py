@@ -1,26 +1,22 @@
-"""How a model is asked: the user's choices, and where the model expects its special tokens."""
+"""Preprocessing settings: how a model's input is made, and where its special tokens stand."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import XLNetError
 
-TRANSFORMERS = "transformers"
+AUTHORS, TRANSFORMERS = "authors", "transformers"
+WINDOW, MIN_WINDOW = 512, 8
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """All that `like` decides. The defaults are ours; docs/checkpoints.md compares the two."""
+    """How answers are made, which `like` decides. docs/checkpoints.md compares the two."""
 
-    follows_json: bool = False  # pieces and offsets come from tokenizer.json, not SentencePiece
-    spaces_words: bool = False  # given words are joined by spaces, even in Chinese
-    odd_token_to_longer: bool = False  # of a pair that is cut; otherwise to the first text
-    drops_empty_pair: bool = False  # "" is no second text
-    widest_window: bool = False  # by default, read as much at once as the model can
     cuts_long_texts: bool = False  # tag and zero_shot read only the tokenizer's `model_max_length`
     lone_logit_is_probability: bool = False  # unless the config says "regression"
     denial_by_name: bool = True  # zero_shot's "no" is the class "contradiction", not the far one
-    aggregation: str | None = None  # tag's default for a text
+    aggregation: str | None = None  # tag's default
     pipeline_answers: bool = False  # see tasks/pipeline_spans.py
     pipeline_fillings: bool = False  # any token may fill a blank, and the text is decoded from ids
     optional_segments: bool = False  # an exported graph can do without token_type_ids
@@ -29,11 +25,6 @@ class Conventions:
 CONVENTIONS = {
     None: Conventions(),
     TRANSFORMERS: Conventions(
-        follows_json=True,
-        spaces_words=True,
-        odd_token_to_longer=True,
-        drops_empty_pair=True,
-        widest_window=True,
         cuts_long_texts=True,
         lone_logit_is_probability=True,
         denial_by_name=False,
@@ -47,11 +38,14 @@ CONVENTIONS = {
 
 @dataclass(frozen=True)
 class TextSettings:
-    """A model answers best when it is asked as it was trained."""
+    """A model is fed as it was trained. The checkpoint says how, and the user may override it."""
 
-    like: str | None = None  # "transformers": as its tokenizer and pipelines do
+    like: str | None = None  # "transformers": answers are made as in its pipelines
     segment_ids: bool = True  # whether the model is told which text a token belongs to
     special_tokens: bool = False  # whether a literal "<sep>" in a text is that token
+    rules: str = AUTHORS  # whose preprocessing the model was trained with
+    segment_ids_fixed: bool = False  # by the user, so that training leaves `segment_ids` alone
+    window: int | None = None  # tokens in one window, if the model was fine-tuned here
 
     def __post_init__(self) -> None:
         if self.like not in (None, TRANSFORMERS):
@@ -59,6 +53,25 @@ class TextSettings:
         for name in ("segment_ids", "special_tokens"):
             if not isinstance(value := getattr(self, name), bool):
                 raise XLNetError(f"{name} is {value!r}. Give True or False, or leave it out.")
+        if self.rules not in (AUTHORS, TRANSFORMERS):
+            raise ValueError(f"rules is {self.rules!r}")
+        if self.window is not None and not (type(self.window) is int and self.window >= MIN_WINDOW):
+            raise ValueError(f"window is {self.window!r}")
+
+    @property
+    def as_transformers(self) -> bool:
+        """If so, ids and offsets come from tokenizer.json, given words are always joined by
+        spaces, a cut pair's odd token goes to its longer text, and "" is no second text.
+        """
+        return self.rules == TRANSFORMERS
+
+    def usual_window(self, longest: int) -> int:
+        """transformers reads a text whole. `longest` is the most that the model can."""
+        return min(self.window or (longest if self.as_transformers else WINDOW), longest)
+
+    def with_segment_ids(self, segment_ids: bool) -> "TextSettings":
+        """As the user has chosen."""
+        return replace(self, segment_ids=segment_ids, segment_ids_fixed=True)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,9 @@ def read_layout(processor: Json) -> Layout:
     )
 
 
-def describe_layout(places: Layout, pieces: list[str], source: Json) -> Json:
+def describe_layout(places: Layout, pieces: list[str], source: Json, adds_space: bool) -> Json:
+    """`adds_space` says that a byte-level vocabulary puts a space before each text."""
+
     def spelled(*texts: int) -> list[Json]:
         return [
             {"Sequence": {"id": "BA"[id_], "type_id": segment}}
@@ -54,13 +56,9 @@ def describe_layout(places: Layout, pieces: list[str], source: Json) -> Json:
             for id_ in sorted(places.ids([], []))
         },
     }
-    trimming = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
-    return {"type": "Sequence", "processors": [trimming, template]} if trims(source) else template
-
-
-def trims(processor: Json) -> bool:
-    """Whether a token's offsets leave out its spaces."""
-    return any(each.get("trim_offsets") for each in _steps(processor))
+    trimming = {"type": "ByteLevel", "add_prefix_space": adds_space, "trim_offsets": True}
+    trims = any(each.get("trim_offsets") for each in _steps(source))  # spaces out of offsets
+    return {"type": "Sequence", "processors": [trimming, template]} if trims else template
 
 
 def _steps(processor: Json) -> list[Json]:

@@ -1,31 +1,29 @@
 """One tokenizer for every vocabulary: special and added tokens, and character offsets."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
-from ..errors import XLNetError, warn
+from ..errors import XLNetError
 from ..spec.arrays import Mask
-from .added import Finder, default_rules, is_text, with_added
-from .description import Json, Origin, describe, is_berts, model_type, pieces_of, step
-from .json_pieces import JsonPieces
-from .library import LibraryPieces, from_bytes
+from .description import Json, Origin, default_rules, describe, model_type, pieces_of, step
+from .library import LibraryEngine, joined
+from .pieces import SPACE, SPECIAL_PIECES, Token, TokenizerEngine, stands_alone
 from .settings import CONVENTIONS, Layout, TextSettings, bert_layout, roberta_layout, xlnet_layout
-from .spiece import SentencePiece
-from .splitter import SPACE, SPECIAL_PIECES, Normalizer, Piece, Splitter, stands_alone
+from .spiece import Normalizer, SentencePieceEngine, open_model
 from .template import describe_layout, read_layout
-from .wordpiece import CONTINUES, WordPiece, joined
-
-__all__ = ["SPACE", "SPECIAL_PIECES", "Span", "Token", "Tokenizer"]
 
 Span = tuple[int, int]
 ROLES = ("unk", "cls", "sep", "pad", "mask")
 _LAYOUTS = {"<cls>": xlnet_layout, "<s>": roberta_layout}  # by the summary token; otherwise BERT's
 _ENDS = {"cls": "<s>", "sep": "</s>"}
+_CONTINUES = "##"
+_SHORT = 4096  # characters
 
 
 def _role(role: str) -> Any:
@@ -40,13 +38,6 @@ def _role(role: str) -> Any:
         return self.roles[role]
 
     return property(token_id)
-
-
-class Token(NamedTuple):
-    id: int
-    start: int
-    end: int
-    word: int  # counted from 0
 
 
 class Tokenizer:
@@ -82,13 +73,12 @@ class Tokenizer:
         self.is_sentencepiece = isinstance(model, bytes)
         self.marks_continuations = self.spells_bytes = False  # "##ing" or "Ġthe", and not "▁the"
         if isinstance(model, bytes):
-            self._sentencepiece = SentencePiece(model, self._normalize, self.added_ids)
-            pieces = self._sentencepiece.pieces
+            self._processor, pieces = open_model(model)
         else:
             pieces = pieces_of(model)
             self.marks_continuations = model_type(model) == "WordPiece"
             self.spells_bytes = bool(step(model, "ByteLevel"))
-        self._pieces = with_added(pieces, self._added)
+        self._pieces = _with_added(pieces, self._added)
         self._ids = {piece: id_ for id_, piece in enumerate(self._pieces)}
         self.roles = self._roles()
         self.pad_id = self.roles.get("pad", 0)  # any will do, as nothing sees it
@@ -104,8 +94,9 @@ class Tokenizer:
         space = "Ġ" if self.spells_bytes else SPACE
         has_space = space in self._ids and not self.marks_continuations
         self.space_ids = frozenset([self._ids[space]] if has_space else [])
-        self._splitter = self._new_splitter()
-        self._verbatim, self._cleaned = self._finders()
+        self._engine = self._new_engine(pieces)
+        # A task looks for unknown characters in a text just before it reads that text.
+        self._recent_ids = lru_cache(8)(self._engine.ids)
 
     def _roles(self) -> dict[str, int]:
         """The files' own names, or else XLNet's, BERT's or RoBERTa's."""
@@ -135,15 +126,15 @@ class Tokenizer:
             layout, pad_left=pad_left, question_first=side == "right", cuts_left=cuts_left
         )
 
-    def _new_splitter(self) -> Splitter:
-        if isinstance(self._model, bytes):
-            if self.conventions.follows_json:
-                return JsonPieces(self.description, self.manner.special_tokens)
-            return self._sentencepiece
-        if is_berts(self._model):
-            return WordPiece(self._model, folds=not self.added_ids <= self.special_ids)
-        barred = () if self.manner.special_tokens else self.special_ids
-        return LibraryPieces(self.description, self._pieces, barred)
+    def _new_engine(self, pieces: list[str]) -> TokenizerEngine:
+        literal = self.special_ids if self.manner.special_tokens else frozenset()
+        if self.is_sentencepiece and not self.manner.as_transformers:
+            special, added = (
+                {self._pieces[id_]: id_ for id_ in ids}
+                for ids in (literal, self.added_ids - self.special_ids)
+            )
+            return SentencePieceEngine(self._processor, pieces, self._normalize, special, added)
+        return LibraryEngine(self.description, self.special_ids - literal)
 
     @property
     def eod_id(self) -> int:
@@ -164,40 +155,39 @@ class Tokenizer:
 
     def encode(self, text: str, pair: str | None = None) -> list[int]:
         """The text, or the pair of texts, between the special tokens that the model expects."""
-        return self.layout.ids(self.ids(text), None if pair is None else self.ids(pair))
+        return self.layout.ids(*self.pair_ids(text, pair))
 
     def ids(self, text: str) -> list[int]:
         """The tokens of the text alone. The manner says whether a literal "<sep>" is that token."""
-        ids: list[int] = []
-        for _, given, given_id in self._verbatim.parts(_checked(text)):
-            if given_id is not None:
-                ids.append(given_id)
-                continue
-            for _, part, id_ in self._cleaned.parts(self._splitter.clean(given)):
-                ids += self._splitter.ids(part) if id_ is None else [id_]
-        return ids
+        is_short = len(_checked(text)) <= _SHORT
+        return [*self._recent_ids(text)] if is_short else self._engine.ids(text)
+
+    def pair_ids(self, first: str, second: str | None) -> tuple[list[int], list[int] | None]:
+        """To transformers, an empty second text is none."""
+        if second is None or (self.manner.as_transformers and second == ""):
+            return self.ids(first), None
+        return self.ids(first), self.ids(second)
 
     def located(self, text: str) -> list[Token]:
-        """`ids(text)` with offsets and word numbers. With `like` they are transformers' own."""
-        tokens, word = [], -1
-        for id_, start, end, begins_word in self._located(_checked(text)):
-            word += begins_word or word < 0
-            tokens.append(Token(id_, start, end, word))
-        return tokens
+        """`ids(text)` with offsets and word numbers, as the engine gives them."""
+        return self._engine.located(_checked(text))
 
     def spans(self, text: str) -> tuple[list[int], list[Span]]:
         """`ids(text)`, and where each token stands in `text`, without the space before it."""
         ids, spans = [], []
-        for id_, start, end, _ in self._located(_checked(text)):
-            while (
-                not isinstance(self._splitter, SentencePiece)
-                and start < end
-                and text[start].isspace()
-            ):
+        for id_, start, end, _ in self.located(text):
+            while start < end and text[start].isspace():
                 start += 1
             ids.append(id_)
             spans.append((start, start if id_ in self.space_ids else end))
         return ids, spans
+
+    def unknown(self, text: str) -> list[str]:
+        """The parts of a text that the vocabulary cannot spell, which the model reads as <unk>."""
+        if (unk_id := self.roles.get("unk")) not in self.ids(text):
+            return []
+        tokens = zip(*self.spans(text), strict=True)
+        return [text[start:end] for id_, (start, end) in tokens if id_ == unk_id]
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of these tokens, leaving out the special ones."""
@@ -217,15 +207,13 @@ class Tokenizer:
 
     def _decoded(self, ids: list[int]) -> str:
         if self.is_sentencepiece:
-            return self._sentencepiece.decode(ids)
+            return str(self._processor.decode(ids))
         return self.join(self._pieces[id_] for id_ in ids)
 
     def join(self, pieces: Iterable[str]) -> str:
         """Pieces as text, as transformers' `convert_tokens_to_string` gives it."""
-        if self.marks_continuations:
-            return joined(list(pieces))
-        if self.spells_bytes:
-            return from_bytes("".join(pieces))
+        if self.marks_continuations or self.spells_bytes:
+            return joined(list(pieces), "ByteLevel" if self.spells_bytes else "WordPiece")
         first, *rest = list(pieces) or [""]
         return first.replace(SPACE, "") + "".join(rest).replace(SPACE, " ")
 
@@ -237,10 +225,10 @@ class Tokenizer:
         """One token as it stands in a text: " the" begins a word, and "ing" continues one."""
         piece = self.piece(id)
         if self.spells_bytes:
-            return piece if id in self.added_ids else from_bytes(piece)
+            return piece if id in self.added_ids else self.join([piece])
         if not self.marks_continuations:
             return piece.replace(SPACE, " ")
-        return piece.removeprefix(CONTINUES) if piece.startswith(CONTINUES) else f" {piece}"
+        return piece.removeprefix(_CONTINUES) if piece.startswith(_CONTINUES) else f" {piece}"
 
     def word_starts(self) -> Mask:
         """For each id, whether the token begins a word rather than continuing one."""
@@ -256,7 +244,7 @@ class Tokenizer:
         added, size = dict(self._added), len(self)
         special = {*map(self.piece, self.special_ids), *SPECIAL_PIECES}
         for token in tokens:
-            if not is_text(token) or token in special or not self._normalize(token).strip():
+            if not _is_text(token) or token in special or not self._normalize(token).strip():
                 raise XLNetError(
                     f"Cannot add the token {token!r}. Give text that is not blank "
                     "and is not one of the special tokens."
@@ -266,20 +254,21 @@ class Tokenizer:
                 size += token not in self._ids
         return Tokenizer(**{**self.__getstate__(), "added": added})
 
-    def with_manner(self, manner: TextSettings) -> "Tokenizer":
-        """The same vocabulary, asked in another manner."""
-        same = manner == self.manner
-        return self if same else Tokenizer(**{**self.__getstate__(), "manner": manner})
+    def with_manner(self, manner: TextSettings, origin: Origin | None = None) -> "Tokenizer":
+        """The same vocabulary with other settings."""
+        changed: dict[str, Any] = {"manner": manner, "origin": origin or self.origin}
+        state = self.__getstate__()
+        return self if state == state | changed else Tokenizer(**state | changed)
 
     @cached_property
     def description(self) -> Json:
         """The content of this tokenizer's tokenizer.json."""
-        body, origin, like = self._model, self.origin, self.conventions.follows_json
+        body, origin, as_transformers = self._model, self.origin, self.manner.as_transformers
         if isinstance(body, bytes):
-            body = describe(body, self._normalize, origin, like)
+            body = describe(body, self._normalize, origin, as_transformers)
         listed = {token["content"]: token for token in body.get("added_tokens", [])}
         special = {self._pieces[id_] for id_ in self.special_ids}
-        is_from_5 = like and origin.generation == 5
+        is_from_5 = as_transformers and origin.generation == 5
         if origin.description or is_from_5:
             special.discard("<eop>")  # it is matched as a piece, unless the files list it
         added = [
@@ -293,54 +282,10 @@ class Tokenizer:
             for id_, token in enumerate(self._pieces)
             if token in special or token in listed or token in self._added
         ]
-        layout = describe_layout(self.layout, self._pieces, origin.post_processor or {})
+        adds_space = bool((step(body, "ByteLevel") or {}).get("add_prefix_space"))
+        layout = describe_layout(self.layout, self._pieces, origin.post_processor or {}, adds_space)
         parts = dict.fromkeys(["normalizer", "pre_tokenizer", "decoder"])  # JavaScript wants each
         return {"version": "1.0", **parts, **body, "added_tokens": added, "post_processor": layout}
-
-    def _finders(self) -> tuple[Finder, Finder]:
-        """Of the tokens that are matched in the text as it was given, and in the cleaned text."""
-        if isinstance(self._splitter, LibraryPieces):
-            return Finder({}), Finder({})
-        if isinstance(self._splitter, SentencePiece):
-            tokens = [  # the authors know no rules for added tokens
-                {**default_rules(id_ in self.special_ids), "id": id_, "content": self._pieces[id_]}
-                for id_ in self.special_ids | self.added_ids
-            ]
-            if bounded := sorted(
-                t for t, rules in self.origin.rules.items() if rules.get("single_word")
-            ):
-                warn(
-                    f"The added tokens {bounded} ask for single_word, but also match inside "
-                    'words here. like="transformers" follows that rule.'
-                )
-        else:
-            tokens = self.description["added_tokens"]
-        if not self.manner.special_tokens:
-            tokens = [token for token in tokens if token["id"] not in self.special_ids]
-        return (
-            Finder({token["content"]: token for token in tokens if not token["normalized"]}),
-            Finder(
-                {
-                    self._splitter.clean(token["content"]).strip(): token
-                    for token in tokens
-                    if token["normalized"]
-                }
-            ),
-        )
-
-    def _located(self, text: str) -> Iterator[Piece]:
-        for shift, given, given_id in self._verbatim.parts(text):
-            if given_id is not None:
-                yield Piece(given_id, shift, shift + len(given), True)
-                continue
-            starts, ends = self._splitter.clean.origins(given)
-            starts.append(len(given))
-            for at, part, id_ in self._cleaned.parts(self._splitter.clean(given)):
-                whole = None if id_ is None else [Piece(id_, 0, len(part), True)]
-                for piece in whole or self._splitter.located(part):
-                    start = starts[at + piece.start]
-                    end = ends[at + piece.end - 1] if piece.end > piece.start else start
-                    yield Piece(piece.id, shift + start, shift + end, piece.begins_word)
 
     def _checked_id(self, id_: int) -> int:
         if not isinstance(id_, int | np.integer) or not 0 <= id_ < len(self):
@@ -352,3 +297,20 @@ def _checked(text: str) -> str:
     if not isinstance(text, str):
         raise XLNetError(f"Expected text, but got {type(text).__name__}. Pass a str.")
     return text
+
+
+def _with_added(pieces: list[str], added: Mapping[str, int]) -> list[str]:
+    pieces = list(pieces)
+    for token, id_ in sorted(added.items(), key=operator.itemgetter(1)):
+        if _is_text(token) and id_ == len(pieces):
+            pieces.append(token)
+        elif not 0 <= id_ < len(pieces) or pieces[id_] != token:
+            raise XLNetError(
+                f"The added token {token!r} has id {id_}, which does not fit a vocabulary of "
+                f"{len(pieces)}. Use tokenizer files that were saved together."
+            )
+    return pieces
+
+
+def _is_text(token: object) -> bool:
+    return isinstance(token, str) and re.fullmatch("[^\ud800-\udfff]+", token) is not None

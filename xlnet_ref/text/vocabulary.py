@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ..errors import XLNetError
-from .splitter import Normalizer
-from .tokenizer import SPECIAL_PIECES, Tokenizer
+from .pieces import SPECIAL_PIECES
+from .spiece import Normalizer
+from .tokenizer import Tokenizer
 
 SAMPLE_SIZE = 100_000  # passages kept in memory, however large the corpus
 PASSAGE_LENGTH = 500  # characters

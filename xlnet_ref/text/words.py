@@ -68,7 +68,7 @@ def align_words(tokenizer: Tokenizer, words: Sequence[str]) -> tuple[list[int], 
 
     A token that holds several words is taught the tag of the first.
     """
-    text, spans = join_words(words, spaced=tokenizer.conventions.spaces_words)
+    text, spans = join_words(words, spaced=tokenizer.manner.as_transformers)
     ids, token_spans = tokenizer.spans(text)
     tokens = first_tokens(token_spans, spans)
     owner = {token: n for n, token in reversed(list(enumerate(tokens)))}

@@ -21,6 +21,7 @@ from ..checkpoint.model_files import opened
 from ..errors import XLNetError, spelled
 from ..spec.arrays import Ints, Mask
 from ..text import layout
+from ..text.coverage import Coverage
 from ..text.readers import ReadOptions, read_lines, read_texts
 from ..text.tokenizer import Tokenizer
 from .start import digest
@@ -147,17 +148,19 @@ CHUNK = 2**18  # tokens
 SENTENCE_ENDS = (".", "!", "?", "。")
 
 
-def write_tokens(lines: Iterable[str], tokenizer: Tokenizer, path: Path) -> None:
+def write_tokens(lines: Iterable[str], tokenizer: Tokenizer, path: Path) -> Coverage:
     ends_V = np.array([tokenizer.piece(i).endswith(SENTENCE_ENDS) for i in range(len(tokenizer))])
-    in_document = False
+    in_document, coverage = False, Coverage(tokenizer)
     with path.open("wb") as file:
         for line in lines:
+            coverage.add(line)
             ids = tokenizer.ids(line) if line else [tokenizer.eod_id] * in_document
             if ids:
                 in_document = bool(line)
                 token_T = np.array(ids)
                 starts_T = np.concatenate([[True], ends_V[token_T[:-1]]])
                 file.write((2 * token_T + starts_T).astype("<i4").tobytes())
+    return coverage
 
 
 def write_ids(sequences: Iterable[Ints], length: int, path: Path) -> None:

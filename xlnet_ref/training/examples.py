@@ -112,9 +112,8 @@ class Encoder:
         return list(layout.windows(self.tokenizer, *kept, self.window))
 
     def _whole(self, text: str | tuple[str, str], label: Any) -> Example:
-        ids = self.tokenizer.ids
-        pair = (ids(text), None) if isinstance(text, str) else (ids(text[0]), ids(text[1]))
-        return Example([self._document(*pair)], label)
+        first, second = (text, None) if isinstance(text, str) else text
+        return Example([self._document(*self.tokenizer.pair_ids(first, second))], label)
 
     def _tagged(self, item: Tagged) -> Iterator[Example]:
         ids, firsts = self.aligned(item.words)
@@ -232,8 +231,8 @@ def _needs(items: Sequence[Item], options: HeadOptions) -> tuple[str, str | None
             labels = given or _classes(found)
             if all(label.isdecimal() for label in labels):
                 warn(
-                    "The tags are numbers, so the model will find no entities. To name them, give "
-                    f"{spelled('label_names')}, such as O,B-PER,I-PER."
+                    "The tags are numbers, so the model will not group words into entities. To "
+                    f"name them, give {spelled('label_names')}, such as O,B-PER,I-PER."
                 )
             return "token", None, labels
     return "beam" if isinstance(items[0], Question) else "choice", None, numbered_labels(2)

@@ -19,9 +19,10 @@ from ..tasks.classify import in_order
 from ..tasks.inputs import window_for
 from ..tasks.methods import EvaluateOptions
 from ..text import readers
-from ..text.layout import MIN_WINDOW
+from ..text.coverage import Coverage
 from ..text.readers import Choices, Question, ReadOptions, Scored
 from ..text.readers.screening import Screen
+from ..text.settings import MIN_WINDOW
 from . import pairs, version1
 from .criterion import LossOptions, criterion_for, probe
 from .example_batches import ExampleBatches
@@ -41,7 +42,7 @@ from .numpy_trainer import NumpyTrainer
 from .options import TrainingOptions
 from .pairs import PairBatches, PairOptions
 from .run_folder import Progress, Trained, launched, open_run
-from .start import digest, model_settings, size_for, starting_point, with_head
+from .start import digest, for_finetuning, model_settings, size_for, starting_point, with_head
 from .supervision import train
 from .trainer import NewTrainer
 
@@ -111,8 +112,12 @@ def run_finetuning(
         if options.eval_split:
             items, held_out = split(items, options.eval_split)
         start = starting_point(options, lambda: texts_of(items), output)
+        if not output.resumes:
+            start = for_finetuning(start, options.window)
         tokenizer = start.tokenizer
         assert tokenizer is not None
+        for name, some in ("the training examples", items), ("the held-out examples", held_out):
+            Coverage(tokenizer).add(list(texts_of(some))).require(name)
         window = window_for(start.config, tokenizer, options.max_length or options.window)
         origin, is_old = _place(data, "examples"), output.version == 1
         held_origin = origin if options.eval_split else _place(options.eval, "eval")

@@ -211,7 +211,7 @@ def _write_corpora(
         else:
             assert model.tokenizer is not None
             output.say(f"Tokenizing {source.name}.")
-            write_tokens(source.lines(), model.tokenizer, folder / name)
+            write_tokens(source.lines(), model.tokenizer, folder / name).require(source.name)
         if (count := (folder / name).stat().st_size // 4) < (1 if ids else recipe.length):
             raise XLNetError(
                 f"{source.name} has {count} tokens, but one row takes {recipe.length}. Give more, "

@@ -12,11 +12,11 @@ from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..atomic import LOCK, PARTIAL, Inputs, check_folder, is_empty, new_file, new_folder
+from ..atomic import LOCK, PARTIAL, Inputs, is_empty, new_file, new_folder
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.model_files import damaged
 from ..checkpoint.safetensors_file import open_safetensors, write_tensors
-from ..checkpoint.save import GROUPS, checkpoint_files, write_checkpoint
+from ..checkpoint.save import GROUPS, check_model_folder, checkpoint_files, write_checkpoint
 from ..errors import XLNetError, spelled
 from ..files.cells import to_json
 from ..model import Model, load
@@ -87,7 +87,7 @@ class Output(Options):
                 f"{self.folder} has no {STATE}, so there is no run to resume. Choose another "
                 f"folder, or use {spelled('source')} to train a model further."
             )
-        check_folder(self.folder, overwrite=self.overwrite, own=checkpoint_files, inputs=inputs)
+        check_model_folder(self.folder, overwrite=self.overwrite, inputs=inputs)
         written = {self.folder / name for name in GROUPS[-1]}
         if foreign := sorted(filter(Path.exists, written - set(checkpoint_files(self.folder)))):
             raise XLNetError(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -19,10 +20,17 @@ from ..checkpoint.initial import initial_tensors, with_new_head
 from ..checkpoint.load import load_checkpoint, named_tokenizer
 from ..checkpoint.model_files import read_json
 from ..checkpoint.names import shapes
-from ..checkpoint.tokenizer_files import load_tokenizer
+from ..checkpoint.tokenizer_files import (
+    TRAINED_BY,
+    SavedBy,
+    find_tokenizer,
+    for_model,
+    load_tokenizer,
+)
 from ..errors import XLNetError, spelled, warn
 from ..model import Model, float32_copy
 from ..options import Options, check_whole, choice, instance, number, whole
+from ..text.settings import WINDOW
 from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import train_tokenizer
 from .loop import Record
@@ -165,6 +173,8 @@ def starting_point(
                 "The model to start from has no tokenizer. Name the one it used with "
                 f"{spelled('tokenizer')}."
             )
+    if output.resumes and start.tokenizer and (began := find_tokenizer(output.folder)):
+        start = replace(start, tokenizer=start.tokenizer.with_manner(began.manner))
     config = replace(start.config.for_tasks(), seq2seq=None)
     if (rate := origin.dropout) is not None:
         config = replace(config, dropout=rate, dropatt=rate, summary_last_dropout=rate)
@@ -189,7 +199,7 @@ def _config(given: PathName | Mapping[str, Any] | ModelConfig) -> ModelConfig:
 
 
 def _tokenizer(given: PathName | Tokenizer | None) -> Tokenizer | None:
-    return None if given is None else named_tokenizer(given)
+    return None if given is None else named_tokenizer(given, SavedBy())
 
 
 def _loaded(source: PathName | Model, tokenizer: Tokenizer | None) -> Checkpoint:
@@ -197,17 +207,32 @@ def _loaded(source: PathName | Model, tokenizer: Tokenizer | None) -> Checkpoint
         start = float32_copy(source)
     else:
         start = load_checkpoint(source, headless=True)
-    known = start.tokenizer
-    tokenizer = tokenizer or known
-    if tokenizer and (
-        len(tokenizer) > start.config.vocab_size
-        or _pieces(known or tokenizer) != _pieces(tokenizer)
-    ):
+    known, config = start.tokenizer, start.config
+    if tokenizer is None:
+        return replace(start, modules=None)
+    if len(tokenizer) > config.vocab_size or _pieces(known or tokenizer) != _pieces(tokenizer):
         raise XLNetError(
             "The tokenizer is not the vocabulary that the model to start from was trained with. "
             f"Leave out {spelled('tokenizer')}, or name the right one."
         )
-    return replace(start, tokenizer=tokenizer, modules=None)
+    if known is None:
+        tokenizer = for_model(tokenizer, SavedBy.of(dict(config.extra)))
+    elif not tokenizer.manner.segment_ids_fixed:
+        tokenizer = known
+    config = replace(config, extra={k: x for k, x in config.extra.items() if k != TRAINED_BY})
+    return replace(start, config=config, tokenizer=tokenizer, modules=None)
+
+
+def for_finetuning(start: Checkpoint, window: int | None) -> Checkpoint:
+    """The start, fed as it will be in this run. The model keeps these settings."""
+    tokenizer, config = start.tokenizer, start.config
+    assert tokenizer is not None
+    manner = replace(tokenizer.manner, window=window or tokenizer.manner.window or WINDOW)
+    # A language model knows segment ids from its pretraining, whatever its tokenizer now sends.
+    has_rows = max(tokenizer.layout.segments(1, 1)) < (config.segment_count or math.inf)
+    if not (config.kind.is_trained or manner.segment_ids_fixed):
+        manner = replace(manner, segment_ids=has_rows)
+    return replace(start, tokenizer=tokenizer.with_manner(manner))
 
 
 def _new(

@@ -2,23 +2,32 @@
 
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from itertools import chain, islice
 from pathlib import Path
 
 from xlnet_ref.atomic import check_folder, new_folder
 from xlnet_ref.call.numpy_backend import NumpyBackend
+from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.config_file import config_json
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.sentence import write_modules
-from xlnet_ref.checkpoint.tokenizer_saving import default_differences, save_tokenizer
+from xlnet_ref.checkpoint.tokenizer_saving import save_tokenizer
 from xlnet_ref.errors import XLNetError, spelled, warn
+from xlnet_ref.text.coverage import Coverage
 from xlnet_ref.text.tokenizer import Tokenizer
 from xlnet_ref.version import __version__
 
 from ..checking.agreement import tolerance_for
-from ..checking.probes import Text, checked_texts, english, random_batches, text_batches
+from ..checking.probes import (
+    Text,
+    checked_texts,
+    english,
+    ignores_segments,
+    random_batches,
+    text_batches,
+)
 from ..checking.verification import Report, answers_to_store, compare, source_sha256, spec_for
 from ..graph.inference import Graph, Options, WeightsFile
 from ..graph.model import build
@@ -48,7 +57,7 @@ def export(
     precision: str = "fp32",
     target: str = "cpu",
     *,
-    texts: Iterable[Text] | None = None,
+    texts: Iterable[Text] | Callable[[ModelConfig], Iterable[Text]] | None = None,
     tolerance: float | None = None,
     revision: str | None = None,
     overwrite: bool = False,
@@ -65,6 +74,7 @@ def export(
     precision: "fp32", "int8" or "fp16".
     target: "cpu", "webgpu", "cuda", or "portable" for standard operators only.
     texts: samples of what it will read. The first 1,000 join the check and int8's calibration.
+        For a model that answers, give (question, context) pairs. A function gets the config.
     tolerance: the largest error against the spec. The default goes by the precision.
     revision: a branch, tag or commit, if `source` is a hub id.
     overwrite: replace the files of an earlier bundle.
@@ -76,7 +86,6 @@ def export(
     tolerance = tolerance_for(precision, tolerance)
     destination = Path(folder).expanduser()
     check_folder(destination, overwrite=overwrite, own=bundle_files, inputs=[source])
-    sample = None if texts is None else list(islice(checked_texts(texts), MOST_TEXTS))
     load = functools.partial(
         load_checkpoint,
         source,
@@ -89,6 +98,10 @@ def export(
         problem_type=problem_type,
     )
     spec = spec_for(load())
+    texts = texts(spec.config) if callable(texts) else texts
+    sample = None if texts is None else list(islice(checked_texts(texts), MOST_TEXTS))
+    if sample:
+        Coverage(spec.tokenizer).add(sample).require("the texts to check on")
     optional_segments = bool(spec.text and spec.text.conventions.optional_segments)
     options = Options(precision, **asdict(TARGETS[target]), optional_segments=optional_segments)
     if precision == "int8":
@@ -127,8 +140,6 @@ def export(
         _judge(report, precision)
         stored = answers_to_store(bundle, manifest)
         write_manifest(replace(manifest, measured=asdict(report), stored=stored), partial)
-    if spec.text and (note := default_differences(spec.text, spec.config)):
-        warn(note)
     return report
 
 
@@ -154,7 +165,10 @@ def _write_graphs(
     files = {role: f"{role}.onnx" for role in wanted} | {main_role(spec.config): "model.onnx"}
     # Anyone may run the published graphs on WebGPU, and a CPU runs them as fast without.
     published = replace(options, fused_attention=options.fused_attention and options.for_gpu)
-    by_role = {"engine": options, "gpu": replace(options, for_gpu=True, fused_attention=False)}
+    # Others feed these whatever segment ids their tokenizer gives.
+    from_text = replace(published, ignores_segments=ignores_segments(spec))
+    by_role = dict.fromkeys(["logits", "hidden", "embeds"], from_text)
+    by_role |= {"engine": options, "gpu": replace(options, for_gpu=True, fused_attention=False)}
     with (folder / WEIGHTS).open("wb") as file:
         weights = WeightsFile(file, WEIGHTS)
         for role, name in files.items():
@@ -165,19 +179,17 @@ def _write_graphs(
 
 
 def _judge(report: Report, precision: str) -> None:
-    """float32 must match. Lower precisions trade agreement away, so they only warn."""
-    if precision == "fp32" and report.problems:
-        raise XLNetError(
-            f"{report.problems[0]} No bundle was written. If this checkpoint's values are so large "
-            f"that float32 rounding explains it, raise {spelled('tolerance')}; otherwise please "
-            "report it."
+    if report.problems:
+        advice = (
+            "If this checkpoint's values are so large that float32 rounding explains it, raise "
+            f"{spelled('tolerance')}; otherwise please report it."
+            if precision == "fp32"
+            else f"Use precision fp32, or accept the error with a larger {spelled('tolerance')}."
         )
-    poor, agreement = list(report.problems), report.label_agreement
-    # Random tokens sit near the boundary between labels, so only real text says much.
-    if report.text_rows and agreement is not None and agreement < POOR_AGREEMENT:
-        poor.append(f"Only {agreement:.1%} of labels are the same.")
-    if poor:
+        raise XLNetError(f"{' '.join(report.problems)} No bundle was written. {advice}")
+    if report.label_agreement is not None and report.label_agreement < POOR_AGREEMENT:
         warn(
-            f"The {precision} bundle agrees poorly with float32. {' '.join(poor)} "
-            "Evaluate it on your own data before you rely on it, or use precision fp32."
+            f"The {precision} bundle is within its tolerance, but only "
+            f"{report.label_agreement:.1%} of your texts get the same answer as in float32. "
+            "Evaluate it on your own data before you rely on it."
         )

@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, tee
 
 import numpy as np
 
 from xlnet_ref.call.backend import Backend, plain_segment
 from xlnet_ref.call.numpy_backend import NumpyBackend
-from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
 from xlnet_ref.conformance.compare import measure
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.spec.arrays import Array, Mask
@@ -19,7 +18,16 @@ from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.model import Logits, real_rows
 
 from ..running.backend import OnnxBackend
-from .probes import Text, english, random_batches, recurrent_runs, text_batches, whole_passage
+from .answers import same_answers
+from .probes import (
+    Text,
+    checked_texts,
+    english,
+    random_batches,
+    recurrent_runs,
+    text_batches,
+    whole_passage,
+)
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "int8": 1.5e-1}
 HEAD_ROWS = slice(-32, None)
@@ -41,8 +49,8 @@ class Agreement:
     errors: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by graph role
     worst: tuple[str, Segment] | None = None  # where the backbone was furthest off
     text_rows: int = 0
-    same_labels: int = 0
-    labels: int = 0
+    same_answers: int = 0
+    answers: int = 0
     batch_dependence: float = 0.0
     squares: Array = field(default_factory=lambda: np.zeros(3))  # on text: errors, values, ones
 
@@ -52,7 +60,7 @@ class Agreement:
 
     @property
     def label_agreement(self) -> float | None:
-        return self.same_labels / self.labels if self.labels else None
+        return self.same_answers / self.answers if self.answers else None
 
     @property
     def text_error(self) -> float | None:
@@ -79,6 +87,7 @@ def measure_agreement(
     """
     found = Agreement()
     probes = [(segment, spec.encode(segment, None)[0]) for segment in random_batches(spec)]
+    texts, asked = (None, ()) if texts is None else tee(checked_texts(texts))
     batches = iter(() if texts is None else text_batches(spec, texts))
     # On random tokens a trained head is undecided, so int8's small errors look large there.
     sample: Probes = []
@@ -103,8 +112,7 @@ def measure_agreement(
         bundle.sessions.close()
     # A model without a task head has no further graph.
     for segment, h_BTD in (sample or probes) if "logits" in roles else ():
-        counts = texts is None and not sample
-        _check_model(found, spec, published, segment, h_BTD, found.add, count_labels=counts)
+        _check_model(found, spec, published, segment, h_BTD, found.add)
     engines = [bundle] if "engine" in roles else []
     if "gpu" in roles and not bundle.sessions.device.is_gpu:
         engines.insert(0, bundle.as_on_gpu())
@@ -116,7 +124,9 @@ def measure_agreement(
     for segment, h_BTD in chain(sample, ((x, spec.encode(x, None)[0]) for x in batches)):
         found.text_rows += 0 if texts is None else len(segment.token_BT)
         add = found.add_on_text if sample else found.add
-        _check_model(found, spec, bundle, segment, h_BTD, add, count_labels=True)
+        _check_model(found, spec, bundle, segment, h_BTD, add)
+    same = list(same_answers(spec, bundle, list(asked)))
+    found.same_answers, found.answers = sum(same), len(same)
     return found
 
 
@@ -193,9 +203,8 @@ def _check_model(
     segment: Segment,
     h_BTD: Array,
     add: Callable[[str, Array, Array, Segment | None], None],
-    count_labels: bool,
 ) -> None:
-    """`model.onnx`, and the labels that it leads to."""
+    """The graph that takes the model from text to its outputs."""
     config, real_BN = spec.config, segment.real_BT
     passage = whole_passage(spec, real_BN)
     if not config.kind.is_trained:
@@ -216,15 +225,6 @@ def _check_model(
     ]
     for expected, given in pairs:
         add(role, expected, given, None if role == "head" else segment)
-    regression = config.kind.classifies and config.problem == REGRESSION
-    if count_labels and (config.kind.has_classes or config.kind.predicts_tokens) and not regression:
-        expected, given = pairs[0]
-        if config.kind.classifies and config.problem == MULTI_LABEL:
-            same = ((expected > 0) == (given > 0)).all(axis=-1)
-        else:
-            same = expected.argmax(axis=-1) == given.argmax(axis=-1)
-        found.same_labels += int(np.sum(same))
-        found.labels += np.size(same)
 
 
 def _real(backend: Backend, logits: Array, real_BT: Mask) -> Array:

@@ -39,9 +39,16 @@ def random_segment(spec: Backend, rng: np.random.Generator, batch: int, length: 
     return plain_segment(token_BT, real_BT, np.sort(rng.integers(0, segments, (batch, length))))
 
 
+def ignores_segments(backend: Backend) -> bool:
+    return backend.text is not None and not backend.text.manner.segment_ids
+
+
 def random_batches(spec: Backend) -> list[Segment]:
     rng = np.random.default_rng(0)
-    return [random_segment(spec, rng, *shape) for shape in [(1, 1), (8, 23), (1, LONG)]]
+    batches = [random_segment(spec, rng, *shape) for shape in [(1, 1), (8, 23), (1, LONG)]]
+    if ignores_segments(spec):
+        return [replace(x, segment_id_BT=np.zeros_like(x.segment_id_BT)) for x in batches]
+    return batches
 
 
 def recurrent_runs(spec: Backend, *, positions: bool) -> list[list[Segment]]:

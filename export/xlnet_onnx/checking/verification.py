@@ -17,6 +17,8 @@ from xlnet_ref.checkpoint.tokenizer_saving import AWKWARD_TEXTS, json_fault
 from xlnet_ref.conformance.compare import measure
 from xlnet_ref.errors import XLNetError, spelled
 from xlnet_ref.spec.arrays import Array, Ints
+from xlnet_ref.tasks.inputs import window_for
+from xlnet_ref.text.coverage import covered
 
 from ..running.backend import OnnxBackend, Settings, open_bundle
 from ..running.bundle import MANIFEST, Manifest, describe_file, find_bundle
@@ -91,9 +93,6 @@ def _answers(bundle: Backend, token_BT: Ints) -> dict[str, Array]:
     return {name: values.ravel()[:: -(-values.size // NUMBERS)] for name, values in found.items()}
 
 
-_LOAD_KEYWORDS = ("like", "segment_ids", "special_tokens", "label_names", "problem_type")
-
-
 @dataclass(frozen=True)
 class Report:
     """An error is max|bundle - spec| / max(1, max|spec|)."""
@@ -102,16 +101,31 @@ class Report:
     tolerance: float
     error: float | None = None  # None if the two could not be compared at all
     errors: dict[str, float] | None = None  # by graph
-    label_agreement: float | None = None  # the share of equal labels, if the head has any
+    label_agreement: float | None = None  # the share of the user's texts with the same answer
     batch_dependence: float | None = None  # between a text alone and padded in a batch
     text_rows: int = 0  # rows of the user's text; without any, the inputs were random tokens
     expected_rows: int = 0  # compared with a pipeline's
     differences: list[Difference] = field(default_factory=list)
     text_error: float | None = None  # int8's on text, with root mean squares for the maxima
+    preprocessing: str | None = None  # how the bundle's input is made, in words
 
     @property
     def ok(self) -> bool:
         return not self.problems
+
+
+def preprocessing(backend: Backend) -> str | None:
+    if (tokenizer := backend.text) is None:
+        return None
+    manner = tokenizer.manner
+    has_segments = manner.segment_ids and backend.config.segment_count not in (0, 1)
+    parts = [
+        "transformers' token ids" if manner.as_transformers else "the authors' token ids",
+        "segment ids" if has_segments else "no segment ids",
+        f"windows of {window_for(backend.config, tokenizer, None):,} tokens",
+        f"special tokens in a text read as {'tokens' if manner.special_tokens else 'text'}",
+    ]
+    return ", ".join(parts)
 
 
 def source_sha256(tensors: Mapping[str, Array]) -> str:
@@ -164,6 +178,7 @@ def compare(
         batch_dependence=found.batch_dependence,
         text_rows=found.text_rows,
         text_error=found.text_error,
+        preprocessing=preprocessing(bundle),
     )
 
 
@@ -232,9 +247,13 @@ def _against_source(
     tolerance: float,
 ) -> Report:
     folder, manifest = bundle.bundle.folder, bundle.bundle.manifest
-    recorded = manifest.manner | manifest.renamed
-    given = {name: recorded[name] for name in _LOAD_KEYWORDS if name in recorded}
-    own = bundle.text if recorded.get("tokenizer") else None  # it did not come from the source
+    given: dict[str, Any] = {
+        name: manifest.renamed.get(name) for name in ("label_names", "problem_type")
+    }
+    if manner := bundle.text and bundle.text.manner:  # what the user chose at the export
+        given |= {"like": manner.like, "special_tokens": manner.special_tokens}
+        given["segment_ids"] = manner.segment_ids if manner.segment_ids_fixed else None
+    own = bundle.text if manifest.renamed.get("tokenizer") else None  # not from the source
     checkpoint = load_checkpoint(source, revision=revision, tokenizer=own, **given)
     spec = spec_for(checkpoint)
     if shapes(spec.config) != shapes(bundle.config):
@@ -245,10 +264,17 @@ def _against_source(
         others.append(f"The bundle was exported from other weights than those in {source}.")
     if spec.config.labels != bundle.config.labels and spec.config.kind.has_classes:
         others.append(f"The bundle's labels are not those of {source}.")
-    if _sample_ids(spec) != _sample_ids(bundle):
+    if spec.text and bundle.text and preprocessing(spec) != preprocessing(bundle):
+        others.append(
+            f"The bundle is fed with {preprocessing(bundle)}, but {source} with "
+            f"{preprocessing(spec)}. Export it again."
+        )
+    elif _sample_ids(spec) != _sample_ids(bundle):
         others.append(f"The bundle's tokenizer is not that of {source}.")
     elif spec.text and (fault := json_fault(folder, spec.text)):
         others.append(f"{fault} Export again before transformers or JavaScript reads it.")
+    if texts is not None:
+        texts = covered(spec.tokenizer, checked_texts(texts), "the texts to check on")
     try:
         report = compare(spec, bundle, texts, tolerance)
     except XLNetError as error:

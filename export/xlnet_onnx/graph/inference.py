@@ -74,6 +74,7 @@ class Options:
     for_gpu: bool
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)
     optional_segments: bool = False  # whether model.onnx can do without token_type_ids
+    ignores_segments: bool = False  # the model was trained without them
 
     @property
     def dtype(self) -> np.dtype[Any]:

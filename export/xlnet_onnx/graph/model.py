@@ -52,7 +52,9 @@ def text_inputs(
     mask_BT = g.input("attention_mask", np.int64, TEXT_AXES)
     optional = main and g.options.optional_segments
     given = segment_id_BT = g.input("token_type_ids", np.int64, TEXT_AXES, optional=optional)
-    if optional:
+    if g.options.ignores_segments:
+        segment_id_BT = g.Mul(mask_BT if optional else given, 0)
+    elif optional:
         arms = lambda: g.OptionalGetElement(given), lambda: g.Mul(mask_BT, 0)
         segment_id_BT = g.either(g.OptionalHasElement(given), *arms)
     return Segment(

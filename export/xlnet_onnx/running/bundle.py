@@ -20,7 +20,7 @@ from .devices import TARGETS
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 PRECISIONS = ("fp32", "int8", "fp16")
 MAX_BYTES = 2**26
 EXPORT_AGAIN = "Copy the bundle again, or make a new one with `xlnet-onnx export`."
@@ -41,7 +41,7 @@ class Manifest:
     config: dict[str, Any]
     format_version: int = FORMAT_VERSION
     # From version 2 on. The defaults say what version 1 meant.
-    manner: dict[str, Any] = field(default_factory=dict)  # like, segment_ids, special_tokens
+    manner: dict[str, Any] = field(default_factory=dict)  # the tokenizer's `TextSettings`
     renamed: dict[str, Any] = field(
         default_factory=dict
     )  # label_names, problem_type; "tokenizer" if named

@@ -1,5 +1,6 @@
 """The ASGI application, and the process that serves it."""
 
+import logging
 import os
 import signal
 import socket
@@ -10,6 +11,7 @@ from typing import Any, NoReturn
 import uvicorn
 from fastapi import FastAPI, Request, Security
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
@@ -23,10 +25,11 @@ from ..running.backend import OnnxBackend
 from . import embeddings, openai, pipelines, tasks
 from .limits import Limits, RefusalError
 from .messages import Error, invalid
-from .middleware import Middleware
+from .middleware import Middleware, access
 from .service import Service
 
 _ERRORS = {
+    400: "The list of inputs is empty",
     401: "The API key is missing or wrong",
     413: "The request is over a limit",
     422: "The request is malformed, or this model cannot do it",
@@ -61,9 +64,12 @@ def create_app(engine: Engine, *, api_key: str | None = None, **limits: int) -> 
         dependencies=[Security(HTTPBearer(auto_error=False))] if api_key else [],  # for OpenAPI
         exception_handlers={RequestValidationError: _refuse, HTTPException: _refuse},
     )
+    routes = {("GET", "/openapi.json")}
     for module in (pipelines, embeddings, openai, tasks):
-        app.include_router(module.routes(service))
-    app.add_middleware(Middleware, service=service, api_key=api_key)
+        app.include_router(router := module.routes(service))
+        own = (route for route in router.routes if isinstance(route, APIRoute))
+        routes |= {(method, route.path) for route in own for method in route.methods or ()}
+    app.add_middleware(Middleware, service=service, api_key=api_key, routes=routes)
     return app
 
 
@@ -90,9 +96,16 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(app: FastAPI, listener: socket.socket, shutdown_seconds: int) -> None:
+def serve(
+    app: FastAPI, listener: socket.socket, shutdown_seconds: int, *, access_log: bool
+) -> None:
     """Until SIGTERM or Ctrl-C. Requests that have begun then have some seconds to be answered."""
-    # Neither paths nor the tasks' warnings are logged, as both can hold a caller's text.
+    if access_log:
+        handler = logging.StreamHandler(sys.stderr)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+        access.addHandler(handler)
+        access.setLevel(logging.INFO)
+    # uvicorn's own access log and the tasks' warnings stay off: both can hold a caller's text.
     warnings.simplefilter("ignore", XLNetWarning)
     config = uvicorn.Config(
         app,

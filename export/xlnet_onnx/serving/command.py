@@ -32,6 +32,7 @@ def register(commands: Commands, load: Load, add_options: Callable[[Parser], Non
     add("--api-key", metavar="KEY", help=f"what callers must send; or set {KEY_VARIABLE}")
     text = "how long requests may go on after SIGTERM (default: 8)"
     add("--shutdown-seconds", type=at_least(1), default=8, metavar="N", help=text)
+    add("--access-log", action="store_true", help="log each request, without its texts")
     add_options(parser)
     add_flags(parser, Limits)
 
@@ -47,7 +48,7 @@ def _serve(load: Load, args: argparse.Namespace) -> None:
     limits = from_flags(Limits, args).given()
     with bind(args.host, args.port) as listener:
         app = create_app(Engine(load(args)), api_key=key, **limits)
-        serve(app, listener, args.shutdown_seconds)
+        serve(app, listener, args.shutdown_seconds, access_log=args.access_log)
     # A pass of the model cannot be stopped, and Python would wait for its thread.
     deadline = threading.Timer(1, os._exit, [0])
     deadline.daemon = True

@@ -12,12 +12,15 @@ from starlette.responses import Response
 
 from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
 from xlnet_ref.spec.arrays import Array
+from xlnet_ref.spec.losses import sigmoid
 from xlnet_ref.tasks.classify import Classification
 from xlnet_ref.tasks.embed import named_prompt, own_length
-from xlnet_ref.tasks.inputs import WINDOW
+from xlnet_ref.tasks.rerank import cuts_pairs
+from xlnet_ref.text.settings import WINDOW
 from xlnet_ref.text.tokenizer import Tokenizer
 from xlnet_ref.version import __version__
 
+from .limits import RefusalError
 from .messages import Strict, json_response, listed
 from .scheduler import Call
 from .service import Service
@@ -91,6 +94,13 @@ class Prediction(BaseModel):
     score: float
 
 
+def not_empty(inputs: Any) -> list[Any]:
+    """text-embeddings-inference has a status of its own for an empty list."""
+    if inputs == []:
+        raise RefusalError(400, "The request has no input. Send at least one.")
+    return listed(inputs)
+
+
 def predictions(result: Classification) -> list[dict[str, Any]]:
     ranked = sorted(result.scores.items(), key=lambda item: -item[1])
     return [{"label": label, "score": score} for label, score in ranked]
@@ -137,7 +147,7 @@ def routes(service: Service) -> APIRouter:
     @router.post("/predict", response_model=list[Prediction] | list[list[Prediction]])
     async def predict(request: PredictRequest) -> Response:
         """A classifier's labels, the likeliest first."""
-        inputs = request.inputs
+        not_empty(inputs := request.inputs)
         is_batch = isinstance(inputs, list) and all(isinstance(each, list) for each in inputs)
         rows: list[Any] = list(inputs) if is_batch else [listed(inputs)]
         problem = REGRESSION if request.raw_scores else MULTI_LABEL if is_reranker else None
@@ -150,24 +160,30 @@ def routes(service: Service) -> APIRouter:
     async def embed(request: EmbedRequest) -> Response:
         """A vector for each text, of length 1 unless `normalize` is false."""
         request.normalize = request.normalize is not False
-        return json_response((await vectors(service, listed(request.inputs), request))[0].tolist())
+        return json_response(
+            (await vectors(service, not_empty(request.inputs), request))[0].tolist()
+        )
 
     @router.post("/rerank", response_model=list[Rank])
     async def rerank(request: RerankRequest) -> Response:
         """Each text's index and score for the query, the best first."""
-        call = Call.of("rerank", request.cut(service) | request.given("raw_scores"))
-        results = await service.run(call, [(request.query, [text]) for text in request.texts])
+        call = Call.of("rerank", request.cut(service) | {"raw_scores": True})
+        texts = not_empty(request.texts)
+        results = await service.run(call, [(request.query, [text]) for text in texts])
+        logit_N = np.array([only.score for (only,) in results])
+        # Clients' thresholds expect the sigmoid, whatever activation the folder has.
+        scores = (logit_N if request.raw_scores else sigmoid(logit_N)).tolist()
         ranks = [
-            {"index": n, **({"text": text} if request.return_text else {}), "score": only.score}
-            for n, (text, (only,)) in enumerate(zip(request.texts, results, strict=True))
+            {"index": n, **({"text": texts[n]} if request.return_text else {}), "score": scores[n]}
+            for n in np.argsort(-logit_N, kind="stable").tolist()
         ]
-        return json_response(sorted(ranks, key=lambda rank: -rank["score"]))
+        return json_response(ranks)
 
     @router.post("/tokenize", response_model=list[list[SimpleToken]])
     async def tokenize(request: TokenizeRequest) -> Response:
         """The tokens of each text."""
         tokenizer, modules = service.backend.tokenizer, service.backend.modules
-        limits.require("max_texts", len(texts := listed(request.inputs)), "inputs")
+        limits.require("max_texts", len(texts := not_empty(request.inputs)), "inputs")
         prompt = modules.prompt if modules else ""
         if request.prompt_name is not None:
             prompt = named_prompt(service.backend, request.prompt_name)
@@ -193,10 +209,9 @@ def routes(service: Service) -> APIRouter:
             ids = {label: index for index, label in enumerate(config.labels)}
             kind = {"classifier": {"id2label": dict(enumerate(config.labels)), "label2id": ids}}
             kind = ({"reranker": kind["classifier"]} if is_reranker else {}) | kind
-        is_like = bool(
-            service.backend.text and service.backend.tokenizer.conventions.cuts_long_texts
-        )
-        cuts = is_like if is_reranker else bool(modules and modules.poolings)
+        cuts = bool(modules and modules.poolings)
+        if is_reranker and service.backend.text:
+            cuts = cuts_pairs(service.backend)
         length = own_length(service.backend) if cuts else None
         return {
             "model_id": service.name,

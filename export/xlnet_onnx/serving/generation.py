@@ -28,7 +28,16 @@ class BeamParameters(Strict):
 
 _SAMPLING = ("temperature", "top_k", "top_p", "seed")
 BEAMS = tuple(BeamParameters.model_fields)
-_OPTIONS = (*_SAMPLING, *BEAMS, "repetition_penalty", "stop", "priming", "reread", "window")
+_OPTIONS = (
+    *_SAMPLING,
+    *BEAMS,
+    "repetition_penalty",
+    "stop",
+    "priming",
+    "reread",
+    "window",
+    "ignore_generation_config",
+)
 
 
 class GenerationParameters(BeamParameters):
@@ -43,6 +52,7 @@ class GenerationParameters(BeamParameters):
     priming: str | None = None
     reread: int | None = None
     window: int | None = None
+    ignore_generation_config: bool | None = None
     return_full_text: bool | None = None
     details: bool | None = None
     # Clients send these as false by default.
@@ -78,10 +88,12 @@ async def prepare(
     if stream and isinstance(prompts, list):
         raise RefusalError(422, "A stream continues one prompt. Give that as a string.")
     if (most := parameters.max_new_tokens) is None:
-        usual = with_saved(service.backend, GenerateOptions()).max_new_tokens
+        usual = with_saved(service.backend, GenerateOptions.of(**options)).max_new_tokens
         most = min(usual, service.limits.max_new_tokens)
-    if options.get("num_beams", 1) > 1:  # the best text depends on the limit, so a batch has one
-        options["max_new_tokens"] = most
+    # With beams the best text depends on the limit, so a batch has one. Others leave it in turn.
+    options["max_new_tokens"] = (
+        most if options.get("num_beams", 1) > 1 else service.limits.max_new_tokens
+    )
     call = replace(Call.of("generate", options), new_tokens=check_whole("max_new_tokens", most, 0))
     return await service.prepare(call, listed(prompts))
 

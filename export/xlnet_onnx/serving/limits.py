@@ -43,6 +43,7 @@ class RefusalError(Exception):
 
 
 _KINDS = {
+    400: "empty",
     401: "unauthorized",
     404: "not_found",
     429: "overloaded",

@@ -5,12 +5,13 @@ import hmac
 import logging
 import time
 import traceback
+from collections.abc import Container
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from xlnet_ref.errors import BackendError, XLNetError
+from xlnet_ref.errors import FLAGS, BackendError, XLNetError
 
 from .limits import RefusalError
 from .messages import error_response
@@ -18,7 +19,9 @@ from .service import Service
 
 PUBLIC = ("/health", "/metrics")
 UPLOAD_SECONDS = 60
+_CALLER_LEFT = 499  # as nginx logs it
 log = logging.getLogger(__name__)
+access = logging.getLogger("xlnet_onnx.access")
 
 
 def refusal_for(error: Exception) -> RefusalError:
@@ -35,9 +38,15 @@ def refusal_for(error: Exception) -> RefusalError:
 
 
 class Middleware:
-    def __init__(self, app: ASGIApp, service: Service, api_key: str | None) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        service: Service,
+        api_key: str | None,
+        routes: Container[tuple[str, str]],
+    ) -> None:
         self._app, self._limits, self._metrics = app, service.limits, service.metrics
-        self._key = api_key
+        self._key, self._routes = api_key, routes
         self._running = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -46,11 +55,12 @@ class Middleware:
         path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
         is_work, began = scope["method"] == "POST", time.perf_counter()
         self._metrics.requests.inc(is_work)
-        has_begun = False
+        FLAGS.set(None)  # a message names the request's parameters, and not the command's flags
+        status = None
 
         async def noting(message: Message) -> None:
-            nonlocal has_begun
-            has_begun = True
+            nonlocal status
+            status = message.get("status", status)
             await send(message)
 
         try:
@@ -60,17 +70,24 @@ class Middleware:
         except ClientDisconnect:
             self._metrics.failures.labels("left").inc()
         except asyncio.CancelledError:  # the time to shut down has run out
-            if not has_begun:
+            if status is None:
                 refusal = RefusalError(503, "The server is shutting down. Send the request again.")
-                await error_response(refusal, path)(scope, receive, send)
+                await error_response(refusal, path)(scope, receive, noting)
         except Exception as error:
             refusal = refusal_for(error)
             self._metrics.failures.labels(refusal.kind).inc(is_work)
-            await error_response(refusal, path)(scope, receive, send)
+            await error_response(refusal, path)(scope, receive, noting)
         else:
             if is_work:
                 self._metrics.successes.inc()
                 self._metrics.seconds.observe(time.perf_counter() - began)
+        finally:
+            # Only a route's own path is logged: any other, and a query, may hold a caller's text.
+            route = (
+                f"{scope['method']} {path}" if (scope["method"], path) in self._routes else "- -"
+            )
+            client, ms = (scope.get("client") or "-")[0], 1000 * (time.perf_counter() - began)
+            access.info("%s %s %s %.0f ms", client, route, status or _CALLER_LEFT, ms)
 
     def _check_key(self, headers: Headers) -> None:
         scheme, _, given = headers.get("authorization", "").partition(" ")

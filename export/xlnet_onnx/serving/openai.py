@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from xlnet_ref.tasks.generate import Generation
 
-from .embeddings import EmbedOptions, vectors
+from .embeddings import EmbedOptions, not_empty, vectors
 from .generation import GenerationParameters, prepare, streamed
 from .limits import RefusalError
 from .messages import Strict, json_response, listed, openai_error
@@ -95,7 +95,7 @@ def routes(service: Service) -> APIRouter:
     async def embeddings(request: EmbeddingRequest) -> Response:
         """A vector of length 1 for each text."""
         options = EmbedOptions.model_validate({"normalize": True} | request.given("dimensions"))
-        vector_ND, tokens = await vectors(service, listed(request.input), options)
+        vector_ND, tokens = await vectors(service, not_empty(request.input), options)
         rows = vector_ND.tolist()
         if request.encoding_format == "base64":
             rows = [base64.b64encode(row.tobytes()).decode() for row in vector_ND.astype("<f4")]

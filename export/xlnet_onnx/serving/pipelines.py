@@ -7,11 +7,14 @@ from fastapi import APIRouter
 from pydantic import ConfigDict, Field, ValidationError, field_validator
 from starlette.responses import Response
 
+from xlnet_ref.call.checks import MAX_WINDOW
 from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from xlnet_ref.tasks import choose, fill, tag
 from xlnet_ref.tasks.answer import Candidate
 from xlnet_ref.tasks.decoding import MASK
+from xlnet_ref.tasks.seq2seq import MAX_TARGET
 from xlnet_ref.tasks.task import tasks_of
+from xlnet_ref.text.settings import MIN_WINDOW
 
 from .embeddings import EmbedOptions, EmbedRequest, predictions, vectors
 from .generation import BEAMS, BeamParameters, GenerationRequest, generate
@@ -95,8 +98,8 @@ class QuestionAnswering(Strict):
 
     class AnswerParameters(Strict):
         top_k: Positive = 1
-        max_answer_len: int | None = None
-        max_seq_len: int | None = None
+        max_answer_len: Positive | None = None
+        max_seq_len: int | None = Field(default=None, ge=MIN_WINDOW, le=MAX_WINDOW)
         handle_impossible_answer: bool | None = None
 
     inputs: Question | list[Question]
@@ -146,7 +149,9 @@ class TextGeneration(GenerationRequest):
 
 class Search(BeamParameters):
     max_new_tokens: int | None = None
-    max_length: int | None = Field(default=None, description="Of the target, as in the pipelines")
+    max_length: int | None = Field(
+        default=None, ge=1, le=MAX_TARGET, description="Of the target, as in the pipelines"
+    )
     do_sample: Literal[False] | None = None
 
     def keywords(self) -> dict[str, Any]:

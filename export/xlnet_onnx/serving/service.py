@@ -4,7 +4,7 @@ import asyncio
 import ctypes
 import math
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,8 +13,10 @@ from xlnet_ref.errors import BackendError, XLNetError
 from xlnet_ref.tasks.generate import STEP_TOKENS, generate_each
 from xlnet_ref.tasks.seq2seq import Seq2SeqOptions, usual_limit
 from xlnet_ref.tasks.task import tasks_of
+from xlnet_ref.text.coverage import strings_in
 
 from ..running.backend import OnnxBackend
+from .cost import cost
 from .limits import Limits, RefusalError
 from .metrics import Metrics
 from .scheduler import Call, Job, Scheduler
@@ -55,7 +57,7 @@ class Service:
         if not values:
             raise RefusalError(422, "The request has no input. Send at least one.")
         self.limits.require("max_texts", len(values), "inputs")
-        if sum(len(text) + 1 for text in _strings([values, vars(call.options)])) <= INLINE:
+        if sum(len(text) + 1 for text in strings_in([values, vars(call.options)])) <= INLINE:
             return self._jobs(call, values)
         return await asyncio.to_thread(self._jobs, call, values)
 
@@ -78,24 +80,12 @@ class Service:
         how, most = self.backend.config.seq2seq, self.limits.max_new_tokens
         if isinstance(call.options, Seq2SeqOptions) and how and usual_limit(how) > most:
             call = replace(call, options=call.options.part(Seq2SeqOptions, max_new_tokens=most))
-        asked = getattr(call.options, "max_new_tokens", None) or call.new_tokens
-        self.limits.require("max_new_tokens", asked, "new tokens")
-        with_each = ("labels", "template", "priming", "stop")
-        shared = self._count([call.options.given().get(name) for name in with_each])
-        jobs = [Job(call, x, self._cost(call, x) + shared, index) for index, x in enumerate(values)]
-        tokens = sum(job.tokens for job in jobs)
-        self.limits.require("max_tokens", tokens, "tokens to read")
-        self.metrics.tokens.observe(tokens)
-        return jobs
-
-    def _count(self, value: Any) -> int:
-        return sum(len(self.backend.tokenizer.ids(text)) for text in _strings(value))
-
-    def _cost(self, call: Call, value: Any) -> int:
-        """About how many tokens the model reads for this input."""
-        tokens = self._count(value) + len(self.backend.tokenizer.layout.ids(()))
-        tokens = min(tokens, getattr(call.options, "max_length", None) or tokens)
-        return call.task.cost(tokens, value, call.options)
+        costs = [cost(self.backend, call, value) for value in values]
+        self.limits.require("max_new_tokens", max(x.new_tokens for x in costs), "new tokens")
+        self.limits.require("max_tokens", sum(x.tokens for x in costs), "tokens to read")
+        sizes = [x.likely or x.tokens for x in costs]
+        self.metrics.tokens.observe(sum(sizes))
+        return [Job(call, value, sizes[n], n) for n, value in enumerate(values)]
 
     def warm_up(self) -> None:
         """Run the bundle's own task once, so that no caller waits for a graph to open."""
@@ -103,14 +93,6 @@ class Service:
             with suppress(XLNetError):  # a model that was trained left to right cannot fill
                 list(task(self.backend, [task.input.example], task.option_class.of()))
                 return
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings(each)
 
 
 def _run(backend: Any, jobs: list[Job]) -> None:
