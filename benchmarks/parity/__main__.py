@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import xlnet_onnx
@@ -65,24 +66,43 @@ def sharing_work(engine):
 
 
 def needs_4(source, task):
-    """Only 4 has a pipeline for answers. And `like` splits text as the one that saved an XLNet."""
+    """Only 4 has a pipeline for answers. And text is split as by the one that saved an XLNet."""
     tokenizer = find_tokenizer(locate(source, None))
     saved_by_4 = tokenizer.is_sentencepiece and tokenizer.origin.generation != 5
     return task == "answer" or (saved_by_4 and task != "sentences")
 
 
+def needs_like(source, task):
+    """Unless all is decided by how the model is fed, which a folder of transformers' says itself."""
+    tokenizer = find_tokenizer(locate(source, None))
+    follows_authors = tokenizer.is_sentencepiece and not tokenizer.manner.as_transformers
+    return follows_authors or task not in ours.NEED_NO_LIKE
+
+
 def compare(title, source, data, peers, args, *, thorough):
     """Print this model's rows, and return how many float32 answers differ."""
     with tempfile.TemporaryDirectory() as folder:
-        engines = {}
-        for precision in PRECISIONS:
-            xlnet_onnx.export(source, Path(folder, precision), precision, like="transformers")
-            engines[precision] = xlnet_onnx.load(Path(folder, precision), threads=args.threads)
-            if engines[precision].config.kind.tags_tokens:
-                sharing_work(engines[precision])
+
+        @cache
+        def exported(precision, like):
+            path = Path(folder, f"{precision}-{like}")
+            # The table shows what int8 does even to a model for which export refuses it.
+            tolerance = 1 if precision == "int8" else None
+            xlnet_onnx.export(source, path, precision, like=like, tolerance=tolerance)
+            engine = xlnet_onnx.load(path, threads=args.threads)
+            if engine.config.kind.tags_tokens:
+                sharing_work(engine)
+            return engine
+
         differing, previous = 0, None
-        for case in cases(engines["fp32"], data, thorough=thorough):
+        for case in cases(exported("fp32", None), data, thorough=thorough):
+            like = "transformers" if needs_like(source, case.task) else None
+            engines = {precision: exported(precision, like) for precision in PRECISIONS}
             inputs, gold = zip(*case.examples[: args.limit], strict=True)
+            if not like:  # WikiText's literal <unk> is text to us, and a token to transformers
+                inputs = tuple(
+                    x.replace("<unk>", "unk") if isinstance(x, str) else x for x in inputs
+                )
             job = {"task": case.task, "inputs": list(inputs), "options": case.options}
             peer = peers[needs_4(source, case.task)]
             theirs = peer("ask", source=source, **job)
@@ -97,7 +117,7 @@ def compare(title, source, data, peers, args, *, thorough):
             previous = inputs
             cells = [
                 title and f"{title} ({peer('version')})",
-                case.name,
+                f"{case.name} (`like`)" if like else case.name,
                 f"{len(inputs):,}",
                 *map(agreement, counts),
                 measures(case.measure, results, gold) if case.measure and data.folder else "",
@@ -130,10 +150,10 @@ def measures(measure, results, gold):
     )
 
 
-def small_model(name, data, peers, cache):
+def small_model(name, data, peers, store):
     """The one that answers is trained by transformers 4, which cannot read 5's tokenizer files."""
     peer = peers[name == "span"]
-    folder = cache / f"{name}-{peer('version')}"
+    folder = store / f"{name}-{peer('version')}"
     if not folder.exists():
         print(f"Training {folder}, once.", file=sys.stderr)
         vocabulary = str(data.folder / "xlnet-base-cased")
