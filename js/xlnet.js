@@ -90,7 +90,7 @@ class Bundle {
   }
 
   /** The ids and segment ids of a text, or of it and `pair`. `maxLength` cuts them. */
-  encode(text, { pair, maxLength = Infinity } = {}) {
+  encode(text, { pair, maxLength = this.#manner.max_length ?? Infinity } = {}) {
     // To transformers, an empty second text is none.
     const texts = pair === undefined || (pair === "" && this.#asTransformers) ? [text] : [text, pair];
     if (texts.some((each) => typeof each !== "string"))

@@ -73,7 +73,7 @@ def needs_4(source, task):
 
 
 def needs_like(source, task):
-    """Unless all is decided by how the model is fed, which a folder of transformers' says itself."""
+    """Unless all is decided by how the model is fed, which transformers' folders say."""
     tokenizer = find_tokenizer(locate(source, None))
     follows_authors = tokenizer.is_sentencepiece and not tokenizer.manner.as_transformers
     return follows_authors or task not in ours.NEED_NO_LIKE

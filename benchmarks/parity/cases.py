@@ -9,6 +9,7 @@ from xlnet_ref.tasks import metrics
 from xlnet_ref.tasks.methods import backend_of
 from xlnet_ref.tasks.schemes import AGGREGATIONS
 from xlnet_ref.tasks.task import tasks_of
+from xlnet_ref.tasks.text_metrics import text_measures
 
 from .data import CLASSES
 
@@ -152,7 +153,7 @@ def _top_five(tokenizer):
 def _bleu(tokenizer):
     def measure(results, gold):
         texts = [tokenizer.decode(result[0][0]) for result in results]
-        return {"BLEU": metrics.text_measures(gold, texts)["bleu"] / 100}
+        return {"BLEU": text_measures(gold, texts)["bleu"] / 100}
 
     return measure
 

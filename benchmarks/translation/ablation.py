@@ -15,7 +15,6 @@ from functools import partial
 from pathlib import Path
 
 import xlnet_onnx
-from xlnet_ref.text.settings import TextSettings
 from xlnet_ref.text.vocabulary import train_tokenizer
 
 from . import multi30k
@@ -37,7 +36,7 @@ COLUMNS = {
 def one_run(data, tokenizer, epochs, which):
     (variant, seed), validation = which, multi30k.pairs(data, "val")
     options = multi30k.RECIPE | VARIANTS[variant] | {"epochs": epochs, "seed": seed, "threads": 1}
-    manner = TextSettings().with_segment_ids(options.pop("segment_ids", True))
+    manner = tokenizer.manner.with_segment_ids(options.pop("segment_ids", True))
     with tempfile.TemporaryDirectory() as name:
         model, bundle = Path(name, "model"), Path(name, "bundle")
         options |= {"tokenizer": tokenizer.with_manner(manner), "out": model, "quiet": True}

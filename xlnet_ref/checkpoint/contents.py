@@ -16,3 +16,7 @@ class Checkpoint:
     modules: SentenceModules | None = None  # of a sentence-transformers folder
     # Trained tensors that only another head uses, such as a masked-LM BERT's pooler.
     spare: dict[str, Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.tokenizer and not self.config.has_memory:
+            object.__setattr__(self, "tokenizer", self.tokenizer.for_absolute_positions())

@@ -1,13 +1,13 @@
 """Weights before any training: of a new model, a new head, or new tokens."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ..errors import XLNetError, spelled
 from ..spec.arrays import Array
-from .config import ModelConfig
+from .config import MULTI_LABEL, ModelConfig
 from .contents import Checkpoint
 from .names import backbone_prefix, head_shapes, shapes
 
@@ -40,6 +40,23 @@ def with_new_head(
     new = {name: shallow[name] for name in head_shapes(config) if name not in trained}
     kept = {name: trained[name] for name in shapes(config) if name in trained}
     return Checkpoint(config, kept | new, start.tokenizer), list(new)
+
+
+def with_rows(
+    checkpoint: Checkpoint, rows: Sequence[int | None], rng: np.random.Generator
+) -> Checkpoint:
+    """A head with these of its outputs. Each None is a new one, which at first is never chosen."""
+    config, tensors = checkpoint.config, dict(checkpoint.tensors)
+    weight, bias = (f"{config.family.heads[config.head].output}.{x}" for x in ("weight", "bias"))
+    old_CD, old_C = tensors[weight], tensors[bias]
+    # Labels that compete lose nothing to the mean of their logits. Others start improbable.
+    competes = not (config.kind.classifies and config.problem == MULTI_LABEL)
+    new_D, new = (old_CD.mean(axis=0), old_C.mean()) if competes else (0 * old_CD[0], -2)
+    noise_CD = rng.standard_normal((len(rows), old_CD.shape[1])) * 1e-3
+    new_rows = [new_D + noise_CD[n] if row is None else old_CD[row] for n, row in enumerate(rows)]
+    tensors[weight] = np.array(new_rows, old_CD.dtype)
+    tensors[bias] = np.array([new if row is None else old_C[row] for row in rows], old_C.dtype)
+    return replace(checkpoint, tensors=tensors)
 
 
 def add_tokens(checkpoint: Checkpoint, tokens: Iterable[str]) -> Checkpoint:

@@ -246,7 +246,7 @@ def _origin(
     names = {role: _content(token) for role in ROLES if (token := settings.get(f"{role}_token"))}
     is_generic = name in GENERIC_CLASSES and bool(description)
     processor = description.get("post_processor") or ({} if is_generic else None)
-    sides = {}
+    sides: Json = {}
     for part, usual in (("padding", "right" if is_generic else None), ("truncation", None)):
         stated = (description.get(part) or {}).get("direction", "").lower()
         sides[f"{part}_side"] = side = settings.get(f"{part}_side") or stated or usual
@@ -272,10 +272,11 @@ def _saved_manner(settings: Json) -> TextSettings:
 
 
 def _manner(manner: TextSettings, origin: Origin, saved_by: SavedBy, given: Json) -> TextSettings:
+    theirs = TextSettings(None, origin.segment_ids, rules=TRANSFORMERS, as_typed=manner.as_typed)
     if saved_by.transformers:  # it passes our settings on, but has not followed them
-        manner = TextSettings(manner.like, origin.segment_ids, manner.special_tokens, TRANSFORMERS)
+        manner = replace(theirs, like=manner.like, special_tokens=manner.special_tokens)
     if given.get("like", manner.like) != manner.like:
-        manner = TextSettings(given["like"], origin.segment_ids, True, TRANSFORMERS)
+        manner = replace(theirs, like=given["like"], special_tokens=True, pairs=manner.pairs)
     if "segment_ids" in given:
         manner = manner.with_segment_ids(given["segment_ids"])
     return replace(manner, special_tokens=given.get("special_tokens", manner.special_tokens))

@@ -8,7 +8,7 @@ from typing import Any
 from ..files.cells import to_json
 from ..options import Options
 from ..tasks.report import tables
-from ..training.finetuning import READERS, FinetuneOptions, run_finetuning
+from ..training.finetuning import TRAINING_TASKS, FinetuneOptions, run_finetuning
 from ..training.numpy_trainer import NumpyTrainer
 from ..training.pretraining import PretrainOptions, run_pretraining
 from ..training.ranks import leads
@@ -51,7 +51,7 @@ def register(
     example = f"{program} finetune classify train.tsv --from lm --eval dev.tsv --out classifier"
     finetuning = add_command(commands, "finetune", summary, example, finetune)
     add = finetuning.add_argument
-    add("task", choices=READERS, help="what the model is to do")
+    add("task", choices=TRAINING_TASKS, help="what the model is to do")
     add("file", metavar="FILE", help="the labelled examples: a file, or a folder of them")
 
     for parser, options in (pretraining, PretrainOptions), (finetuning, FinetuneOptions):
@@ -67,8 +67,11 @@ def _print(progress: Progress, args: argparse.Namespace) -> None:
     if args.json:
         print(to_json(progress.result))
         return
+    start = progress.result.get("start", {})
     for name, value in progress.result.items():
         if not isinstance(value, dict | list):
-            print(f"{name}: {value:.4f}" if isinstance(value, float) else f"{name}: {value}")
+            shown = f"{value:.4f}" if isinstance(value, float) else value
+            before = f" (at the start: {start[name]:.4f})" if name in start else ""
+            print(f"{name}: {shown}{before}")
     for row in tables(progress.result):
         print(row)

@@ -73,7 +73,7 @@ def answer(backend: Backend, questions: Iterable[Any], options: AnswerOptions) -
     if threshold is None:
         threshold = 1 if as_pipeline else 0.5
     if window is None:
-        usual = pipeline_spans.WINDOW if as_pipeline else WINDOW
+        usual = pipeline_spans.WINDOW if as_pipeline else tokenizer.manner.window or WINDOW
         limit = tokenizer.model_max_length if as_pipeline else None
         window = min(usual, limit or usual, inputs.longest_window(config))
     size = inputs.window_for(config, tokenizer, window)

@@ -192,6 +192,14 @@ def warning_of_unknown(tokenizer: Tokenizer, values: Any, name: str) -> Iterator
         yield value
 
 
+def require_pair(tokenizer: Tokenizer, item: Any, file: object) -> None:
+    if tokenizer.manner.pairs and isinstance(item, str):
+        raise XLNetError(
+            f"The model was trained on pairs of texts, but {file} gives single ones. Name both "
+            f"columns with {spelled('text_column')} and {spelled('pair_column')}."
+        )
+
+
 def collected(results: Iterable[Item], values: Any, progress: bool) -> list[Item]:
     """The results for these inputs, with a bar on standard error if `progress` is set."""
     if not progress:

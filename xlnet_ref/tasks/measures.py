@@ -13,8 +13,9 @@ from ..options import option
 from ..text.coverage import covered
 from ..text.readers import ReadOptions
 from ..text.readers.screening import Screen
+from .inputs import require_pair
 from .report import ReportOptions, draw_confusion, write_mistakes
-from .task import Record, TaskOptions, tasks_of
+from .task import Record, TaskOptions, as_trained, tasks_of
 from .windows import in_groups
 
 Measures = dict[str, Any]  # numbers, but for `per_class` and `confusion`
@@ -48,6 +49,8 @@ class Evaluation:
         """For `paired`. `split` gives an example's gold value and the task's input, or refuses."""
         items = self.items or reader(self.data, self.reading, on_error=self.screen.reject)
         for item, (gold, given) in self.screen.passed(items, lambda item: (item, split(item))):
+            if self.items is None:
+                require_pair(self.backend.tokenizer, given, self.name)
             yield (item, gold), given
 
     def mistake(self, where: Record, label: Any, predicted: Any, score: float) -> None:
@@ -136,7 +139,7 @@ def measure(
         Screen(report.on_error == "skip"),
     )
     mistakes: list[Record] | None = [] if report.errors else None
-    own = options.part(task.option_class)
+    own = as_trained(backend, options.part(task.option_class))
     measures = task.measures(
         Evaluation(backend, data, reading, own, per_class, screen, items, mistakes, targets)
     )

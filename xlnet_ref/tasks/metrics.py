@@ -7,15 +7,12 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence, Set, Sized
-from importlib import import_module
-from importlib.util import find_spec
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import XLNetError, import_extra, warn
+from ..errors import XLNetError
 from ..text.words import chunks, is_unspaced
 
 _Vector = NDArray[np.float64]
@@ -103,7 +100,8 @@ def correlation(gold: Sequence[float], predicted: Sequence[float]) -> dict[str, 
     return {
         "pearson": _pearson(x, y),
         "spearman": _pearson(_ranks(x), _ranks(y)),
-        "mse": _share(float((x - y) @ (x - y)), len(x)),
+        "mse": (mse := _share(float((x - y) @ (x - y)), len(x))),
+        "r2": 1 - mse / float(x.var()) if len(x) and np.ptp(x) else float(len(x) > 0 and mse == 0),
     }
 
 
@@ -178,24 +176,3 @@ def _word_f1(gold: list[str], predicted: list[str]) -> float:
     if not gold and not predicted:
         return 1.0
     return 2 * (Counter(gold) & Counter(predicted)).total() / (len(gold) + len(predicted))
-
-
-def text_measures(gold: Sequence[str], written: Sequence[str]) -> dict[str, float]:
-    """BLEU, chrF and ROUGE's F1 are their libraries' own, and run from 0 to 100."""
-    pairs = list(zip(gold, written, strict=True))
-    found = {}
-    try:
-        sacrebleu = import_extra("sacrebleu", "seq2seq", "Measuring BLEU and chrF")
-    except XLNetError as error:
-        warn(str(error))
-    else:
-        for name, metric in ("bleu", sacrebleu.BLEU(force=True)), ("chrf", sacrebleu.CHRF()):
-            found[name] = float(metric.corpus_score(written, [gold]).score)
-    if find_spec("rouge_score"):
-        kinds = ["rouge1", "rouge2", "rougeL"]
-        # Left to choose this itself, it would log so, and set up the program's logging for that.
-        words = import_module("rouge_score.tokenizers").DefaultTokenizer()
-        scorer = import_module("rouge_score.rouge_scorer").RougeScorer(kinds, tokenizer=words)
-        scores = [scorer.score(*pair) for pair in pairs]
-        found |= {kind: 100 * fmean(each[kind].fmeasure for each in scores) for kind in kinds}
-    return found | {"exact_match": fmean(a.split() == b.split() for a, b in pairs)}

@@ -31,8 +31,8 @@ from .decoding import (
     with_blanks,
 )
 from .measures import Evaluation, Measures
-from .metrics import text_measures
 from .task import Cutting, Task
+from .text_metrics import text_measures
 from .windows import checked, in_batches, remembered
 
 if TYPE_CHECKING:
@@ -232,15 +232,15 @@ def _template(tokenizer: Tokenizer, template: str) -> tuple[list[int], list[int]
 
 
 def _measures(given: Evaluation) -> Measures:
-    read = partial(readers.read_paired, targets=given.targets)
-    examples = given.examples(read, lambda item: item.text[::-1])
+    read = partial(readers.read_paired, targets=given.targets, several_targets=True)
+    examples = given.examples(read, lambda x: ([x.text[1], *x.other_targets], x.text[0]))
 
-    def pairs() -> Iterator[tuple[str, str]]:
-        for (item, gold), found in given.paired(examples, seq2seq):
-            if found.text.split() != gold.split():
+    def pairs() -> Iterator[tuple[list[str], str]]:
+        for (item, references), found in given.paired(examples, seq2seq):
+            if found.text.split() not in map(str.split, references):
                 where = {"line": item.line, "text": item.text[0]}
-                given.mistake(where, gold, found.text, found.score)
-            yield gold, found.text
+                given.mistake(where, references[0], found.text, found.score)
+            yield references, found.text
 
     return given.measured(text_measures, pairs())
 

@@ -1,7 +1,7 @@
 """What a task is. Its method, command, bulk job, Ray path and route are all made from this."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field, is_dataclass, replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Record = dict[str, Any]  # a JSON object
 Result = TypeVar("Result")
+Given = TypeVar("Given", bound="TaskOptions")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,11 +36,20 @@ class TaskOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class Cutting(TaskOptions):
     max_length: int | None = whole(
-        None, "cut each input to this many tokens, the longer text of a pair first", MIN_LENGTH
+        None,
+        "cut each input to this many tokens (default: as in training, if that cut them)",
+        MIN_LENGTH,
     )
     truncation_side: str | None = choice(
         None, "the end that is cut off (default: the tokenizer's)", ("left", "right")
     )
+
+
+def as_trained(backend: Backend, options: Given) -> Given:
+    """Texts are cut where they were in training, unless the user gives a length or a window."""
+    if backend.text and isinstance(options, Cutting) and not (options.max_length or options.window):
+        return replace(options, max_length=backend.text.manner.max_length)
+    return options
 
 
 def fields_of(result: Any) -> Record:
@@ -78,7 +88,7 @@ class Task(Generic[Keywords, Result]):
             )
         if backend.text:
             items = warning_of_unknown(backend.text, items, self.input.parameter)
-        return self.run(backend, items, options)
+        return self.run(backend, items, as_trained(backend, options))
 
     def blank(self, labels: Iterable[str]) -> Record:
         """A record with every key and type, which real ones need not show."""

@@ -142,8 +142,6 @@ def _segment(config: ModelConfig, tokenizer: Tokenizer, rows: Sequence[layout.Ro
             f"This model has no segment id {highest}, which its tokenizer gives to this input. "
             f"Load, convert or export it with {spelled('segment_ids', False)}."
         )
-    if tokenizer.layout.pad_left and not config.positions_skip_padding:
-        return replace(segment, position_BT=np.maximum(batch.real_BT.cumsum(axis=1) - 1, 0))
     return segment
 
 

@@ -27,6 +27,7 @@ class Origin:
     post_processor: Json | None = None  # if it decides the layout; {} adds no token
     padding_side: str | None = None
     truncation_side: str | None = None
+    absolute_positions: bool = False  # of the model, which padding on the left would shift
 
     @property
     def segment_ids(self) -> bool:
@@ -110,7 +111,7 @@ def describe(model: bytes, clean: Normalizer, origin: Origin, as_transformers: b
     generation = origin.generation if as_transformers or origin.description else None
     given = origin.description or _converted(model, clean, generation)
     normalizers, by_words = steps(given["normalizer"]), bool(step(given, "WhitespaceSplit"))
-    if generation == 5 and origin.tokenizer_class not in GENERIC_CLASSES:
+    if generation == 5 and origin.tokenizer_class not in GENERIC_CLASSES and not clean.as_typed:
         # Its XLNet class keeps the vocabulary and the character map, and always drops accents.
         normalizers, by_words = _normalizers(Normalizer(clean.lower_case)), True
         normalizers += filter(None, [step(given, "Precompiled")])
@@ -221,6 +222,8 @@ def _normalizers(clean: Normalizer) -> list[Json]:
         {"type": "Replace", "pattern": {"String": quotes}, "content": '"'}
         for quotes in ("``", "''")
     ]
+    if clean.as_typed:
+        found = [{"type": "NFC"}]
     if not clean.keep_accents:
         found += [{"type": "NFKD"}, {"type": "StripAccents"}]
     if clean.lower_case:

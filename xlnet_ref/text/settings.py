@@ -45,7 +45,11 @@ class TextSettings:
     special_tokens: bool = False  # whether a literal "<sep>" in a text is that token
     rules: str = AUTHORS  # whose preprocessing the model was trained with
     segment_ids_fixed: bool = False  # by the user, so that training leaves `segment_ids` alone
-    window: int | None = None  # tokens in one window, if the model was fine-tuned here
+    as_typed: bool = False  # a vocabulary that was learned here changes no quotes or letters
+    # Of a model that was fine-tuned here.
+    window: int | None = None  # tokens in one window
+    max_length: int | None = None  # where its texts were cut
+    pairs: bool = False  # whether every example was a pair of texts
 
     def __post_init__(self) -> None:
         if self.like not in (None, TRANSFORMERS):
@@ -55,8 +59,9 @@ class TextSettings:
                 raise XLNetError(f"{name} is {value!r}. Give True or False, or leave it out.")
         if self.rules not in (AUTHORS, TRANSFORMERS):
             raise ValueError(f"rules is {self.rules!r}")
-        if self.window is not None and not (type(self.window) is int and self.window >= MIN_WINDOW):
-            raise ValueError(f"window is {self.window!r}")
+        for length in self.window, self.max_length:
+            if length is not None and not (type(length) is int and length >= MIN_WINDOW):
+                raise ValueError(f"a length is {length!r}")
 
     @property
     def as_transformers(self) -> bool:

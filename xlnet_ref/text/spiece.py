@@ -22,9 +22,13 @@ class Normalizer:
 
     lower_case: bool = False
     keep_accents: bool = False
+    as_typed: bool = False  # for our own vocabularies: quotes stay, and letters are only composed
 
     def __call__(self, text: str) -> str:
-        return self._fold(" ".join(text.split()).replace("``", '"').replace("''", '"'))
+        text = " ".join(text.split())
+        if self.as_typed:
+            return _composed(self._fold(text))
+        return self._fold(text.replace("``", '"').replace("''", '"'))
 
     def _fold(self, text: str) -> str:
         if not text.isascii():
@@ -41,6 +45,8 @@ class Normalizer:
         ends: list[int] = []
         done, stop = len(text) - len(text.lstrip()), len(text.rstrip())
         for match in _IRREGULAR.finditer(text, done, stop):
+            if self.as_typed and match[0] in ("``", "''"):
+                continue
             starts += range(done, match.start())
             ends += range(done + 1, match.start() + 1)
             done = match.end()
@@ -51,7 +57,25 @@ class Normalizer:
                 ends[-1] = done  # a dropped accent stays with its letter
         starts += range(done, stop)
         ends += range(done + 1, stop + 1)
+        if self.as_typed and not text.isascii():
+            sources = list(_composed_sources(self._fold(" ".join(text.split()))))
+            return [starts[first] for first, _ in sources], [ends[last] for _, last in sources]
         return starts, ends
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _composed_sources(text: str) -> Iterator[tuple[int, int]]:
+    """For each character of the composed text, the first and last one that it was made from."""
+    first = 0
+    for stop in range(1, len(text) + 1):
+        cluster, after = text[first:stop], text[stop : stop + 1]
+        is_mark = after and unicodedata.combining(unicodedata.normalize("NFD", after)[0])
+        if not is_mark and _composed(cluster + after) == _composed(cluster) + _composed(after):
+            yield from [(first, stop - 1)] * len(_composed(cluster))
+            first = stop
 
 
 def open_model(content: bytes) -> tuple[Any, list[str]]:

@@ -65,8 +65,8 @@ class Tokenizer:
         SentencePiece.
         """
         self._model, self._added = model, dict(added or {})
-        self._normalize = Normalizer(lower_case, keep_accents)
         self.manner, self.origin = manner or TextSettings(), origin or Origin()
+        self._normalize = Normalizer(lower_case, keep_accents, self.manner.as_typed)
         self.conventions = CONVENTIONS[self.manner.like]
         self.model_max_length = model_max_length
         self.added_ids = frozenset(self._added.values())
@@ -121,6 +121,7 @@ class Tokenizer:
         pad_left = self.is_sentencepiece and not layout.before
         # Padding never changes an answer here, but transformers puts a question on the other side.
         side = origin.padding_side or ("left" if pad_left else "right")
+        pad_left = pad_left and not origin.absolute_positions
         cuts_left = origin.truncation_side == "left"
         return replace(
             layout, pad_left=pad_left, question_first=side == "right", cuts_left=cuts_left
@@ -148,7 +149,8 @@ class Tokenizer:
 
     def __getstate__(self) -> dict[str, Any]:
         kept = {name: getattr(self, name) for name in ("manner", "model_max_length", "origin")}
-        return {"model": self._model, "added": self._added, **vars(self._normalize), **kept}
+        kept |= {name: getattr(self._normalize, name) for name in ("lower_case", "keep_accents")}
+        return {"model": self._model, "added": self._added, **kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Tokenizer.__init__(self, **state)
@@ -259,6 +261,11 @@ class Tokenizer:
         changed: dict[str, Any] = {"manner": manner, "origin": origin or self.origin}
         state = self.__getstate__()
         return self if state == state | changed else Tokenizer(**state | changed)
+
+    def for_absolute_positions(self) -> "Tokenizer":
+        """A BERT is padded on the right, even under an XLNet's vocabulary."""
+        origin = replace(self.origin, absolute_positions=True)
+        return self.with_manner(self.manner, origin) if self.layout.pad_left else self
 
     @cached_property
     def description(self) -> Json:

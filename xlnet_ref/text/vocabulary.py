@@ -2,12 +2,12 @@
 
 import io
 import random
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ..errors import XLNetError
 from .pieces import SPECIAL_PIECES
+from .settings import TextSettings
 from .spiece import Normalizer
 from .tokenizer import Tokenizer
 
@@ -22,7 +22,8 @@ _PUNCTUATION = (".", "(", ")", '"', "-", ",")
 def train_tokenizer(texts: Iterable[str], size: int) -> Tokenizer:
     """A vocabulary of `size` tokens, or fewer if the texts are too short to fill it.
 
-    Accents and voicing marks tell words apart (bán and bạn, パン and ハン), so they are kept.
+    It gives a text back as it was typed: accents and voicing marks tell words apart (bán and bạn,
+    パン and ハン), and a target must keep its full-width punctuation.
     """
     import sentencepiece
 
@@ -38,7 +39,8 @@ def train_tokenizer(texts: Iterable[str], size: int) -> Tokenizer:
             model_writer=model,
             vocab_size=size,
             hard_vocab_limit=False,
-            character_coverage=0.99995,
+            character_coverage=1,
+            normalization_rule_name="identity",
             control_symbols=list(SPECIAL_PIECES[3:8]),
             user_defined_symbols=["<eop>", *_PUNCTUATION],
             num_threads=1,  # the order of sums, and so the result, depends on the thread count
@@ -49,17 +51,16 @@ def train_tokenizer(texts: Iterable[str], size: int) -> Tokenizer:
             f"Cannot learn a vocabulary of {size} tokens from this text. "
             "Give more text, or use an existing tokenizer."
         ) from error
-    return Tokenizer(model.getvalue(), keep_accents=True)
+    return Tokenizer(model.getvalue(), keep_accents=True, manner=TextSettings(as_typed=True))
 
 
 def _passages(texts: Iterable[str]) -> Iterator[str]:
     """Cleaned text in lengths that SentencePiece accepts: it skips long lines without a word."""
-    normalize = Normalizer(keep_accents=True)
+    normalize = Normalizer(keep_accents=True, as_typed=True)
     for text in [texts] if isinstance(texts, str) else texts:
         if not isinstance(text, str):
             raise XLNetError(f"Expected text, but got {type(text).__name__}. Pass strings.")
-        # Composed as SentencePiece will do, so that its letters are the ones that are counted.
-        text, start = unicodedata.normalize("NFKC", normalize(text)), 0
+        text, start = normalize(text), 0
         while start < len(text):
             end = start + PASSAGE_LENGTH
             if end < len(text) and (space := text.rfind(" ", start + 1, end)) > 0:

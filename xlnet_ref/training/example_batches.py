@@ -81,6 +81,9 @@ class ExampleBatches:
         own = self._steps.at(step)[batch * self._batch_size :][: self._batch_size]
         return self._parts([self._examples[number] for number in own])
 
+    def small_parts(self) -> Iterator[Part]:
+        return self._parts(self._examples[:2])
+
     def held_out_loss(self, trainer: Trainer) -> float:
         return mean_loss(trainer, self._parts(self._held_out))
 

@@ -1,21 +1,11 @@
-"""Fine-tuning's data: the head that labelled items need, and the windows that it reads them in."""
+"""Fine-tuning's examples: labelled items as tokens, in the windows that will serve them."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from ..checkpoint.config import (
-    MULTI_LABEL,
-    PROBLEMS,
-    REGRESSION,
-    SINGLE_LABEL,
-    ModelConfig,
-    numbered_labels,
-)
-from ..checkpoint.families import HEADS
-from ..errors import XLNetError, spelled, warn
-from ..options import Options, choice, comma_separated, instance
+from ..checkpoint.config import MULTI_LABEL, ModelConfig
+from ..errors import XLNetError, spelled
 from ..spec.losses import IGNORED
 from ..tasks.classify import in_order
 from ..tasks.windows import Document
@@ -26,23 +16,6 @@ from ..text.tokenizer import Tokenizer
 from ..text.words import align_words, join_words
 
 Item = Labelled | Scored | Tagged | Question | Choices | Paired
-_JOINER = re.compile("[,;|，；、]")
-
-
-@dataclass(frozen=True, kw_only=True)
-class HeadOptions(Options):
-    head: str | None = choice(None, "for answer (default: the model's, or beam)", ("beam", "span"))
-    label_names: Sequence[str] | None = instance(
-        None,
-        "a name for each numbered class or tag, in the order of the numbers",
-        list | tuple,
-        "a list of names",
-        type=comma_separated,
-        metavar="A,B,...",
-    )
-    problem_type: str | None = choice(
-        None, "what a classifier predicts", tuple(PROBLEMS), also=tuple(PROBLEMS.values())
-    )
 
 
 @dataclass(frozen=True)
@@ -64,6 +37,10 @@ def labels_of(item: Item) -> Sequence[str]:
     return item.labels if isinstance(item, Labelled) else getattr(item, "tags", ())
 
 
+def are_pairs(items: Sequence[Item]) -> bool:
+    return all(isinstance(x, Labelled | Scored) and not isinstance(x.text, str) for x in items)
+
+
 def texts_of(items: Iterable[Item]) -> Iterator[str]:
     for item in items:
         match item:
@@ -80,11 +57,9 @@ def texts_of(items: Iterable[Item]) -> Iterator[str]:
 class Encoder:
     """Only `max_length` cuts text off. Each window of an answer's context is an example."""
 
-    def __init__(
-        self, tokenizer: Tokenizer, config: ModelConfig, window: int, max_length: int | None
-    ) -> None:
+    def __init__(self, tokenizer: Tokenizer, config: ModelConfig, window: int) -> None:
         self.tokenizer, self.config = tokenizer, config
-        self.window, self.max_length = window, max_length
+        self.window, self.max_length = window, tokenizer.manner.max_length
         self._ids = {label: index for index, label in enumerate(config.labels)}
 
     def __call__(self, item: Item) -> Iterator[Example]:
@@ -104,9 +79,6 @@ class Encoder:
                 pairs = (layout.choice_pair(*texts, option) for option in item.options)
                 yield Example([self._document(*pair) for pair in pairs], item.answer)
 
-    def aligned(self, words: Sequence[str]) -> tuple[list[int], list[int | None]]:
-        return align_words(self.tokenizer, words)
-
     def _document(self, first: list[int], second: list[int] | None) -> Document:
         kept = layout.cut(self.tokenizer, first, second, self.max_length)
         return list(layout.windows(self.tokenizer, *kept, self.window))
@@ -116,7 +88,7 @@ class Encoder:
         return Example([self._document(*self.tokenizer.pair_ids(first, second))], label)
 
     def _tagged(self, item: Tagged) -> Iterator[Example]:
-        ids, firsts = self.aligned(item.words)
+        ids, firsts = align_words(self.tokenizer, item.words)
         tags = {position: self._ids[tag] for position, tag in zip(firsts, item.tags, strict=True)}
         document, labels, start = self._document(ids, None), [], 0
         for row in document:
@@ -140,113 +112,10 @@ class Encoder:
             if self.max_length:
                 return
         if missed:
-            warn(
-                "Some answers fit in no window, and are taught as no answer. Raise "
-                f"{spelled('window')}."
-            )
-
-
-def with_names(items: list[Item], names: Sequence[str] | None) -> list[Item]:
-    """The items with `names[n]` in place of the label n, unless the names are numbers too."""
-    if names and isinstance(items[0], Scored):  # they name the targets in their order
-        return [replace(x, names=tuple(names)) for x in items if isinstance(x, Scored)]
-    if names is None or any(name.isdecimal() for name in names):
-        return items
-    known = {str(number): name for number, name in enumerate(names)}
-
-    def renamed(item: Item) -> Item:
-        labels = tuple(known.get(label, label) for label in labels_of(item))
-        if isinstance(item, Tagged):
-            return replace(item, tags=labels)
-        return replace(item, labels=labels) if isinstance(item, Labelled) else item
-
-    return list(map(renamed, items))
-
-
-def head_for(
-    items: Sequence[Item], start: ModelConfig, options: HeadOptions
-) -> tuple[ModelConfig, bool]:
-    """The config whose head suits these items, and whether the start's head is one such."""
-    head, problem, labels = _needs(items, options)
-    if HEADS[head].finds_answers:
-        usual = "beam" if "beam" in start.family.heads else "span"
-        head = options.head or (start.head if start.kind.finds_answers else usual)
-        if head not in start.family.heads:
             raise XLNetError(
-                f"A {start.family.title} has no {head} head. Leave out {spelled('head')}."
+                f"The answer to question {item.id!r:.60} fits in no window, so it would be taught "
+                f"as no answer. Raise {spelled('window')}, or pass {spelled('on_error', 'skip')}."
             )
-    wanted = replace(start, head=head, problem_type=problem, labels=labels)
-    if start.head != head or (wanted.kind.classifies and start.problem != problem):
-        return wanted, False
-    # Names that are given also number the labels, and `evaluate` will go by those numbers.
-    known = labels == start.labels if options.label_names else set(labels) <= set(start.labels)
-    if problem == REGRESSION and len(labels) != len(start.labels):
-        return wanted, False
-    if known or not wanted.kind.has_classes:
-        return start, True
-    numbers = tuple(map(str, range(len(labels)))) if options.label_names else None
-    unnamed = start.labels in (numbered_labels(len(labels)), numbers)
-    if (
-        unnamed
-        and problem != REGRESSION
-        and len(labels) > 1
-        and not options.label_names
-        and labels != tuple(map(str, range(len(labels))))
-    ):
-        pairs = ", ".join(f"{old} is {new}" for old, new in zip(start.labels, labels, strict=True))
-        warn(
-            f"The head is kept, and its numbered labels take the names in alphabetical order: "
-            f"{pairs:.300}. If that is wrong, give the right order with {spelled('label_names')}."
-        )
-    return wanted, unnamed or len(labels) == len(start.labels) == 1
-
-
-def _needs(items: Sequence[Item], options: HeadOptions) -> tuple[str, str | None, tuple[str, ...]]:
-    given = tuple(options.label_names or ())
-    found = (label for item in items for label in labels_of(item))
-    match items[0]:
-        case Labelled():
-            several = any(isinstance(item, Labelled) and item.multi for item in items)
-            problem = options.problem_type or (MULTI_LABEL if several else SINGLE_LABEL)
-            labels = given or _classes(found)
-            if not given and (joined := next(filter(None, map(_JOINER.search, labels)), None)):
-                warn(
-                    f"The label {joined.string!r:.60} counts as one class. If it joins several, "
-                    f"give {spelled('label_separator')} {joined[0]!r}."
-                )
-            elif len(labels) > max(len(items) // 2, 20) and problem == SINGLE_LABEL and not given:
-                warn(
-                    f"{len(items):,} examples have {len(labels):,} different labels. If that is a "
-                    f"mistake, name the {spelled('label_column')}, or use `finetune regress` for "
-                    "numbers."
-                )
-            return "sequence", problem, labels
-        case Scored(values=values, names=names):
-            if given and len(given) != len(values):
-                raise XLNetError(
-                    f"{spelled('label_names')} needs {len(values)} name(s): one for each target."
-                )
-            return "sequence", REGRESSION, given or names or ("score",)
-        case Tagged():
-            labels = given or _classes(found)
-            if all(label.isdecimal() for label in labels):
-                warn(
-                    "The tags are numbers, so the model will not group words into entities. To "
-                    f"name them, give {spelled('label_names')}, such as O,B-PER,I-PER."
-                )
-            return "token", None, labels
-    return "beam" if isinstance(items[0], Question) else "choice", None, numbered_labels(2)
-
-
-def _classes(labels: Iterable[str]) -> tuple[str, ...]:
-    """In order of their names; whole numbers by value, so that label "10" has id 10."""
-    found = sorted(set(labels), key=lambda name: (len(name) if name.isdigit() else 99, name))
-    if len(found) < 2:
-        raise XLNetError(
-            f"The only labels in the examples are {found}, so there is nothing to learn. Give "
-            f"examples of at least two, or name the {spelled('label_column')}."
-        )
-    return tuple(found)
 
 
 def fitting(items: Sequence[Item], config: ModelConfig, origin: str, screen: Screen) -> list[Item]:

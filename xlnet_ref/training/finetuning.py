@@ -1,61 +1,54 @@
 """`finetune`: from labelled examples and options to a run."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ..call.checks import MAX_WINDOW
-from ..checkpoint.config import MULTI_LABEL, PROBLEMS, REGRESSION, ModelConfig
+from ..checkpoint.config import PROBLEMS, REGRESSION, ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.names import below
 from ..errors import OptionError, XLNetError, spelled
 from ..options import as_keywords, check_whole, option, whole
-from ..tasks.classify import in_order
-from ..tasks.inputs import window_for
-from ..tasks.methods import EvaluateOptions
 from ..text import readers
-from ..text.coverage import Coverage
-from ..text.readers import Choices, Question, ReadOptions, Scored
+from ..text.readers import ReadOptions
 from ..text.readers.screening import Screen
 from ..text.settings import MIN_WINDOW
-from . import pairs, version1
-from .criterion import LossOptions, criterion_for, probe
-from .example_batches import ExampleBatches
-from .examples import (
-    Encoder,
-    Example,
-    HeadOptions,
-    Item,
-    fitting,
-    head_for,
-    texts_of,
-    with_names,
-)
-from .held_out import Checking, HeldOutOptions, measuring_for, split
+from .criterion import LossOptions, probe
+from .dataset import Dataset, Split, read_split, split
+from .examples import Example, Item, are_pairs, labels_of, texts_of
+from .held_out import Checking, HeldOutOptions, measuring_for
 from .loop import Record, Schedule
 from .numpy_trainer import NumpyTrainer
 from .options import TrainingOptions
-from .pairs import PairBatches, PairOptions
+from .pairs import PairOptions
+from .preparing import Prepared, PreparingOptions, as_writer, with_task_head
 from .run_folder import Progress, Trained, launched, open_run
-from .start import digest, for_finetuning, model_settings, size_for, starting_point, with_head
+from .start import digest, for_finetuning, model_settings, size_for, starting_point
 from .supervision import train
 from .trainer import NewTrainer
 
-READERS: dict[str, Callable[..., Iterator[Item]]] = {
-    "classify": readers.read_labelled,
-    "regress": readers.read_scored,
-    "tag": readers.read_tagged,
-    "answer": readers.read_questions,
-    "choose": readers.read_choices,
-    "seq2seq": readers.read_paired,
-}
 BATCH_SIZE, EPOCHS, EPOCHS_FROM_SCRATCH = 32, 3, 10
-FEWEST_STEPS = 200  # by default, so that a small file is learned too
+_IS_TRAINED = "the first head was trained"  # among a run's settings
+FEWEST_STEPS = 200  # by default, so that random weights learn a small file too
+
+
+@dataclass(frozen=True)
+class TrainingTask:
+    read: Callable[..., Iterator[Item]]
+    prepare: Callable[[Checkpoint, Dataset, PreparingOptions, Record], Prepared] = with_task_head
+
+
+TRAINING_TASKS = {
+    "classify": TrainingTask(readers.read_labelled),
+    "regress": TrainingTask(readers.read_scored),
+    "tag": TrainingTask(readers.read_tagged),
+    "answer": TrainingTask(readers.read_questions),
+    "choose": TrainingTask(readers.read_choices),
+    "seq2seq": TrainingTask(readers.read_paired, as_writer),
+}
 
 
 def _checked_freeze(name: str, value: Any) -> Any:
@@ -65,7 +58,7 @@ def _checked_freeze(name: str, value: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneOptions(PairOptions, HeadOptions, LossOptions, HeldOutOptions, TrainingOptions):
+class FinetuneOptions(HeldOutOptions, TrainingOptions, PreparingOptions):
     rivals = (
         *TrainingOptions.rivals,
         ("steps", "epochs"),
@@ -74,9 +67,11 @@ class FinetuneOptions(PairOptions, HeadOptions, LossOptions, HeldOutOptions, Tra
     )
 
     epochs: int | None = whole(
-        None, "default: 3 (a new tagger or seq2seq: 10), and 200 steps at least"
+        None, "default: 3 (a new tagger or seq2seq: 10); for a new head, 200 steps at least"
     )
-    window: int | None = whole(None, "split longer examples (default: 512)", MIN_WINDOW, MAX_WINDOW)
+    window: int | None = whole(
+        None, "split longer examples (default: the model's, or 512)", MIN_WINDOW, MAX_WINDOW
+    )
     max_length: int | None = whole(None, "instead, cut them off here", MIN_WINDOW, MAX_WINDOW)
     freeze: int | str | None = option(
         None,
@@ -102,105 +97,98 @@ def run_finetuning(
     new_trainer: NewTrainer, task: str, data: Any, options: FinetuneOptions
 ) -> Progress:
     task, options = _for_task(task, options)
-    batch_size, screen = options.batch_size or BATCH_SIZE, Screen(options.on_error == "skip")
     files = [data, options.targets, options.eval, options.eval_targets]
     with launched(options, options.accumulate, [*files, *options.inputs]) as launch:
         output, ranks, accumulate = launch
-        items, held_out = _read(task, data, options.targets, options, screen), []
-        if options.eval is not None:
-            held_out = _read(task, options.eval, options.eval_targets, options, screen)
-        if options.eval_split:
-            items, held_out = split(items, options.eval_split)
-        start = starting_point(options, lambda: texts_of(items), output)
-        if not output.resumes:
-            start = for_finetuning(start, options.window)
-        tokenizer = start.tokenizer
-        assert tokenizer is not None
-        for name, some in ("the training examples", items), ("the held-out examples", held_out):
-            Coverage(tokenizer).add(list(texts_of(some))).require(name)
-        window = window_for(start.config, tokenizer, options.max_length or options.window)
-        origin, is_old = _place(data, "examples"), output.version == 1
-        held_origin = origin if options.eval_split else _place(options.eval, "eval")
-        if task == "seq2seq":
-            model = pairs.writer(start, options, options.random_orders, options.seed)
-            items = pairs.with_targets(items, tokenizer, origin, screen)
-            held_out = pairs.with_targets(held_out, tokenizer, held_origin, screen)
-            examples, spared = (
-                [pairs.encoded(item, tokenizer, options.max_length) for item in some]
-                for some in (items, held_out)
-            )
-            model = pairs.taught(model, examples, window)
-        else:
-            model = _first_model(start, items, options)
-            items = fitting(items, model.config, origin, screen)
-            held_out = fitting(held_out, model.config, held_origin, screen)
-            encode = (version1.WindowsApart if is_old else Encoder)(
-                tokenizer, model.config, window, options.max_length
-            )
-            examples, spared = ([e for i in some for e in encode(i)] for some in (items, held_out))
-        if not examples:
-            raise XLNetError(
-                f"No word in the examples gives a token. Check the {spelled('text_column')}."
-            )
-        config, frozen = model.config, _frozen(model.config, options.freeze)
-        labels = [example.label for example in examples]
-        criterion = criterion_for(options.part(LossOptions), config, labels)
-        per_epoch = math.ceil(len(examples) / (batch_size * accumulate))
-        schedule = options.part(Schedule, **_usual_schedule(config, options, per_epoch))
-        hashed = (version1.as_hashed(e, config) if is_old else _as_hashed(e) for e in examples)
+        dataset, resumed = _read(task, data, options), output.resumed_settings()
+        start = starting_point(options, lambda: texts_of(dataset.training.items), output)
+        lengths, pairs = (options.window, options.max_length), are_pairs(dataset.training.items)
+        start = for_finetuning(start, *lengths, pairs=pairs, is_resumed=output.resumes)
+        assert start.tokenizer is not None
+        dataset.require_known_to(start.tokenizer)
+        prepared = TRAINING_TASKS[task].prepare(start, dataset, options, resumed)
+
+        model, batch_size = prepared.model, options.batch_size or BATCH_SIZE
+        job, frozen = (
+            prepared.batches(batch_size, accumulate),
+            _frozen(model.config, options.freeze),
+        )
+        schedule = _schedule(prepared, options, batch_size * accumulate, resumed)
         settings = {
             **asdict(schedule),
             **{"task": task, "batch_size": batch_size, "accumulate": accumulate},
-            **model_settings(model, options),
-            **_later_settings(options, is_old),
-            **(
-                {"window": window, "random_orders": options.random_orders} if config.seq2seq else {}
-            ),
-            "the examples' hash": digest(hashed),
-            "the held-out data's hash": digest(map(_as_hashed, spared)),
+            **model_settings(model, start, options),
+            **_settings(prepared, options),
         }
-        batching = examples, spared, batch_size, accumulate, options.seed, criterion
-        job = (
-            PairBatches(model, *batching, options.random_orders)
-            if config.seq2seq
-            else ExampleBatches(encode, *batching)
-        )
-        cut = options.max_length if config.kind.reads == "summary" or config.seq2seq else None
-        reading = EvaluateOptions(window=window, max_length=cut)
-        measuring = measuring_for(model, held_out, job.held_out_loss, reading, options, screen)
+        is_trained = resumed.get(_IS_TRAINED, False) if resumed else prepared.is_trained
+        settings[_IS_TRAINED] = is_trained
+        measuring = measuring_for(model, prepared.data, job.held_out_loss, options, is_trained)
         if ranks.leads:
-            options.check_report(config, files)
-        if criterion and options.loss:
-            own_loss = partial(probe, criterion, config, labels, len(examples[0].documents))
-            own_loss()  # a mistake in it is told before the folder is made
-        output.say(_summary(len(items), examples, len(held_out), screen))
+            options.check_report_of_run(model.config, files)
+        own_loss = _loss_probe(prepared) if options.loss else None
+        output.say(_summary(prepared))
         with open_run(output, model, settings, ranks) as run:
-            if run.progress.result is not None:
-                return run.progress
-            if options.loss:
+            if (result := run.progress.result) is not None:
+                again = measuring.report(None) if options.wants_report and ranks.leads else {}
+                return replace(run.progress, result=result | again)
+            if own_loss:
                 run.check_function("loss", own_loss)
-            return train(job, model.tensors, new_trainer, schedule, run, measuring, frozen)
+            return train(
+                job, model.tensors, new_trainer, schedule, run, measuring, frozen, prepared.scale
+            )
 
 
-def _summary(count: int, examples: list[Example], held_out: int, screen: Screen) -> str:
-    windows = sum(len(example.documents[0]) for example in examples)
-    parts = [f"Training on {count:,} examples"]
-    parts += [f"in {windows:,} windows"] * (windows > count)
-    parts += [f"with {held_out:,} held out"] * bool(held_out)
-    counts = (
-        f" {name.replace('_', ' ').capitalize()}: {n:,}." for name, n in screen.counts.items()
-    )
-    return ", ".join(parts) + "." + "".join(counts)
+def _read(task: str, data: Any, options: FinetuneOptions) -> Dataset:
+    screen, reading = Screen(options.on_error == "skip"), options.part(ReadOptions)
+
+    def read(data: Any, name: str, targets: Any, classes: set[str]) -> Split:
+        further: dict[str, Any] = {} if targets is None else {"targets": targets}
+        further |= {"classes": classes} if task == "classify" else {}
+        items = TRAINING_TASKS[task].read(data, reading, on_error=screen.reject, **further)
+        return read_split(items, data, name, screen)
+
+    training = read(data, "examples", options.targets, {*(options.label_names or ())})
+    held_out = Split([], "")
+    if options.eval is not None:
+        classes = {label for item in training.items for label in labels_of(item)}
+        held_out = read(options.eval, "eval", options.eval_targets, classes)
+    elif options.eval_split:
+        parts = split(training.items, options.eval_split)
+        training, held_out = (Split(items, training.place) for items in parts)
+    return Dataset(training, held_out, screen)
 
 
-def _later_settings(options: FinetuneOptions, is_old: bool) -> Record:
-    """Only those that are given, as runs from before these options have none of them."""
+def _summary(prepared: Prepared) -> str:
+    data = prepared.data
+    count, windows = len(data.training.items), sum(len(x.documents[0]) for x in prepared.examples)
+    summary = f"Training on {count:,} examples"
+    if windows > count:
+        summary += f", in {windows:,} windows"
+    if data.held_out.items:
+        summary += f", with {len(data.held_out.items):,} held out"
+    counts = (f"{x.replace('_', ' ').capitalize()}: {n:,}." for x, n in data.screen.counts.items())
+    return " ".join(filter(None, [f"{summary}.", *counts, prepared.summary]))
+
+
+def _settings(prepared: Prepared, options: FinetuneOptions) -> Record:
+    """What a resumed run must have as it was, beside its model and schedule."""
     given = options.part(LossOptions).given() | options.part(Checking).given()
     given |= {"loss": "the user's"} if options.loss else {}
     given |= {} if options.freeze is None else {"freeze": options.freeze}
-    for name in given if is_old else ():
-        raise XLNetError(f"The run began without {spelled(name)}. Leave it out to resume.")
-    return given
+    return {
+        **given,
+        **prepared.settings,
+        "the examples' hash": digest(map(_as_hashed, prepared.examples)),
+        "the held-out data's hash": digest(map(_as_hashed, prepared.held_out)),
+    }
+
+
+def _loss_probe(prepared: Prepared) -> Callable[[], list[float]]:
+    assert prepared.criterion
+    labels, options = [x.label for x in prepared.examples], len(prepared.examples[0].documents)
+    own_loss = partial(probe, prepared.criterion, prepared.model.config, labels, options)
+    own_loss()  # a mistake in it is told before the folder is made
+    return own_loss
 
 
 def _frozen(config: ModelConfig, freeze: int | str | None) -> frozenset[str]:
@@ -217,8 +205,8 @@ def _frozen(config: ModelConfig, freeze: int | str | None) -> frozenset[str]:
 def _for_task(task: str, options: FinetuneOptions) -> tuple[str, FinetuneOptions]:
     problem = options.problem_type and PROBLEMS.get(options.problem_type, options.problem_type)
     task = "regress" if task == "classify" and problem == REGRESSION else task
-    if not isinstance(task, str) or task not in READERS:
-        raise XLNetError(f"The task is {task!r:.60}. Give one of {', '.join(READERS)}.")
+    if not isinstance(task, str) or task not in TRAINING_TASKS:
+        raise XLNetError(f"The task is {task!r:.60}. Give one of {', '.join(TRAINING_TASKS)}.")
     names, paired = options.label_names or (), options.part(PairOptions).given()
     distinct = {name for name in names if isinstance(name, str) and name.strip()}
     for is_wrong, message in (
@@ -252,57 +240,19 @@ def _for_task(task: str, options: FinetuneOptions) -> tuple[str, FinetuneOptions
     return task, replace(options, problem_type=problem)
 
 
-def _place(data: Any, name: str) -> str:
-    return f"{data}, line" if isinstance(data, str | os.PathLike) else f"{name}, row"
-
-
-def _read(
-    task: str, data: Any, targets: Any, options: FinetuneOptions, screen: Screen
-) -> list[Item]:
-    name, items = data if isinstance(data, str | os.PathLike) else "The data", []
-    read = READERS[task] if targets is None else partial(READERS[task], targets=targets)
-    for item in read(data, options.part(ReadOptions), on_error=screen.reject):
-        if isinstance(item, Question) and item.answers is None:
-            screen.reject(
-                XLNetError(f"{name}: question {item.id!r} has no answers field. Add one.")
-            )
-        elif isinstance(item, Choices) and item.answer is None:
-            place = _place(data, "The data")
-            screen.reject(
-                XLNetError(f"{place} {item.line}: the right option is not given. Add it.")
-            )
-        else:
-            items.append(item)
-    if not items:
-        raise XLNetError(f"{name} holds no examples. Check it, and its {spelled('format')}.")
-    return with_names(items, options.label_names)
-
-
-def _first_model(start: Checkpoint, items: list[Item], options: FinetuneOptions) -> Checkpoint:
-    config, keep = head_for(items, start.config, options)
-    spread = None if _makes_one_distinction(config) else options.spread
-    model = with_head(start, config, options.seed, keep=keep, spread=spread)
-    scored = (x for x in items if isinstance(x, Scored) and len(x.values) == len(config.labels))
-    if not keep and (values := [in_order(item, config.labels) for item in scored]):
-        bias = f"{config.family.heads[config.head].output}.bias"
-        model.tensors[bias][:] = np.mean(values, axis=0)  # Adam would take long to get there
-    return model
-
-
-def _makes_one_distinction(config: ModelConfig) -> bool:
-    """From small weights a narrow model learns one distinction well, and then stalls."""
-    has_more = config.kind.has_classes and (len(config.labels) > 2 or config.problem == MULTI_LABEL)
-    return config.kind.reads == "summary" and not has_more
-
-
-def _usual_schedule(config: ModelConfig, options: FinetuneOptions, per_epoch: int) -> Record:
+def _schedule(
+    prepared: Prepared, options: FinetuneOptions, step_size: int, resumed: Record
+) -> Schedule:
+    config, per_epoch = prepared.model.config, math.ceil(len(prepared.examples) / step_size)
     size, is_new = size_for(config, options.size), options.source is None
     epochs, rate = EPOCHS, size.scratch_rate if is_new else size.tuning_rate
     if is_new and config.kind.reads == "rows":
         # Like a language model, these must first learn where a token's neighbours are.
         epochs, rate = EPOCHS if config.kind.finds_answers else EPOCHS_FROM_SCRATCH, size.rate
-    steps = options.epochs * per_epoch if options.epochs else max(epochs * per_epoch, FEWEST_STEPS)
-    return {"steps": steps, "learning_rate": rate}
+    steps = (options.epochs or epochs) * per_epoch
+    if not options.epochs:
+        steps = resumed.get("steps", max(steps, FEWEST_STEPS if prepared.has_random_weights else 1))
+    return options.part(Schedule, steps=steps, learning_rate=rate)
 
 
 def _as_hashed(example: Example) -> Any:

@@ -1,13 +1,15 @@
-"""The examples that are not trained on: which they are, and what their measures decide."""
+"""Measuring the held-out examples during a run, and what their measures decide."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from ..call.backend import Backend, Mems
 from ..call.numpy_backend import NumpyBackend
+from ..checkpoint.config import ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.load import load_checkpoint
 from ..errors import OptionError, XLNetError, spelled
@@ -17,12 +19,10 @@ from ..spec.backbone import Segment
 from ..tasks.measures import measure
 from ..tasks.methods import EvaluateOptions
 from ..tasks.report import ReportOptions
-from ..text.readers import Paired, Question, Scored
-from ..text.readers.screening import Screen
-from .examples import Item, labels_of
+from .dataset import Dataset
+from .examples import Item
 from .loop import Record
 from .run_folder import Output
-from .start import rng_for
 from .trainer import Trainer
 
 PREFIX = "held_out_"  # of a measure's name in the log
@@ -46,54 +46,77 @@ class Checking(Options):
     def is_due(self, step: int, steps: int) -> bool:
         return step == steps or step % (self.eval_every or max(steps // CHECKS, 20)) == 0
 
-    def best_step(self, log: list[Record]) -> int | None:
-        """Of the model that is kept. Of equally good ones, it is the first."""
-        best = self._since_best(log)[:1] if self.keep_best else []
-        return best[0]["step"] if best else None
-
-    def has_stalled(self, log: list[Record]) -> bool:
-        return self.patience is not None and len(self._since_best(log)) > self.patience
-
-    def _since_best(self, log: list[Record]) -> list[Record]:
-        checks = [entry for entry in log if PREFIX + self.watched in entry]
-        values = [entry[PREFIX + self.watched] for entry in checks]
-        best = (min if self.watched in LOWER_IS_BETTER else max)(values, default=None)
-        return checks[values.index(best) :] if checks else []
-
 
 @dataclass(frozen=True, kw_only=True)
 class HeldOutOptions(Checking, ReportOptions, Output):
     """All that decides how the held-out examples are measured, and where the model is."""
+
+    @property
+    def wants_report(self) -> bool:
+        return bool(self.per_class or self.confusion or self.errors)
+
+    def check_report_of_run(self, config: ModelConfig, data: list[Any]) -> None:
+        """Its files may go into the run's own folder, which a new run has yet to make."""
+        out = Path(self.out).resolve()
+        with tempfile.TemporaryDirectory() as stand_in:
+            moved: dict[str, Any] = {
+                name: Path(stand_in, Path(path).name)
+                for name, path in (("errors", self.errors), ("confusion", self.confusion))
+                if path and not out.exists() and Path(path).resolve().parent == out
+            }
+            replace(self, **moved).check_report(config, data)
 
 
 @dataclass(frozen=True)
 class Measuring:
     check: Callable[[Trainer], Record]  # the held-out loss and measures by name, for the log
     report: Callable[[Trainer | None], Record]  # at the end; without a trainer, of the saved model
+    start: Callable[[Trainer, Record], Record]  # as the report, at step 0, given that step's check
     options: Checking = field(default_factory=Checking)
+    may_keep_start: bool = False  # random weights may tie with, or beat, a run's first checks
+
+    def best_step(self, log: list[Record]) -> int | None:
+        """Of the model that is kept. Of equally good ones, it is the first."""
+        best = self._since_best(log)[:1] if self.options.keep_best else []
+        return best[0]["step"] if best else None
+
+    def has_stalled(self, log: list[Record]) -> bool:
+        patience = self.options.patience
+        return patience is not None and len(self._since_best(log)) > patience
+
+    def _since_best(self, log: list[Record]) -> list[Record]:
+        name = self.options.watched
+        checks = [x for x in log if PREFIX + name in x and (x["step"] or self.may_keep_start)]
+        values = [entry[PREFIX + name] for entry in checks]
+        best = (min if name in LOWER_IS_BETTER else max)(values, default=None)
+        return checks[values.index(best) :] if checks else []
 
 
 def measuring_for(
     model: Checkpoint,
-    held_out: list[Item],
+    data: Dataset,
     held_out_loss: Callable[[Trainer], float],
-    reading: EvaluateOptions,
     options: HeldOutOptions,
-    screen: Screen,
+    is_trained: bool,
 ) -> Measuring:
     """The held-out examples go through the model's own task, as in `evaluate`."""
-    checking = options.part(Checking)
+    checking, held_out, counts = options.part(Checking), data.held_out.items, data.screen.counts
     if not held_out:
         for name in (checking.given() | options.part(ReportOptions).given()).keys() - {"on_error"}:
             raise XLNetError(
                 f"{spelled(name)} needs held-out data. Give {spelled('eval')} or "
                 f"{spelled('eval_split')}."
             )
-        return Measuring(lambda _: {}, lambda _: screen.counts)
+        return Measuring(lambda _: {}, lambda _: counts, lambda _, check: check)
+
+    def measured(
+        of: Checkpoint, trainer: Trainer | None, items: list[Item], report: ReportOptions
+    ) -> Record:
+        return measure(_backend_for(of, trainer), None, None, EvaluateOptions(), report, items)
 
     def measures(trainer: Trainer | None, items: list[Item]) -> Record:
-        found = measure(_backend_for(model, trainer), None, None, reading, ReportOptions(), items)
-        del found["count"]
+        found = measured(model, trainer, items, ReportOptions())
+        found = {name: value for name, value in found.items() if isinstance(value, float)}
         if checking.watched not in ("loss", *found):
             raise OptionError("keep_best", options.keep_best, f"one of loss, {', '.join(found)}")
         return found
@@ -104,43 +127,14 @@ def measuring_for(
 
     def report(trainer: Trainer | None) -> Record:
         kept = model if trainer else replace(model, tensors=load_checkpoint(options.folder).tensors)
-        backend = _backend_for(kept, trainer)
-        return measure(backend, None, None, reading, options, held_out) | screen.counts
+        return measured(kept, trainer, held_out, options) | counts
+
+    def start(_: Trainer, check: Record) -> Record:
+        return {name: value for name, value in check.items() if name != "loss"}
 
     if checking.keep_best:
         measures(None, held_out[:1])  # a wrong name is told before the first step
-    return Measuring(check, report, checking)
-
-
-def split(items: Sequence[Item], share: float) -> tuple[list[Item], list[Item]]:
-    """Those to train on and those held out, which are the same under every seed.
-
-    The items are put in order of their answers, and taken at even intervals. So each class, and
-    each range of a number, gives its share to within one. A label's last example is never taken.
-    """
-    shuffled = rng_for(0, "split").permutation(len(items)).tolist()
-    left = Counter(label for item in items for label in set(labels_of(item)))
-    held: set[int] = set()
-    for place, index in enumerate(sorted(shuffled, key=lambda n: _stratum(items[n])), 1):
-        labels = set(labels_of(items[index]))
-        is_due = int(place * share + 0.5) > int((place - 1) * share + 0.5)
-        if is_due and all(left[label] > 1 for label in labels):
-            held.add(index)
-            left.subtract(labels)
-    if not 0 < len(held) < len(items):
-        raise XLNetError(
-            f"{spelled('eval_split')} holds out {len(held):,} of {len(items):,} examples. Choose "
-            "another share, or give more examples."
-        )
-    return [x for n, x in enumerate(items) if n not in held], [items[n] for n in sorted(held)]
-
-
-def _stratum(item: Item) -> Any:
-    if isinstance(item, Scored):
-        return item.values
-    if isinstance(item, Paired):
-        return len(item.text[1])
-    return bool(item.answers) if isinstance(item, Question) else sorted(set(labels_of(item)))
+    return Measuring(check, report, start, checking, is_trained)
 
 
 @dataclass

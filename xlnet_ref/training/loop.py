@@ -61,6 +61,9 @@ class Job(Protocol):
 
     def parts(self, step: int, batch: int, rng: np.random.Generator) -> Iterable[Part]: ...
 
+    def small_parts(self) -> Iterable[Part]:
+        """A row or two, which leave `memory` alone."""
+
 
 def take_steps(
     job: Job, trainer: Trainer, schedule: Schedule, start: int, ranks: Ranks

@@ -57,7 +57,7 @@ class NumpyTrainer(Trainer):
         loss, *dlogits = self._loss(batch, logits)
         if share:
             self._add(to_tensors(config, backward(*(share * d for d in dlogits))[0]), 1)
-        return Outcome(loss, next_memory, logits[0] if batch.label_is_gradient else None)
+        return Outcome(loss, next_memory, logits[0] if batch.label.dtype.kind == "f" else None)
 
     def encode(self, segment: Segment, memory: Memory | None) -> tuple[Array, Memory]:
         return spec.encode(self._parameters, self._config, segment, memory, Run())[:2]

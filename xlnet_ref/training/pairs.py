@@ -28,7 +28,7 @@ from .loop import Part
 from .start import Origin, language_model
 from .trainer import Batch, Trainer
 
-GARBLED = 0.02  # the share of targets that the vocabulary may change without a warning
+GARBLED = 0.02  # the share of targets that a vocabulary may fail to spell, as any will now and then
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,10 +59,12 @@ def writer(start: Checkpoint, origin: Origin, random_orders: float, seed: int) -
 
 
 def with_targets(
-    items: Sequence[Item], tokenizer: Tokenizer, origin: str, screen: Screen
+    items: Sequence[Item], origin: str, tokenizer: Tokenizer, screen: Screen
 ) -> list[Item]:
     """The pairs whose target the model can write."""
-    garbled = []
+    targets = [item.text[1] for item in items if isinstance(item, Paired)]
+    has_many_unknown = sum(bool(tokenizer.unknown(x)) for x in targets) > GARBLED * len(targets)
+    respelled = []
 
     def check(item: Item) -> Item:
         assert isinstance(item, Paired)
@@ -71,30 +73,39 @@ def with_targets(
                 f"{origin} {item.line}: the target has {len(ids):,} tokens. Give fewer than "
                 f"{MAX_TARGET:,}."
             )
-        if (back := tokenizer.decode(ids)).split() != unicodedata.normalize("NFKC", target).split():
-            garbled.append(f"{target!r:.80} becomes {back!r:.80}")
+        if has_many_unknown and (unknown := tokenizer.unknown(target)):
+            raise XLNetError(
+                f"{origin} {item.line}: the vocabulary lacks {unknown[0]!r:.40}, so the model "
+                "could never write this target. Learn a vocabulary with a larger "
+                f"{spelled('vocab_size')}, or skip such targets with {spelled('on_error', 'skip')}."
+            )
+        if (back := tokenizer.decode(ids)).split() != unicodedata.normalize("NFC", target).split():
+            respelled.append(f"{target!r:.80} becomes {back!r:.80}")
         return item
 
     kept = screen.some_of(items, check)
-    if len(garbled) > GARBLED * len(kept):
+    if len(respelled) > GARBLED * len(kept):
         warn(
-            f"The vocabulary cannot spell {len(garbled):,} of {len(kept):,} targets: {garbled[0]}. "
-            f"If that matters, learn one from these texts, with a larger {spelled('vocab_size')}."
+            f"The vocabulary respells {len(respelled):,} of {len(kept):,} targets: {respelled[0]}. "
+            "If that matters, start from random weights, which learns one from these texts."
         )
     return kept
 
 
-def encoded(item: Item, tokenizer: Tokenizer, max_length: int | None) -> Example:
+def encoded(item: Item, tokenizer: Tokenizer) -> Example:
     """Its one row is the source, and its label the target."""
     assert isinstance(item, Paired)
-    source = source_ids(tokenizer, item.text[0], max_length)
+    source = source_ids(tokenizer, item.text[0], tokenizer.manner.max_length)
     target = [*tokenizer.ids(item.text[1]), tokenizer.sep_id]
     return Example([[layout.Row(source, [])]], target)
 
 
-def taught(model: Checkpoint, examples: Sequence[Example], window: int) -> Checkpoint:
+def taught(
+    model: Checkpoint, examples: Sequence[Example], window: int, before: Seq2Seq | None
+) -> Checkpoint:
+    """A few short targets do not shorten what a trained model may write."""
     assert model.tokenizer
-    longest = max(len(example.label) for example in examples)
+    longest = max(before.longest_target if before else 0, *(len(x.label) for x in examples))
     how = Seq2Seq(window, longest, model.tokenizer.manner.segment_ids)
     return replace(model, config=replace(model.config, seq2seq=how))
 
@@ -128,6 +139,9 @@ class PairBatches:
     def parts(self, step: int, batch: int, rng: np.random.Generator) -> Iterator[Part]:
         own = self._steps.at(step)[batch * self._batch_size :][: self._batch_size]
         return self._parts([self._examples[number] for number in own], rng)
+
+    def small_parts(self) -> Iterator[Part]:
+        return self._parts(self._examples[:2], None)
 
     def held_out_loss(self, trainer: Trainer) -> float:
         """From left to right, so that runs with any share of random orders can be compared."""

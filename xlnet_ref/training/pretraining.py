@@ -52,6 +52,13 @@ class CorpusBatches:
         if targets := int((rows.label != IGNORED).sum()):
             yield Part(run, targets, int(rows.segment.real_BT.sum()))
 
+    def small_parts(self) -> Iterator[Part]:
+        rows = self._rows.first_rows(rng_for(0, "first rows"))
+        yield Part(lambda trainer, share, rng: trainer.run(rows, None, share, rng).loss, 1, 1)
+
+    def start(self, trainer: Trainer, _: Record) -> Record:
+        return {"held_out_loss": self.report(trainer)["held_out_loss"]}
+
     def check(self, trainer: Trainer) -> Record:
         rows = self._held_out
         return {"loss": self._measure(trainer, rows, QUICK_TOKENS)[0]} if rows else {}
@@ -143,7 +150,7 @@ def run_pretraining(new_trainer: NewTrainer, data: Any, options: PretrainOptions
     with launched(options, options.accumulate, inputs) as launch:
         output, ranks, accumulate = launch
         if inside := [
-            p for p in corpus.paths if output.folder.resolve().is_relative_to(p.resolve())
+            p for p in corpus.paths if Path(output.out).resolve().is_relative_to(p.resolve())
         ]:
             raise XLNetError(
                 f"{spelled('out')} is inside the corpus {inside[0]}. Choose another folder."
@@ -175,7 +182,7 @@ def run_pretraining(new_trainer: NewTrainer, data: Any, options: PretrainOptions
             **asdict(reading),
             **asdict(recipe),
             **asdict(schedule),
-            **model_settings(model, origin),
+            **model_settings(model, start, origin),
         }
         sources = {TOKENS: corpus} | ({HELD_OUT_TOKENS: held_out} if held_out else {})
         tokenize = partial(_write_corpora, sources, model, recipe, ids, output)
@@ -188,7 +195,10 @@ def run_pretraining(new_trainer: NewTrainer, data: Any, options: PretrainOptions
                 next_head = (
                     _next_sentence_head(model.config, schedule.seed) if recipe.next_sentence else {}
                 )
-                weights, measuring = model.tensors | next_head, Measuring(job.check, job.report)
+                weights, measuring = (
+                    model.tensors | next_head,
+                    Measuring(job.check, job.report, job.start),
+                )
                 progress = train(job, weights, new_trainer, schedule, run, measuring)
                 del job, measuring  # Windows cannot remove a mapped file
             if ranks.leads and run.progress.result is not None:
@@ -236,11 +246,9 @@ def _job(
     if held_out:
         count = max(min(recipe.batch_size, held_out.size // recipe.length), 1)
         plain = replace(recipe, bi_data=False, next_sentence=False, accumulate=1, batch_size=count)
-        measured = kind(held_out, model.tokenizer, plain, options.eval_sampler or options.sampler)
-    arguments = corpus, model.tokenizer, recipe, options.sampler
-    # A run of an earlier version goes on with its own batches.
-    groups = kind is Sequences and output.version > 2
-    rows = ByLength(*arguments, options.seed) if groups else kind(*arguments)
+        measured = kind(held_out, model, plain, options.eval_sampler or options.sampler)
+    arguments = corpus, model, recipe, options.sampler
+    rows = ByLength(*arguments, options.seed) if kind is Sequences else kind(*arguments)
     return CorpusBatches(model.config, rows, measured)
 
 

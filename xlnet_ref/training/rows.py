@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..call.backend import plain_segment
 from ..checkpoint.config import OBJECTIVES, ModelConfig
+from ..checkpoint.contents import Checkpoint
 from ..errors import XLNetError, spelled
 from ..options import choice, number, switch, whole
 from ..spec import objectives
@@ -213,8 +214,9 @@ def sampled(
 
 class Rows(ABC):
     def __init__(
-        self, corpus: Corpus, tokenizer: Tokenizer | None, recipe: Recipe, sampler: Sampler | None
+        self, corpus: Corpus, model: Checkpoint, recipe: Recipe, sampler: Sampler | None
     ) -> None:
+        tokenizer = model.tokenizer
         self.corpus, self.recipe, self._text, self._sampler = corpus, recipe, tokenizer, sampler
         self.extent, self.stride = corpus.size, recipe.reuse_len  # in the units of a place
         self._markers = [tokenizer.sep_id, tokenizer.cls_id] if tokenizer else []
@@ -244,7 +246,14 @@ class Rows(ABC):
         return [(home + way * step * self.stride, way) for way in directions for home in homes]
 
     def batch(self, step: int, batch: int, rng: np.random.Generator) -> Batch:
-        places = self.places(step, batch)
+        return self._batch(self.places(step, batch), rng)
+
+    def first_rows(self, rng: np.random.Generator) -> Batch:
+        """Two of the first batch. With `bi_data`, one runs in each direction."""
+        places = self.places(0, 0)
+        return self._batch([places[0], places[-1]], rng)
+
+    def _batch(self, places: list[tuple[int, int]], rng: np.random.Generator) -> Batch:
         text, is_next_B = self.text(places, rng)
         shown, label_BP = self._posed(text, [direction for _, direction in places], rng)
         judged_B = is_next_B if self.recipe.next_sentence else None
@@ -338,9 +347,9 @@ class Passages(Rows):
     """For a model without memory: one passage after another, between its special tokens."""
 
     def __init__(
-        self, corpus: Corpus, tokenizer: Tokenizer | None, recipe: Recipe, sampler: Sampler | None
+        self, corpus: Corpus, model: Checkpoint, recipe: Recipe, sampler: Sampler | None
     ) -> None:
-        super().__init__(corpus, tokenizer, recipe, sampler)
+        super().__init__(corpus, model, recipe, sampler)
         self.stride = layout.room(self.tokenizer, recipe.length)
 
     def text(self, places: list[tuple[int, int]], rng: np.random.Generator) -> tuple[Segment, None]:
@@ -352,16 +361,18 @@ class Sequences(Rows):
     """Sequences of ids, one in each row and with no special tokens. A place counts sequences."""
 
     def __init__(
-        self, corpus: Corpus, tokenizer: Tokenizer | None, recipe: Recipe, sampler: Sampler | None
+        self, corpus: Corpus, model: Checkpoint, recipe: Recipe, sampler: Sampler | None
     ) -> None:
-        super().__init__(corpus, tokenizer, recipe, sampler)
+        super().__init__(corpus, model, recipe, sampler)
         self._edge_N = np.append(corpus.starts(), corpus.size)
         self.extent, self.stride = len(self._edge_N) - 1, 1
+        # Padding on the left would shift absolute positions.
+        self._pad = layout.pad_left if model.config.has_memory else layout.pad_right
 
     def text(self, places: list[tuple[int, int]], rng: np.random.Generator) -> tuple[Segment, None]:
         edges = (self._edge_N[place % self.extent :][:2] for place, _ in places)
         rows = [self.corpus.read(start, stop - start, 1)[0].tolist() for start, stop in edges]
-        token_BT = layout.pad_left(rows, -1)
+        token_BT = self._pad(rows, -1)
         return plain_segment(token_BT.clip(0), token_BT >= 0), None
 
     def _singles(self, eligible_T: Mask, rng: np.random.Generator) -> Mask:
@@ -376,12 +387,12 @@ class ByLength(Sequences):
     def __init__(
         self,
         corpus: Corpus,
-        tokenizer: Tokenizer | None,
+        model: Checkpoint,
         recipe: Recipe,
         sampler: Sampler | None,
         seed: int,
     ) -> None:
-        super().__init__(corpus, tokenizer, recipe, sampler)
+        super().__init__(corpus, model, recipe, sampler)
         self._steps = Epochs(np.diff(self._edge_N), recipe.batch_size * recipe.accumulate, seed)
 
     def places(self, step: int, batch: int) -> list[tuple[int, int]]:

@@ -24,11 +24,18 @@ from ..options import Options, function, instance, switch, whole
 from ..spec.arrays import Array
 from .loop import Record
 from .ranks import Ranks, joined
+from .replacing import NEW_RUN, check_replaceable, finish_replacing, is_half_replaced, replace_model
 from .trainer import State
 
 PathName = str | os.PathLike[str]
 STATE, LOG, PLOT = "training_state.safetensors", "log.jsonl", "loss.png"
-FORMAT_VERSION = 3  # of the state file and the token files beside it; see `version1.py`
+FORMAT_VERSION = 4  # of the state file and the token files beside it
+# Settings that older versions derived by other rules. Their runs go on under today's.
+_DERIVED = ("the examples' hash", "the held-out data's hash", "the first weights' hash", "the config's problem_type")
+_LATER_OPTIONS = (
+    "class_weights", "label_smoothing", "loss", "freeze", "eval_split", "eval_every", "keep_best",
+    "patience",
+)  # fmt: skip
 
 
 @dataclass
@@ -41,6 +48,7 @@ class Progress:
     unlogged: list[float] = field(default_factory=list)  # the losses since the last log entry
     result: Record | None = None  # set once the run has finished
     probes: dict[str, list[float]] = field(default_factory=dict)  # see `check_function`
+    start: Record = field(default_factory=dict)  # the held-out measures at step 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +59,7 @@ class Output(Options):
         MISSING, "a folder to write the model to", str | os.PathLike, "a path", metavar="DIR"
     )
     resume: bool = switch(False, "go on with the run in that folder, or else start it")
-    overwrite: bool = switch(False, "replace the model in that folder")
+    overwrite: bool = switch(False, "replace the model in that folder, once the run has finished")
     checkpoint_every: int | None = whole(None, "steps (default: each minute)")
     quiet: bool = switch(False, "show no progress")
     callback: Callable[[Record], object] | None = function(
@@ -60,40 +68,40 @@ class Output(Options):
 
     @property
     def folder(self) -> Path:
-        return Path(self.out)
+        """Where the run lives. One that is to replace a model has a subfolder until it finishes."""
+        out = Path(self.out)
+        return out / NEW_RUN if (out / NEW_RUN / STATE).exists() else out
 
     @property
     def resumes(self) -> bool:
         """Whether there is a run to go on with. It may have been killed before it wrote one."""
         return self.resume and (self.folder / STATE).exists()
 
-    @property
-    def version(self) -> int:
-        """A run keeps the format, and the rules, that it began with."""
-        return _read_progress(self.folder / STATE)[1] if self.resumes else FORMAT_VERSION
+    def resumed_settings(self) -> Record:
+        """Those of the run to go on with, if it has taken a step."""
+        progress = _read_progress(self.folder / STATE)[0] if self.resumes else Progress({})
+        return progress.settings if progress.step else {}
 
     def check(self, inputs: Inputs) -> None:
         """Refuse the folder now, rather than after the slow preparations."""
+        if is_half_replaced(out := Path(self.out)):
+            with _locked(out):
+                finish_replacing(out)
         if self.resumes:
             return
         if (self.folder / STATE).exists() and not self.overwrite:
             raise XLNetError(
-                f"{self.folder} already exists and holds a training run. Go on with it with "
+                f"{out} already exists and holds a training run. Go on with it with "
                 f"{spelled('resume')}, replace it with {spelled('overwrite')}, or choose another "
                 "folder."
             )
-        if self.resume and self.folder.is_dir() and not is_empty(self.folder):
+        if self.resume and out.is_dir() and not is_empty(out):
             raise XLNetError(
-                f"{self.folder} has no {STATE}, so there is no run to resume. Choose another "
+                f"{out} has no {STATE}, so there is no run to resume. Choose another "
                 f"folder, or use {spelled('source')} to train a model further."
             )
-        check_model_folder(self.folder, overwrite=self.overwrite, inputs=inputs)
-        written = {self.folder / name for name in GROUPS[-1]}
-        if foreign := sorted(filter(Path.exists, written - set(checkpoint_files(self.folder)))):
-            raise XLNetError(
-                f"Will not replace {foreign[0]}: xlnet-ref did not write it. "
-                "Move it away, or choose another folder."
-            )
+        check_model_folder(out, overwrite=self.overwrite, inputs=inputs)
+        check_replaceable(out, [*GROUPS[-1]])
 
     def say(self, message: str) -> None:
         if not self.quiet:
@@ -106,7 +114,6 @@ class RunFolder:
     model: Checkpoint
     ranks: Ranks
     progress: Progress
-    version: int
 
     def check_function(self, option: str, probe: Callable[[], list[float]]) -> None:
         """A function cannot be saved, but what it gives for the run's first input can.
@@ -114,7 +121,7 @@ class RunFolder:
         One that does not repeat itself, as it draws its own random numbers, cannot be checked.
         """
         probes = self.progress.probes
-        if self.version < 3 or (self.progress.step and option not in probes):
+        if self.progress.step and option not in probes:
             return
         found = probe()
         if not self.progress.step and _are_close(found, probe()):
@@ -153,20 +160,20 @@ class RunFolder:
         memory = {key: x.read() for key, x in rest.items() if int(key.split(".")[0]) in batches}
         return State(weights, first, second, self.progress.step), memory
 
-    def save(self, state: State, memory: dict[str, Array], *, with_model: bool) -> None:
+    def save(self, state: State, memory: dict[str, Array], model: dict[str, Array] | None) -> None:
         # The state goes last, so a model file is never older than what a resumed run assumes.
-        if with_model:
-            tensors = {name: state.weights[name] for name in self.model.tensors}
+        if model:
+            tensors = {name: model[name] for name in self.model.tensors}
             write_checkpoint(replace(self.model, tensors=tensors), self.output.folder)
         kinds = {"weights": state.weights, "first": state.first, "second": state.second}
         kinds["memory"] = memory
         named = {f"{kind}/{name}": t for kind, group in kinds.items() for name, t in group.items()}
-        _write_state(self.output.folder, self.progress, self.version, named)
+        _write_state(self.output.folder, self.progress, named)
 
     def finish(self, result: Record) -> None:
         """Drop the optimizer's state, which is three times the model's size."""
         self.progress.result = result
-        _write_state(self.output.folder, self.progress, self.version, {})
+        _write_state(self.output.folder, self.progress, {})
 
     def rewrite_log(self) -> None:
         with new_file(self.output.folder / LOG) as path:
@@ -187,49 +194,67 @@ def open_run(
     prepare: Callable[[Path], None] | None = None,
 ) -> Iterator[RunFolder]:
     """Resume the folder's run, or start one. `prepare` adds files to a new run's folder."""
-    folder = output.folder.resolve()
-    progress = Progress(json.loads(json.dumps(settings)))
+    out, progress = Path(output.out).resolve(), Progress(json.loads(json.dumps(settings)))
     if ranks.leads and not output.resumes:
-        with _locked(folder) if folder.exists() else nullcontext():
-            _clear(folder.parent, f".{glob.escape(folder.name)}.????????{PARTIAL}")
-            with new_folder(folder, overwrite=output.overwrite, own=checkpoint_files) as new:
+        with _locked(out) if out.exists() else nullcontext():
+            place = out if is_empty(out) else out / NEW_RUN
+            _clear(place.parent, f".{glob.escape(place.name)}.????????{PARTIAL}")
+            with new_folder(place, overwrite=output.overwrite, own=checkpoint_files) as new:
                 if prepare:
                     prepare(new)
                 write_checkpoint(model, new)
                 # The settings say how to make the first weights.
-                _write_state(new, progress, FORMAT_VERSION, {})
-    if not (folder / STATE).exists():
+                _write_state(new, progress, {})
+                check_replaceable(out, [path.name for path in new.iterdir()])
+    if not ((folder := output.folder.resolve()) / STATE).exists():
         raise XLNetError(
             f"Rank {ranks.index} cannot see {folder}. Put {spelled('out')} on a shared disk."
         )
 
-    def same_run() -> tuple[Progress, int]:
+    def same_run() -> Progress:
         saved, version = _read_progress(folder / STATE)
+        if version < FORMAT_VERSION:
+            saved = _migrated(saved, progress.settings, output)
         # An option that is newer than the run was at its default.
         usual = {x.name: x.default for x in fields(output)}
         newer = {name: x for name, x in progress.settings.items() if usual.get(name) == x}
-        _check_same(folder, newer | saved.settings, progress.settings, version)
-        return saved, version
+        _check_same(folder, newer | saved.settings, progress.settings)
+        return saved
 
     same_run()  # so that a refusal leaves no lock file behind
-    with _locked(folder) if ranks.leads else nullcontext():
-        saved, version = same_run()
+    with _locked(out) if ranks.leads else nullcontext():
+        saved = same_run()
         if ranks.leads:
             _clear(folder, f".*.????????{PARTIAL}")
+            if output.resumes and not saved.step:  # an older version began with other weights
+                write_checkpoint(model, folder)
             ranks.from_first(None)
         if saved.result is not None:
-            output.say(f"The run in {output.folder} has already finished.")
-        yield RunFolder(output, model, ranks, saved, version)
-        if ranks.leads and saved.result is not None:
-            with suppress(OSError):  # on Windows, releasing the lock removes it
-                (folder / LOCK).unlink()
+            output.say(f"The run in {output.out} has already finished.")
+        ranks.totals(0)  # nothing is moved until every rank has read the state
+        yield RunFolder(output, model, ranks, saved)
+        if ranks.leads and saved.result is not None and folder != out:
+            replace_model(out)
+        ranks.totals(0)  # and no rank loads the model before it is in its place
+    if ranks.leads and saved.result is not None:
+        with suppress(OSError):  # on Windows, releasing the lock removes it
+            (out / LOCK).unlink()
 
 
-def _write_state(
-    folder: Path, progress: Progress, version: int, state: Mapping[str, Array]
-) -> None:
-    known = {key: x for key, x in asdict(progress).items() if version > 2 or key != "probes"}
-    metadata = {"version": str(version), "progress": json.dumps(known)}
+def _migrated(saved: Progress, given: Record, output: Output) -> Progress:
+    """An older run's weights, moments and step, with today's settings wherever it had none.
+
+    What the user chose must still be as it was.
+    """
+    kept = {name: x for name, x in saved.settings.items() if name in given or hasattr(output, name)}
+    kept = {name: x for name, x in kept.items() if name not in _DERIVED}
+    # It stored an option only if that was given, or had no such option.
+    unchosen = dict.fromkeys(name for name in _LATER_OPTIONS if name in given)
+    return replace(saved, settings=given | unchosen | kept)
+
+
+def _write_state(folder: Path, progress: Progress, state: Mapping[str, Array]) -> None:
+    metadata = {"version": str(FORMAT_VERSION), "progress": json.dumps(asdict(progress))}
     write_tensors(folder / STATE, state, metadata)
 
 
@@ -249,11 +274,11 @@ def _are_close(one: list[float], other: list[float]) -> bool:
     return all(math.isclose(a, b, rel_tol=1e-5, abs_tol=1e-7) for a, b in pairs)
 
 
-def _check_same(folder: Path, saved: Record, given: Record, version: int) -> None:
+def _check_same(folder: Path, saved: Record, given: Record) -> None:
     changes = [
         f"{key} was {saved.get(key)} and is now {given.get(key)}"
         for key in {**saved, **given}
-        if saved.get(key) != given.get(key) and (version > 1 or (key in saved and key in given))
+        if saved.get(key) != given.get(key)
     ]
     if (batches := saved.get("accumulate")) not in (None, given.get("accumulate")):
         raise XLNetError(

@@ -30,6 +30,7 @@ from ..checkpoint.tokenizer_files import (
 from ..errors import XLNetError, spelled, warn
 from ..model import Model, float32_copy
 from ..options import Options, check_whole, choice, instance, number, whole
+from ..tasks.inputs import window_for
 from ..text.settings import WINDOW
 from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import train_tokenizer
@@ -175,7 +176,7 @@ def starting_point(
             )
     if output.resumes and start.tokenizer and (began := find_tokenizer(output.folder)):
         start = replace(start, tokenizer=start.tokenizer.with_manner(began.manner))
-    config = replace(start.config.for_tasks(), seq2seq=None)
+    config = start.config.for_tasks()
     if (rate := origin.dropout) is not None:
         config = replace(config, dropout=rate, dropatt=rate, summary_last_dropout=rate)
     return replace(start, config=config)
@@ -223,16 +224,24 @@ def _loaded(source: PathName | Model, tokenizer: Tokenizer | None) -> Checkpoint
     return replace(start, config=config, tokenizer=tokenizer, modules=None)
 
 
-def for_finetuning(start: Checkpoint, window: int | None) -> Checkpoint:
+def for_finetuning(
+    start: Checkpoint, window: int | None, max_length: int | None, *, pairs: bool, is_resumed: bool
+) -> Checkpoint:
     """The start, fed as it will be in this run. The model keeps these settings."""
     tokenizer, config = start.tokenizer, start.config
     assert tokenizer is not None
-    manner = replace(tokenizer.manner, window=window or tokenizer.manner.window or WINDOW)
-    # A language model knows segment ids from its pretraining, whatever its tokenizer now sends.
-    has_rows = max(tokenizer.layout.segments(1, 1)) < (config.segment_count or math.inf)
-    if not (config.kind.is_trained or manner.segment_ids_fixed):
-        manner = replace(manner, segment_ids=has_rows)
-    return replace(start, tokenizer=tokenizer.with_manner(manner))
+    manner = tokenizer.manner
+    if window or max_length:
+        window = window_for(config, tokenizer, max_length or window)
+        manner = replace(manner, window=window, max_length=max_length)
+    if not is_resumed:
+        usual = config.seq2seq.window if config.seq2seq else WINDOW
+        manner = replace(manner, window=manner.window or usual)
+        # A language model knows segment ids from its pretraining, whatever its tokenizer sends.
+        has_rows = max(tokenizer.layout.segments(1, 1)) < (config.segment_count or math.inf)
+        if not (config.kind.is_trained or manner.segment_ids_fixed):
+            manner = replace(manner, segment_ids=has_rows)
+    return replace(start, tokenizer=tokenizer.with_manner(replace(manner, pairs=pairs)))
 
 
 def _new(
@@ -266,15 +275,22 @@ def _random(
 
 
 def with_head(
-    start: Checkpoint, config: ModelConfig, seed: int, *, keep: bool, spread: float | None
+    start: Checkpoint,
+    config: ModelConfig,
+    seed: int,
+    *,
+    keep: bool,
+    spread: float | None,
+    quiet: bool = False,
 ) -> Checkpoint:
     """The start's backbone under this config's head: the start's own if `keep`, or a random one."""
+    config = replace(config, seq2seq=None)
     if not start.tensors:
         return _random(config, start.tokenizer, seed, spread=spread)
     if keep:
         return replace(start, config=config)
     model, new = with_new_head(start, config, rng_for(seed, "weights"))
-    if start.config.kind.is_trained:  # a pretrained model is expected to need a new head
+    if start.config.kind.is_trained and not quiet:  # a pretrained model is expected to need one
         warn(
             f"The checkpoint ({start.config.architecture}) has no head that fits this task and its "
             f"labels. These tensors start from random weights: {', '.join(new)}."
@@ -285,7 +301,7 @@ def with_head(
 def language_model(
     start: Checkpoint, origin: Origin, objective: str, mem_len: int, seed: int
 ) -> Checkpoint:
-    config = replace(start.config, head="language", objective=objective)
+    config = replace(start.config, head="language", objective=objective, seq2seq=None)
     prefix = config.family.prefix
     found = {name.removeprefix(prefix) for name in start.tensors}
     if found and (missing := [n for n in shapes(config) if n.removeprefix(prefix) not in found]):
@@ -303,18 +319,18 @@ def _pieces(tokenizer: Tokenizer) -> list[str]:
     return [tokenizer.piece(id_) for id_ in range(len(tokenizer))]
 
 
-def model_settings(model: Checkpoint, origin: Origin) -> Record:
-    """Enough to tell whether a resumed run began with this model."""
+def model_settings(model: Checkpoint, start: Checkpoint, origin: Origin) -> Record:
+    """Enough to tell whether a resumed run began with this model. The seed tells random ones."""
     weights = 0
-    for name in sorted(model.tensors):
-        weights = zlib.crc32(np.ascontiguousarray(model.tensors[name]).data, weights)
+    for name in sorted(start.tensors):
+        weights = zlib.crc32(np.ascontiguousarray(start.tensors[name]).data, weights)
     config = config_json(model.config)
     config = {key: value for key, value in config.items() if not key.startswith("xlnet_ref_")}
     return {
         "vocab_size": origin.vocab_size,
         **{f"the config's {key}": value for key, value in config.items()},
         "the vocabulary's hash": digest(_pieces(model.tokenizer) if model.tokenizer else ()),
-        "the first weights' hash": f"{weights:08x}",
+        "the source's hash": f"{weights:08x}",
     }
 
 

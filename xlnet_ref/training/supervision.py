@@ -16,10 +16,14 @@ import numpy as np
 from ..atomic import new_file
 from ..errors import XLNetError, import_extra, spelled, warn
 from ..spec.arrays import Array
+from .example_batches import mean_loss
 from .held_out import LOWER_IS_BETTER, PREFIX, Measuring
 from .loop import Job, Record, Schedule, take_steps
+from .numpy_trainer import NumpyTrainer
 from .ranks import Stopped
 from .run_folder import PLOT, Progress, RunFolder
+from .self_check import Spec, require_same_model
+from .targets import Standardizing, TargetScale
 from .trainer import NewTrainer, Trainer, UpdateRule
 
 LOG_ENTRIES = 1000  # about this many, however long the run
@@ -34,13 +38,23 @@ def train(
     run: RunFolder,
     measuring: Measuring,
     frozen: frozenset[str] = frozenset(),
+    scale: TargetScale | None = None,
 ) -> Progress:
     """Go on from wherever the run stands. It has a result even if the callback stops it."""
-    progress, output = run.progress, run.output
+    progress, output, config = run.progress, run.output, run.model.config
     rule = UpdateRule(schedule.weight_decay, schedule.clip, schedule.layer_decay, frozen=frozen)
+    weights = scale.standardized(weights) if scale else weights
     state, memory = run.restore(weights, frozen, run.ranks.own(job.accumulate))
     job.memory |= memory
-    trainer = new_trainer(run.model.config, state, rule)
+
+    def in_units(inner: Trainer) -> Trainer:
+        return Standardizing(inner, scale) if scale else inner
+
+    trainer = in_units(inner := new_trainer(config, state, rule))
+    if not isinstance(inner, NumpyTrainer):
+        with np.errstate(all="ignore"):
+            spec = Spec(config, state.weights)
+            require_same_model(inner, spec, in_units(spec), job.small_parts())
     del state
     if progress.step:
         output.say(f"Resuming at step {progress.step:,} of {schedule.steps:,}.")
@@ -49,7 +63,9 @@ def train(
         run.rewrite_log()
     # Overflow is caught below, where it can be explained.
     with np.errstate(all="ignore"), _stop_requests() as interrupted:
-        is_over = measuring.options.has_stalled(progress.log)
+        if run.ranks.leads and not progress.step:
+            _measure_start(job, trainer, schedule, run, measuring)
+        is_over = measuring.has_stalled(progress.log)
         if not is_over and _supervise(job, trainer, schedule, run, measuring, interrupted):
             output.say(
                 f"Stopped after step {progress.step:,}. {spelled('resume')} goes on from there."
@@ -62,19 +78,32 @@ def train(
     return replace(progress, result=result)
 
 
+def _measure_start(
+    job: Job, trainer: Trainer, schedule: Schedule, run: RunFolder, measuring: Measuring
+) -> None:
+    """Step 0 makes no update. Its loss is that of the first batch, without dropout."""
+    if check := measuring.check(trainer):
+        loss = mean_loss(trainer, job.parts(0, 0, np.random.default_rng([schedule.seed, 0, 0])))
+        job.memory.clear()
+        idle = {"learning_rate": 0.0, "gradient_norm": 0.0, "tokens_per_second": 0}
+        run.log({"step": 0, "loss": loss, **idle, **{PREFIX + x: check[x] for x in check}})
+        run.progress.start = measuring.start(trainer, check)
+
+
 def _conclude(trainer: Trainer, schedule: Schedule, run: RunFolder, measuring: Measuring) -> Record:
     progress, checking = run.progress, measuring.options
-    log, best = progress.log, checking.best_step(progress.log)
-    recent = _recent_loss(log) if log else fmean(progress.unlogged)
+    log, best = progress.log, measuring.best_step(progress.log)
+    recent = _recent_loss(log) if log and log[-1]["step"] else fmean(progress.unlogged)
     result: Record = {"steps": progress.step, "train_loss": recent}
     if shares := [entry["communication_share"] for entry in log if "communication_share" in entry]:
         result["communication_share"] = fmean(shares)
-    if (has_stalled := checking.has_stalled(log)) and progress.step < schedule.steps:
+    if (has_stalled := measuring.has_stalled(log)) and progress.step < schedule.steps:
         run.output.say(
             f"Stopped early: {checking.watched} was no better in {checking.patience} check(s)."
         )
-    result |= {"best_step": best} if best else {}
+    result |= {} if best is None else {"best_step": best}
     result |= measuring.report(trainer if best in (None, progress.step) else None)
+    result |= {"start": progress.start} if progress.start else {}
     plot_loss(log, run.output.folder / PLOT, best)
     if has_stalled or progress.step == schedule.steps:
         run.finish(result)
@@ -105,12 +134,12 @@ def _supervise(
                 if not math.isfinite(entry["loss"] + entry["gradient_norm"]):
                     raise _diverged(run, saved)
                 _log(trainer, run, measuring, entry, steps)
-                best = measuring.options.best_step(progress.log)
+                best = measuring.best_step(progress.log)
                 shown |= _figures(progress.log)
                 bar.set_postfix(shown, refresh=False)
                 bar.update()
                 called_off = output.callback is not None and _says_stop(output.callback(entry))
-                called_off |= measuring.options.has_stalled(progress.log)
+                called_off |= measuring.has_stalled(progress.log)
             every = output.checkpoint_every
             is_due = step % every == 0 if every else ranks.leads and time.monotonic() >= due
             saves, stops, signalled = ranks.totals(
@@ -138,7 +167,7 @@ def _save(job: Job, trainer: Trainer, run: RunFolder, saved: int, *, with_model:
         state = trainer.state()
         if not all(np.isfinite(tensor).all() for tensor in state.weights.values()):
             raise _diverged(run, saved)
-        run.save(state, memory, with_model=with_model)
+        run.save(state, memory, trainer.weights() if with_model else None)
 
 
 def _log(trainer: Trainer, run: RunFolder, measuring: Measuring, entry: Record, steps: int) -> None:
@@ -154,11 +183,11 @@ def _log(trainer: Trainer, run: RunFolder, measuring: Measuring, entry: Record, 
 
 
 def _recent_loss(log: list[Record]) -> float:
-    return float(np.mean([entry["loss"] for entry in log[-20:]]))
+    return float(np.mean([entry["loss"] for entry in log[-20:] if entry["step"]]))
 
 
 def _figures(log: list[Record]) -> dict[str, str]:
-    if not log:
+    if not log or not log[-1]["step"]:
         return {}
     figures = {"loss": f"{_recent_loss(log):.3f}", "tokens/s": f"{log[-1]['tokens_per_second']:,}"}
     for name, key in (("held-out", "loss"), ("f1", "f1"), ("bleu", "bleu")):
@@ -213,7 +242,7 @@ def plot_loss(log: list[Record], path: Path, best: int | None = None) -> None:
             if points := [(entry["step"], entry[key]) for entry in log if key in entry]:
                 style = "-" if key == "loss" else "o-"
                 axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1, markersize=4)
-        if best:
+        if best is not None:
             axes.axvline(best, color="grey", linestyle=":", label="kept")
         axes.set(ylabel=title)
         if axes.lines:

@@ -51,7 +51,7 @@ class Batch:
 class Outcome:
     loss: float  # the batch's own, whatever its share
     memory: Memory  # the keys `segment.keep`
-    logits_BC: Array | None = None  # needed only if `label_is_gradient`
+    logits_BC: Array | None = None  # needed only if the label is an array of numbers
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Trainer(ABC):
 
     @abstractmethod
     def weights(self) -> dict[str, Array]:
-        """As in `state`."""
+        """The model's, in the host's memory. The arrays may change with the next update."""
 
     @abstractmethod
     def state(self) -> State:

@@ -100,8 +100,8 @@ def export(
     spec = spec_for(load())
     texts = texts(spec.config) if callable(texts) else texts
     sample = None if texts is None else list(islice(checked_texts(texts), MOST_TEXTS))
-    if sample:
-        Coverage(spec.tokenizer).add(sample).require("the texts to check on")
+    if sample and spec.text:
+        Coverage(spec.text).add(sample).require("the texts to check on")
     optional_segments = bool(spec.text and spec.text.conventions.optional_segments)
     options = Options(precision, **asdict(TARGETS[target]), optional_segments=optional_segments)
     if precision == "int8":

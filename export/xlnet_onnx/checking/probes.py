@@ -114,5 +114,4 @@ def text_batches(spec: Backend, texts: Iterable[Text]) -> Iterator[Segment]:
     rows = (row for pair in pairs for row in layout.windows(spec.tokenizer, *pair, window))
     while chunk := sorted(islice(rows, 32 * BATCH), key=len):
         for start in range(0, len(chunk), BATCH):
-            # The published graphs take no positions.
-            yield replace(segment_of(spec, chunk[start : start + BATCH]), position_BT=None)
+            yield segment_of(spec, chunk[start : start + BATCH])

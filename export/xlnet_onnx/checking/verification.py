@@ -125,6 +125,7 @@ def preprocessing(backend: Backend) -> str | None:
         f"windows of {window_for(backend.config, tokenizer, None):,} tokens",
         f"special tokens in a text read as {'tokens' if manner.special_tokens else 'text'}",
     ]
+    parts += [f"cut at {manner.max_length:,} tokens"] if manner.max_length else []
     return ", ".join(parts)
 
 

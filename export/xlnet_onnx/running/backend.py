@@ -61,6 +61,8 @@ class OnnxBackend(Backend):
             manifest.model_config(), settings.label_names, settings.problem_type
         )
         self.text, self.modules = find_tokenizer(bundle.folder), read_modules(bundle.folder)
+        if self.text and not config.has_memory:
+            self.text = self.text.for_absolute_positions()
         self.has_query_stream = manifest.has_query_stream
         self._manifest = manifest
         self.batch_tokens, self.batch_padding = device.batch_tokens, device.batch_padding

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xlnet_ref.call.backend import Backend
@@ -12,6 +12,7 @@ from xlnet_ref.tasks.embed import own_length
 from xlnet_ref.tasks.generate import with_saved
 from xlnet_ref.tasks.inputs import window_for
 from xlnet_ref.tasks.seq2seq import usual_limit
+from xlnet_ref.tasks.task import as_trained
 from xlnet_ref.text.coverage import strings_in
 from xlnet_ref.text.settings import WINDOW
 
@@ -30,6 +31,7 @@ class Cost:
 
 
 def cost(backend: Backend, call: Call, value: Any) -> Cost:
+    call = replace(call, options=as_trained(backend, call.options))
     return _BY_TASK.get(call.task.name, _one_row)(backend, call, value)
 
 
@@ -65,7 +67,8 @@ def _choose(backend: Backend, call: Call, value: Any) -> Cost:
 
 def _answer(backend: Backend, call: Call, value: Any) -> Cost:
     """Each of the overlapping windows repeats the question."""
-    usual = pipeline_spans.WINDOW if backend.tokenizer.conventions.pipeline_answers else WINDOW
+    usual = backend.tokenizer.manner.window or WINDOW
+    usual = pipeline_spans.WINDOW if backend.tokenizer.conventions.pipeline_answers else usual
     window, context = call.options.window or usual, _count(backend, value["context"])
     asked = _row(backend, call, _count(backend, value["question"]))
     room = max(window - asked, window // 4)

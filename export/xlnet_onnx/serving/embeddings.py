@@ -37,7 +37,12 @@ class Truncation(Strict):
 
     def cut(self, service: Service) -> dict[str, Any]:
         """If `truncate` is left out, the task does as it does in Python."""
-        lengths = {True: own_length(service.backend) or WINDOW, False: _NO_LIMIT, None: None}
+        trained = service.backend.tokenizer.manner.max_length
+        lengths = {
+            True: trained or own_length(service.backend) or WINDOW,
+            False: _NO_LIMIT,
+            None: None,
+        }
         side = self.truncation_direction and self.truncation_direction.lower()
         return {"max_length": lengths[self.truncate], "truncation_side": side}
 
@@ -97,7 +102,7 @@ class Prediction(BaseModel):
 def not_empty(inputs: Any) -> list[Any]:
     """text-embeddings-inference has a status of its own for an empty list."""
     if inputs == []:
-        raise RefusalError(400, "The request has no input. Send at least one.")
+        raise RefusalError(400, "The request has no input. Send at least one.", "empty")
     return listed(inputs)
 
 
@@ -212,7 +217,8 @@ def routes(service: Service) -> APIRouter:
         cuts = bool(modules and modules.poolings)
         if is_reranker and service.backend.text:
             cuts = cuts_pairs(service.backend)
-        length = own_length(service.backend) if cuts else None
+        trained = service.backend.text and service.backend.text.manner.max_length
+        length = trained or (own_length(service.backend) if cuts else None)
         return {
             "model_id": service.name,
             "model_sha": bundle.manifest.fingerprint,

@@ -36,14 +36,13 @@ class Limits(Options):
 
 
 class RefusalError(Exception):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, kind: str | None = None) -> None:
         super().__init__(message)
         self.status = status
-        self.kind = _KINDS.get(status, "validation")
+        self.kind = kind or _KINDS.get(status, "validation")
 
 
 _KINDS = {
-    400: "empty",
     401: "unauthorized",
     404: "not_found",
     429: "overloaded",

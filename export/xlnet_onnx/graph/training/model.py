@@ -200,7 +200,7 @@ def plan(
         else:
             logits_NC = logits_of(g, p, h_ND)
             loss = loss_of(g, logits_NC)
-            logits = logits_NC if "dlogits" in feeds else None
+            logits = logits_NC if "dlogits" in feeds or "summary" in feeds else None
 
     gradients = {}
     if "share" in feeds:
