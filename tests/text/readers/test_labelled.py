@@ -1,13 +1,12 @@
 import csv
 import io
 import json
-import warnings
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xlnet_ref.errors import XLNetError, XLNetWarning
+from xlnet_ref.errors import XLNetError
 from xlnet_ref.text.readers import read_labelled, read_scored
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -30,7 +29,10 @@ SAME = {
     "no-suffix": TSV,
     "bom.tsv": ("text\tlabel\n" + TSV).encode("utf-8-sig"),
     "utf16.txt": TSV.replace("\n", "\r\n").encode("utf-16"),
-    "utf16-no-bom.tsv": TSV.encode("utf-16-be"),
+    "cp1252.tsv": TSV.encode("cp1252"),
+    "title.tsv": "Reviews of May\t\n\ntext\tlabel\n" + TSV,
+    "german.tsv": "Kritik\tNote\n" + TSV,
+    "joined.tsv": "text\tlabel\n" + TSV + "text\tlabel\n",
     "utf32.tsv": TSV.encode("utf-32"),
     "cr.tsv": TSV.replace("\n", "\r"),
     "no-last-newline.tsv": TSV.rstrip(),
@@ -59,23 +61,10 @@ def test_ways_of_saving_give_the_same_rows(read, name):
 
 
 @pytest.mark.parametrize(
-    ("content", "notice"),
-    [
-        (TSV.encode("cp1252"), "line 2: not UTF-8"),
-        ("Reviews of May\t\n\ntext\tlabel\n" + TSV, "line 1: skipped 'Reviews of May'"),
-        ("Kritik\tNote\n" + TSV, "is read as a header.*--no-header"),
-        ("text\tlabel\n" + TSV + "text\tlabel\n", "line 5: skipped a repeat"),
-    ],
-)
-def test_guesses_are_announced(read, content, notice):
-    with pytest.warns(XLNetWarning, match=notice):
-        assert pairs(read(read_labelled, "a.tsv", content)) == ROWS
-
-
-@pytest.mark.parametrize(
     ("content", "message", "options"),
     [
         ("What did you think of it?\tStars given\n" + TSV, "line 1.*--header", {"header": True}),
+        (TSV.encode("utf-16-be"), "line 1.*--encoding utf-16-be", {"encoding": "utf-16-be"}),
         ("Reviews of May\n" + TSV, "line 1.*--skip-lines", {"skip_lines": 1}),
         (table("7\t{l}\t{t}\n"), "line 1.*--label-column", {"label_column": 2}),
         (
@@ -129,7 +118,6 @@ def test_reads_what_the_csv_module_writes(read, texts, delimiter, quoting):
 @pytest.mark.parametrize(
     "content",
     [
-        "a man sings\tsomeone makes music\t1\n",
         "index\tsentence1\tsentence2\tgenre\tlabel\n7\ta man sings\tsomeone makes music\tx\t1\n",
         "Quality\t#1 ID\t#2 ID\t#1 String\t#2 String\n1\t7\t8\ta man sings\tsomeone makes music\n",
         "id\tqid1\tquestion1\tquestion2\tis_duplicate\n7\t8\ta man sings\tsomeone makes music\t1\n",
@@ -216,14 +204,6 @@ def test_flags_that_do_not_fit_are_refused(read, reader, options, message):
 def test_faults_name_their_line(read, name, content, message):
     with pytest.raises(XLNetError, match=message):
         read(read_labelled, name, content)
-
-
-def test_suspect_rows_are_kept_and_announced(read):
-    with warnings.catch_warnings(record=True, action="always") as notices:
-        found = read(read_labelled, "a.csv", "text,label\ngood,Yes\n,yes\n")
-    assert pairs(found) == [("good", "Yes"), ("", "yes")]
-    assert ["is empty" in str(n.message) for n in notices] == [True, False]
-    assert "two classes" in str(notices[1].message)
 
 
 def scores(read, cells, **options):

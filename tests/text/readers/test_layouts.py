@@ -6,7 +6,7 @@ import logging
 import numpy as np
 import pytest
 
-from xlnet_ref.errors import FLAGS, XLNetError, XLNetWarning
+from xlnet_ref.errors import FLAGS, XLNetError
 from xlnet_ref.text import readers
 from xlnet_ref.text.readers import ReadOptions, Span, read_labelled, read_scored, read_texts
 
@@ -58,17 +58,6 @@ def test_a_question_above_dates_must_be_settled(read):
     assert read(read_texts, "a.csv", content, header=True) == ["Very quiet.", "Too cold."]
 
 
-def test_a_cell_that_spans_whole_rows_is_announced(read):
-    content = 'id,text\n1,"a nail\n2,a screw\n3,a pipe of 2"\n'
-    with pytest.warns(XLNetWarning, match="lines 2 to 4.*--no-quotes"):
-        assert len(read(read_texts, "a.csv", content)) == 1
-    assert len(read(read_texts, "a.csv", content, quotes=True)) == 1
-    assert len(read(read_texts, "a.csv", content, quotes=False)) == 3
-    with pytest.warns(XLNetWarning, match="lines 2 to 3"):
-        found = read(read_labelled, "a.tsv", 'text\tlabel\n"up\tdown\nleft"\tx\nright\ty\n')
-    assert pairs(found) == [("up\tdown\nleft", "x"), ("right", "y")]
-
-
 @pytest.mark.parametrize("order", [1, -1])
 def test_one_plain_quote_shows_that_a_tsv_has_no_quoting(read, order):
     rows = [('"Go," he said.', "1"), ('"Stay."', "0")][::order]
@@ -76,16 +65,9 @@ def test_one_plain_quote_shows_that_a_tsv_has_no_quoting(read, order):
     assert pairs(read(read_labelled, "a.tsv", "".join(lines))) == rows
 
 
-def test_quotes_of_both_kinds_far_apart_are_announced(read):
-    content = '"Stay."\t0\n' + "so so\t1\n" * 200 + '"Go," he said.\t1\n'
-    with pytest.warns(XLNetWarning, match="line 1: .*text in line 202.*--no-quotes"):
-        assert len(read(read_labelled, "a.tsv", content)) == 202
-
-
-@pytest.mark.parametrize("last", ["Total,9", "Summe,7"])
-def test_a_row_of_totals_is_announced(read, last):
-    with pytest.warns(XLNetWarning, match="line 5: .*totals"):
-        read(read_scored, "a.csv", f"text,score\ngood one,4\nbad one,1\nso so,2\n{last}\n")
+def test_quotes_are_judged_where_they_first_come(read):
+    content = "so so\t1\n" * 300 + '"Stay."\t0\n"Go," he said.\t1\n'
+    assert read(read_texts, "a.tsv", content)[300:] == ['"Stay."', '"Go," he said.']
 
 
 def test_fasttext(read):
@@ -100,7 +82,7 @@ def test_fasttext(read):
 
 def test_the_report_counts_what_was_left_out(read, caplog):
     content = "Pairs\t\t\ngold_label\tsentence1\tsentence2\nneutral\ta\tb\n\n-\tc\td\n"
-    with caplog.at_level(logging.INFO), pytest.warns(XLNetWarning, match="a title"):
+    with caplog.at_level(logging.INFO):
         assert pairs(read(read_labelled, "a.tsv", content)) == [(("a", "b"), "neutral")]
     assert caplog.messages[0].partition("a.tsv: ")[2] == (
         "tsv; text from column 'sentence1', pair from column 'sentence2', label from column "
@@ -111,12 +93,21 @@ def test_the_report_counts_what_was_left_out(read, caplog):
 
 def test_a_folder_for_each_class(tmp_path):
     files = {"pos/1.txt": "Fine,\nreally.\n", "neg/2.txt": "id,text", "unsup/3.txt": "Hm."}
-    train = folder(tmp_path / "train", files | {"urls.txt": "x", "pos/.DS_Store": "x"})
+    train = folder(
+        tmp_path / "train", files | {"urls_pos.txt": "x", "README": "x", "pos/.DS_Store": "x"}
+    )
     assert pairs(read_labelled(train)) == [("id,text", "neg"), ("Fine,\nreally.", "pos")]
     assert list(read_texts(train)) == ["id,text", "Fine,\nreally.", "Hm."]
     for wrong in (tmp_path, train / "pos"):
         with pytest.raises(XLNetError, match="subfolder for each class"):
             list(read_labelled(wrong))
+
+
+def test_no_file_of_a_folder_is_left_out(tmp_path):
+    files = {"today.csv": "text\nc\n", "archive/old.csv": "text\nb\n", "_new.csv": "text\na\n"}
+    assert list(read_texts(folder(tmp_path / "tables", files))) == ["a", "b", "c"]
+    with pytest.raises(XLNetError, match=r"loose\.txt.*no class"):
+        list(read_labelled(folder(tmp_path / "texts", {"pos/1.txt": "a", "loose.txt": "b"})))
 
 
 def test_folders_of_exams_and_of_tables(tmp_path):
@@ -163,11 +154,10 @@ def test_faults_in_memory_name_rows_and_keywords(data, message):
 
 @pytest.mark.parametrize("line", ["Hyvää päivää", "£5", "ação não é"])
 def test_windows_1252_after_much_ascii(read, line):
-    with pytest.warns(XLNetWarning, match="line 20001: not UTF-8"):
-        assert read(read_texts, "a.txt", ("plain\n" * 20_000 + line).encode("cp1252"))[-1] == line
+    assert read(read_texts, "a.txt", ("plain\n" * 20_000 + line).encode("cp1252"))[-1] == line
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 def test_unusual_characters_do_not_change_the_encoding(read, encoding):
     long = "a " * 16_000 + "😀" * 9_000  # at one of two offsets, a read ends inside an emoji
     for text in ("abc\na\u200bb", "\x1b[31mé", long, "x" + long):

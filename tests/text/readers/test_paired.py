@@ -16,7 +16,7 @@ def lines(form, head=""):
 
 TABLES = [
     ("a.tsv", lines("{}\t{}"), {}),
-    ("a.txt", lines("{}\t{}"), {}),
+    ("a.txt", lines("{}\t{}"), {"text_column": 1}),
     ("a.tsv", lines("{}\t{}\t"), {}),
     ("a.tsv", lines("{}\t{}", "en\tde\n"), {}),
     ("a.tsv", lines("{1}\t{0}", "de\ten\n"), {"text_column": "en"}),
@@ -56,6 +56,8 @@ def test_two_files_go_line_by_line(tmp_path):
     ("name", "content", "targets", "message"),
     [
         ("en", "a\nb\nc\n", "x\ny\n", r"en has 3 line\(s\), but .*de has 2"),
+        ("en", "a\nb\nc\n", "x\n\nz\n", "de, line 2: the line is blank"),
+        ("a.tsv", "source\ttarget\na\t\n", None, "line 2: a source or target is empty"),
         ("en", "a\n", "x\ny\n", r"has 1 line\(s\), but"),
         ("en.txt", "One, two.\nThree, four.\n", None, "no targets.*`targets`"),
         ("en.csv", "text\na\n", "x\n", "two plain files"),
@@ -69,3 +71,20 @@ def test_what_does_not_pair_up_is_refused(tmp_path, name, content, targets, mess
     (tmp_path / "de").write_text(targets or "")
     with pytest.raises(XLNetError, match=message):
         list(read_paired(tmp_path / name, targets=targets and tmp_path / "de"))
+
+
+def test_a_line_that_is_blank_in_one_file_can_be_skipped():
+    errors = []
+    found = read_paired(["a", "", "c"], targets=["x", "y", "z"], on_error=errors.append)
+    assert [pair.text for pair in found] == [("a", "x"), ("c", "z")] and len(errors) == 1
+
+
+def test_several_targets_are_read_only_for_a_caller_that_uses_them():
+    rows, options = (
+        [{"dialogue": "a", "s1": "x", "s2": "y"}],
+        ReadOptions(label_column=["s1", "s2"]),
+    )
+    (pair,) = read_paired(rows, options, several_targets=True)
+    assert (pair.text, pair.other_targets) == (("a", "x"), ("y",))
+    with pytest.raises(XLNetError, match="several"):
+        list(read_paired(rows, options))

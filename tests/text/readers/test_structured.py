@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from xlnet_ref.errors import XLNetError, XLNetWarning
+from xlnet_ref.errors import XLNetError
 from xlnet_ref.text.readers import Question, Span, read_choices, read_questions, read_tagged
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -65,8 +65,9 @@ def test_no_answer_differs_from_no_gold(read):
 
 def test_an_offset_that_is_off_moves_to_the_nearest_occurrence(read):
     content = f"question,context,answer,answer_start\nWhere?,{CONTEXT},Rome,25\n"
-    with pytest.warns(XLNetWarning, match="not at its answer_start"):
-        assert read(read_questions, "a.csv", content)[0].answers == (Span("Rome", 24),)
+    assert read(read_questions, "a.csv", content)[0].answers == (Span("Rome", 24),)
+    with pytest.raises(XLNetError, match=r"line 2: .*several times.*nearest is at 24"):
+        read(read_questions, "a.csv", content.replace(",25", ",13"))
 
 
 OPTIONS = ["Al", "Zoë", "Bo"]

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from xlnet_ref.errors import XLNetError, XLNetWarning
+from xlnet_ref.errors import XLNetError
 from xlnet_ref.text.readers import ReadOptions, read_labelled, read_lines, read_texts, source
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -22,7 +22,7 @@ def test_plain_text_is_kept_as_it_is(read, reader, encoding):
     ("name", "content", "texts"),
     [
         ("a.tsv", "a good film\t1\n\t0\nso very dull\t0\n", ["a good film", "", "so very dull"]),
-        ("a.tsv", "a man sings a song\the is loud\n", [("a man sings a song", "he is loud")]),
+        ("a.txt", "a good film\t1\nso very dull\t0\n", ["a good film", "so very dull"]),
         ("a.csv", 'text\nwell, yes\n\n"a ""b"""\n""\n\n', ["well, yes", "", 'a "b"', ""]),
         (
             "a.csv",
@@ -36,7 +36,7 @@ def test_plain_text_is_kept_as_it_is(read, reader, encoding):
         ("a.conll", "Zoë B-PER\nran O\n\nHi O\n", ["Zoë ran", "Hi"]),
         (
             "a.jsonl",
-            '"one"\n{"Text": null, "data": []}\n{"tokens": ["a", "b"]}',
+            '"one"\n{"Text": "", "data": []}\n{"tokens": ["a", "b"]}',
             ["one", "", "a b"],
         ),
         ("a.json", '["one", "two"]', ["one", "two"]),
@@ -50,12 +50,6 @@ def test_texts_line_up_with_their_rows(read, name, content, texts):
 def test_arrays_on_several_lines_are_not_run_together(read):
     with pytest.raises(XLNetError, match=r"line 1: .*Write an object"):
         read(read_texts, "a", '["a", "b"]\n["c", "d"]\n')
-
-
-def test_tabs_in_a_text_file_are_announced(read):
-    with pytest.warns(XLNetWarning, match="--format text"):
-        assert read(read_texts, "a.txt", "a good film\t1\n") == ["a good film"]
-    assert read(read_texts, "a.txt", "a good film\t1\n", format="text") == ["a good film\t1"]
 
 
 def test_a_corpus_in_json_lines_has_a_document_for_each_object(read):
@@ -75,9 +69,22 @@ def test_other_code_pages_are_not_taken_for_windows_1252(read, text, encoding):
     assert read(read_lines, "a.txt", text.encode(encoding), encoding=encoding) == [text]
 
 
-def test_mixed_encodings_are_refused(read):
-    with pytest.raises(XLNetError, match="line 2: the file mixes"):
-        read(read_lines, "a.txt", "é\n".encode() + "é\n".encode("cp1252"))
+def test_a_byte_that_does_not_fit_is_named_by_its_line(read):
+    with pytest.raises(XLNetError, match=r"line 9001: .*--encoding"):
+        read(read_lines, "a.txt", "un café noir\n".encode() * 9000 + "é\n".encode("cp1252"))
+    with pytest.raises(XLNetError, match=r"line 9001: .*--encoding"):
+        read(read_lines, "a.txt", ("un café noir\n" * 9000 + "fin").encode("utf-16")[:-1])
+
+
+@pytest.mark.parametrize("symbol", "€°−→™\u200b")
+def test_utf_8_with_symbols_is_not_taken_for_windows_1252(read, symbol):
+    assert read(read_lines, "a.txt", f"text,label\n{symbol},1\n") == ["text,label", f"{symbol},1"]
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_a_chunk_may_end_inside_a_character(read, shift):
+    lines = ["a" * shift] + ["这部电影很好看，我们都很喜欢。"] * 2000
+    assert read(read_lines, "a.txt", "\n".join(lines).encode()) == lines
 
 
 def test_paths_that_cannot_be_read(tmp_path):
@@ -139,6 +146,6 @@ def test_memory_does_not_grow_with_the_rows(tmp_path):
 
 def test_a_title_above_one_column_must_be_settled(read):
     content = "My reviews\ntext\nIt was a good film.\n"
-    with pytest.raises(XLNetError, match=r"line 2: cannot tell .* --skip-lines 1"):
+    with pytest.raises(XLNetError, match=r"line 1: cannot tell .* --skip-lines 1"):
         read(read_texts, "a.csv", content)
     assert read(read_texts, "a.csv", content, skip_lines=1) == ["It was a good film."]

@@ -1,79 +1,174 @@
-"""Which column holds what: by option, by name, and for texts and labels by content."""
+"""Which column holds what: by option, by name, or because no other could be meant."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from statistics import fmean
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 from ...errors import spelled
 from . import names
-from .options import ReadOptions
-from .values import BadValueError, as_text, is_value, mostly_numbers, shown
+from .options import advice
+from .source import Source
+from .values import (
+    BadFileError,
+    BadValueError,
+    as_text,
+    is_date,
+    is_number,
+    is_value,
+    shown,
+    word_count,
+)
 
 Text = str | tuple[str, str]
 OUTPUT = "output "  # with a name after it, the role of the column of one class or target
 
 
-@dataclass
+class Column:
+    """A title, and what the first cells below it are like."""
+
+    def __init__(self, title: str, cells: Iterable[str] = ()) -> None:
+        self.written, self.title, self.name = title, title.strip(), names.plain(title)
+        self.cells = [*filter(None, map(str.strip, cells))]
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        """Or dates. One mistyped value is reported with its line, and leaves the column's kind."""
+        return sum(is_number(x) or is_date(x) for x in self.cells) > 0.6 * len(self.cells)
+
+    @cached_property
+    def words(self) -> float:
+        """In the average cell."""
+        if self.is_numeric or not self.cells:
+            return 0
+        return sum(word_count(cell[:400]) for cell in self.cells) / len(self.cells)
+
+    @property
+    def holds_classes(self) -> bool:
+        are_plain = all(is_value(cell) or cell[0] + cell[-1] == "[]" for cell in self.cells)
+        return are_plain or (self.words <= 3 and self.repeats(2))
+
+    @property
+    def holds_prose(self) -> bool:
+        """Under a name such as `query`, single words count too."""
+        if self.name in names.PAIRED and self.words and len({*self.cells}) > 1:
+            return True
+        return self.words >= 2.5 and self.name not in names.METADATA
+
+    @property
+    def counts_rows(self) -> bool:
+        """Row numbers, or identifiers such as r17."""
+        digits = ["".join(filter(str.isdecimal, x))[-18:] for x in self.cells if not {*x} & {*".,"}]
+        numbers = [int(cell) for cell in digits if cell]
+        return len(numbers) == len(self.cells) > 2 and numbers == sorted({*numbers})
+
+    def repeats(self, times: int) -> bool:
+        return len(self.cells) >= times * len({*self.cells}) > 0
+
+
 class Columns:
     """The columns of a table or the keys of an object, and the roles given to them so far."""
 
-    header: list[str] | None
-    sample: list[list[str]] = field(default_factory=list)  # none for keys: they are never guessed
-    line: int = 0
-    roles: dict[str, int] = field(default_factory=dict)
-    doubts_pair: bool = False  # it was guessed, and may as well be a name or a title beside a text
+    def __init__(
+        self, source: Source, columns: list[Column], has_header: bool = True, is_table: bool = False
+    ) -> None:
+        self.options, self.all, self.has_header = source.options, columns, has_header
+        self.is_table = is_table  # keys have no order, and are found by name only
+        self.roles, self.kept = dict[str, int](), dict[str, int]()
 
     @property
-    def names(self) -> list[str]:
-        return [names.plain(name) for name in self.header or ()]
+    def free(self) -> dict[int, Column]:
+        return {i: column for i, column in enumerate(self.all) if i not in self.roles.values()}
+
+    @property
+    def candidates(self) -> dict[int, Column]:
+        """The free columns that have values, and are not named as ids and the like."""
+        return {
+            index: column
+            for index, column in self.free.items()
+            if (column.cells or (column.name and not any(x.cells for x in self.all)))
+            and column.name not in names.METADATA
+            and not (self.has_header and index == 0 and not column.name and self.all[1:])
+        }
 
     def title(self, index: int) -> str:
-        return self.header[index].strip() if self.header else str(index + 1)
+        return self.all[index].title or str(index + 1)
 
-    def index(self, given: str | int, flag: str, taken: Sequence[int] = ()) -> int:
-        found = [i for i, name in enumerate(self.header or ()) if name.strip() == given]
-        found = found or [i for i, name in enumerate(self.names) if name == names.plain(given)]
-        if not found or isinstance(given, int):
-            found = [i for i in range(len(self.header or self.sample)) if str(i + 1) == str(given)]
+    def index(self, given: str | int, option: str, taken: Collection[int] = ()) -> int:
+        named = [*enumerate(self.all)] if self.has_header and isinstance(given, str) else []
+        found = (
+            [i for i, column in named if column.title == given]
+            or [i for i, column in named if column.name == names.plain(given)]
+            or [i for i in range(len(self.all)) if str(i + 1) == str(given)]
+        )
         if len(found) != 1 or found[0] in taken:
             raise BadValueError(
-                f"{flag} {given} does not pick one column of its own. {self.listing()} "
+                f"{spelled(option)} {given} does not pick one column of its own. {self.listing()} "
                 "Give a name, or a number counted from 1."
             )
         return found[0]
 
-    def choose(self, options: ReadOptions, **roles: str) -> None:
-        """Follow the options. Each role is given with the first word of its option's name."""
-        for role, kind in roles.items():
-            if isinstance(given := getattr(options, f"{kind}_column"), list | tuple):
-                raise BadValueError(
-                    f"only regression takes several of {spelled(f'{kind}_column')}. Give one, or "
-                    f"name a column for each class with {spelled('class_columns')}."
+    def choose(self, **roles: str) -> None:
+        """Follow the option that is named for each role."""
+        for role, option in roles.items():
+            if isinstance(given := getattr(self.options, option), list | tuple):
+                raise BadFileError(
+                    f"only regression takes several of {spelled(option)}. Give one, or name a "
+                    f"column for each class with {spelled('class_columns')}."
                 )
             if given is not None:
-                self.roles[role] = self.index(
-                    given, spelled(f"{kind}_column"), [*self.roles.values()]
-                )
+                self.roles[role] = self.index(given, option, self.roles.values())
 
-    def find(self, role: str, groups: Sequence[str], flag: str = "", needed: bool = False) -> None:
-        free = {i: name for i, name in enumerate(self.names) if i not in self.roles.values()}
-        if role in ("text", "words") and any(map(_is_prose, self.sample)):  # "words" may count them
-            free = {i: name for i, name in free.items() if not mostly_numbers(self.sample[i])}
-        matches = ([i for i, name in free.items() if name in group.split()] for group in groups)
-        found = [self.roles[role]] if role in self.roles else next(filter(None, matches), [])
-        if len(found) > 1 or (needed and not found):
-            raise self.unsettled(role, flag)
-        self.roles.update(zip([role], found, strict=False))
+    def find(
+        self, role: str, groups: Sequence[str], option: str = "", needed: bool = False
+    ) -> None:
+        free = self.free
+        if role in ("text", "words") and self.is_table and any(x.words > 1 for x in self.all):
+            free = {i: x for i, x in free.items() if not x.is_numeric}  # "words" may count them
+        matches = ([i for i, x in free.items() if x.name in group.split()] for group in groups)
+        if role not in self.roles and ((found := next(filter(None, matches), [])) or needed):
+            self.take(role, found, option)
 
-    def unsettled(self, role: str, flag: str) -> BadValueError:
-        step = f"Name it with {flag}." if flag else f"Call exactly one of them {role!r}."
-        return BadValueError(f"cannot tell which column holds the {role}. {self.listing()} {step}")
+    def take(self, role: str, found: Sequence[int], option: str, other: str = "") -> None:
+        """Give the role to the one column that was found. `other` is a further reading."""
+        if len(found) == 1:
+            self.roles[role] = found[0]
+            return
+        step = f"Name it with {spelled(option)}" if option else f"Call exactly one of them {role!r}"
+        if found and option:
+            step = "Pass " + ", or ".join(advice(**{option: self._given(i)}) for i in found[:5])
+        fault = BadFileError if found else BadValueError
+        raise fault(f"cannot tell which column holds the {role}. {self.listing()} {step}{other}.")
+
+    def require_no_other_text(
+        self,
+        role: str,
+        option: str = "text_column",
+        spare: Collection[int] = (),
+        pairs: bool = False,
+    ) -> None:
+        """Prose that would go unused may be what the user meant, or a part of it."""
+        unused = [i for i, column in self.free.items() if column.holds_prose and i not in spare]
+        unused = [index for index in unused if index not in self.kept.values()]
+        if unused and getattr(self.options, option) is None:
+            found = sorted([self.roles[role], *unused])
+            self.take(role, found, option, self.as_pair(found) if pairs else "")
+
+    def as_pair(self, found: Sequence[int]) -> str:
+        if len(found) < 2 or "pair" in self.roles:
+            return ""
+        both = advice(text_column=self._given(found[0]), pair_column=self._given(found[1]))
+        return f", or {both} for pairs"
+
+    def _given(self, index: int) -> str | int:
+        """What picks this column in an option."""
+        title = self.all[index].title
+        is_unique = sum(column.title == title for column in self.all) == 1
+        return title if is_unique and 0 < len(title) < 40 and title[0] != "-" else index + 1
 
     def listing(self) -> str:
-        if self.header is None:
-            return f"There are {len(self.sample)} column(s) and no header."
-        return f"The columns are: {', '.join(map(shown, self.header[:20])) or 'none'}."
+        if not self.has_header:
+            return f"There are {len(self.all)} column(s) and no header."
+        return f"The columns are: {', '.join(shown(x.title) for x in self.all[:20]) or 'none'}."
 
     def summary(self) -> str:
         return ", ".join(f"{role} from column {self.title(i)!r}" for role, i in self.roles.items())
@@ -85,94 +180,59 @@ RawRow = tuple[int, Columns, list[Any] | BadValueError | None]
 
 def text_of(row: dict[str, Any]) -> Text:
     text = as_text(row["text"])
-    return (text, as_text(row["pair"])) if "pair" in row else text
+    return (text, as_text(row["pair"], "second text")) if "pair" in row else text
 
 
 def assign_text(
-    columns: Columns,
-    options: ReadOptions,
-    label: Sequence[str] = (),
-    targets: Sequence[str | int] = (),
+    columns: Columns, label: Sequence[str] = (), targets: Sequence[str | int] = ()
 ) -> None:
     """`label` gives the names of the label's column, if one is needed. `targets` replace it."""
     roles = columns.roles
-    columns.choose(options, text="text", pair="pair", **({} if targets else {"label": "label"}))
-    for given in options.class_columns or targets:
-        flag = spelled("label_column" if targets else "class_columns")
-        index = columns.index(given, flag, [*roles.values()])
+    columns.choose(text="text_column", pair="pair_column")
+    if not targets:
+        columns.choose(label="label_column")
+    for given in columns.options.class_columns or targets:
+        index = columns.index(given, "label_column" if targets else "class_columns", roles.values())
         roles[OUTPUT + columns.title(index)], label = index, ()
-    free = {name: i for i, name in enumerate(columns.names) if i not in roles.values()}
+    free, is_known_pair = {column.name: i for i, column in columns.free.items()}, False
     for first, second in names.PAIRS:
         if not roles.keys() & {"text", "pair"} and first in free and second in free:
             roles.update(text=free[first], pair=free[second])
-    columns.find("text", names.TEXT, spelled("text_column"))
+            is_known_pair = True
+    columns.find("text", names.TEXT, "text_column")
     if "text" not in roles and any(name[-1] in "12" for name in free.keys() & names.KNOWN):
-        raise columns.unsettled("pair", f"{spelled('text_column')} and {spelled('pair_column')}")
-    columns.find("label", label, spelled("label_column"))
+        columns.take("pair", [], "text_column", f" and {spelled('pair_column')}")
+    columns.find("label", label, "label_column")
     if "text" not in roles:
-        _guess_text(columns, needs_label=bool(label) and "label" not in roles)
+        found = _possible_texts(columns)
+        columns.take("text", found, "text_column", columns.as_pair(found))
     if label and "label" not in roles:
-        rest = _unused(columns)
-        rest = {i: cells for i, cells in rest.items() if not _is_prose(cells)} or rest
-        found = [i for i in rest if not _is_counter(columns.sample[i])] or [*rest]
-        if len(found) != 1 or _words(rest[found[0]]) > 5:
-            several = f", or one for each class with {spelled('class_columns')}"
-            several = ", once for each target" if label == names.SCORE else several
-            raise columns.unsettled("label", spelled("label_column") + several * (len(found) > 1))
-        roles["label"] = found[0]
+        several = f", or name one for each class with {spelled('class_columns')}"
+        if label == names.SCORE:
+            several = ", or several of those for several targets"
+        found = _possible_labels(columns)
+        columns.take("label", found, "label_column", several if found else "")
+    if not is_known_pair:
+        labels = [i for i, x in columns.free.items() if x.name in names.LABELS and x.words <= 5]
+        columns.require_no_other_text("text", spare=() if label else labels, pairs=True)
 
 
-def _guess_text(columns: Columns, *, needs_label: bool) -> None:
-    unused, labels = _unused(columns), " ".join(names.LABEL + names.SCORE).split()
-    free = [i for i in unused if not columns.header or columns.names[i] not in labels]
-    free = [i for i in free if len(free) == 1 or not mostly_numbers(unused[i])]
-    texts = [i for i in free if _is_prose(unused[i])]
-    texts = texts or [i for i in free if not _are_classes(unused[i])] or free
-    if needs_label and len(texts) == len(unused) > 1:
-        # Too few rows for a label to come twice: it is then the column that is far shorter.
-        shortest, following = sorted((fmean(map(len, unused[i])), i) for i in texts)[:2]
-        if 1.5 * shortest[0] > following[0]:
-            raise columns.unsettled("label", spelled("label_column"))
-        texts.remove(shortest[1])
-    # Under names that we do not know, a second text may as well be a title or a note.
-    if not 1 <= len(texts) <= (1 if columns.header or "pair" in columns.roles else 2):
-        raise columns.unsettled(
-            "text", f"{spelled('text_column')} (and {spelled('pair_column')} for pairs)"
-        )
-    columns.roles.update(zip(("text", "pair"), texts, strict=False))
-    if len(texts) == 2:
-        shorter, longer = sorted((unused[i] for i in texts), key=lambda x: fmean(map(len, x)))
-        is_far_shorter = 2 * fmean(map(len, shorter)) < fmean(map(len, longer))
-        columns.doubts_pair = is_far_shorter or all(map(str.istitle, shorter))
+def _possible_texts(columns: Columns) -> list[int]:
+    free = {i: x for i, x in columns.candidates.items() if x.name not in names.LABELS}
+    if not columns.is_table or len(free) == 1:
+        return [*free] if columns.is_table else []
+    free = {i: column for i, column in free.items() if not column.is_numeric}
+    found = [i for i, column in free.items() if not column.holds_classes] or [*free]
+    found = [i for i in found if free[i].words >= 1.5] or found  # beside these, a word is a code
+    return [i for i in found if i not in columns.kept.values()] or found
 
 
-def _unused(columns: Columns) -> dict[int, list[str]]:
-    """The filled cells of each column that has no role and is no identifier."""
-    taken = [*columns.roles.values(), *(i for i, n in enumerate(columns.names) if n in names.IDS)]
-    return {
-        i: [*filter(None, c)] for i, c in enumerate(columns.sample) if any(c) and i not in taken
+def _possible_labels(columns: Columns) -> list[int]:
+    found = {
+        index: column
+        for index, column in columns.candidates.items()
+        if columns.is_table
+        and (column.holds_classes or not column.holds_prose)
+        and not (column.cells and all(map(is_date, column.cells)))
     }
-
-
-def _words(cells: Sequence[str]) -> float:
-    return fmean(1 if cell[0] == "[" else len(cell.split()) for cell in cells)
-
-
-def _are_classes(cells: Sequence[str]) -> bool:
-    short = _words(cells) <= 3 and fmean(map(len, cells)) <= 30
-    plain = all(is_value(cell) or cell[0] + cell[-1] == "[]" for cell in cells)
-    return plain or (short and len(cells) >= 2 * len(set(cells)))
-
-
-def _is_prose(column: Sequence[str]) -> bool:
-    if not (cells := [*filter(None, column)]) or mostly_numbers(cells) or _are_classes(cells):
-        return False
-    # Chinese and Japanese have no spaces.
-    return _words(cells) >= 1.5 or any(max(cell) >= "\u3000" and len(cell) > 4 for cell in cells)
-
-
-def _is_counter(column: Sequence[str]) -> bool:
-    """Row numbers, or identifiers such as r17."""
-    digits = ["".join(filter(str.isdecimal, c))[-18:] for c in column if not set(c) & set(".,")]
-    numbers = [int(cell) for cell in digits if cell]
-    return len(numbers) == len(column) > 2 and numbers == sorted(set(numbers))
+    return [index for index, column in found.items() if not column.counts_rows] or [*found]

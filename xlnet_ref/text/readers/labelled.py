@@ -1,24 +1,37 @@
 """Texts with classes, and texts with numbers."""
 
-import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain, islice
+from functools import lru_cache, partial
 from typing import Any
 from unicodedata import normalize
 
 from ...errors import spelled
 from . import names
 from .columns import OUTPUT, Columns, Text, assign_text, text_of
-from .options import ReadOptions
+from .options import NO_SEPARATOR, ReadOptions, advice
 from .rows import Row, read_rows
-from .source import SAMPLE_LINES, Data, OnError, Source
-from .values import BadValueError, as_label, as_list, as_number, decimal_mark, shown
+from .source import Data, OnError, Source, peek
+from .values import (
+    BadFileError,
+    BadValueError,
+    as_label,
+    as_list,
+    as_number,
+    as_text,
+    decimal_mark,
+    is_missing,
+    is_number,
+    shown,
+)
 
-_TOTALS = {"total", "totals", "grandtotal", "sum", "average", "mean"}
-_MAX_SPELLINGS = 10_000
+Labels = tuple[tuple[str, ...], bool]  # and whether they are a list
+
+_JOINERS = ",;|，；、"
+_IN_NAMES = "/+& "  # these join labels too, but are usual inside one
+_MAX_CLASSES = 100_000  # whose spellings are remembered
 _FLAGS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 
 
@@ -43,9 +56,15 @@ class Scored:
 
 
 def read_labelled(
-    path: Data, options: ReadOptions | None = None, *, on_error: OnError = None
+    path: Data,
+    options: ReadOptions | None = None,
+    *,
+    on_error: OnError = None,
+    classes: Collection[str] = (),
 ) -> Iterator[Labelled]:
-    return Source(options, on_error=on_error).read(path, _labelled)
+    """A label that is among the `classes` is never split or respelled."""
+    source = Source(options, on_error=on_error)
+    return source.read(path, partial(_labelled, classes=_Classes(source.options, classes)))
 
 
 def read_scored(
@@ -59,69 +78,131 @@ def read_scored(
     return Source(options, on_error=on_error).read(path, partial(_scored, usual=targets))
 
 
-def _labelled(source: Source) -> Iterator[Labelled]:
-    spellings: dict[str, str] = {}
-    has_bare = False
-    for line, row in _rows(source, names.LABEL):
-        with source.at(line):
-            example = Labelled(text_of(row), *_labels(row, source.options), line)
-            for label in example.labels if len(spellings) < _MAX_SPELLINGS else ():
-                other = spellings.setdefault(normalize("NFKC", label).casefold(), label)
-                if other != label:
-                    both = f"the labels {shown(label)} and {shown(other)} count as two classes"
-                    source.warn(line, f"{both}. Spell them alike if they are one.")
-            cell = "" if example.multi else str(row["label"]).strip()
-            if (has_bare := has_bare or cell.isdecimal()) and re.fullmatch(r"\d+,0", cell):
-                step = f"If it is two, pass {spelled('label_separator', ',')}."
-                source.warn(line, f"{shown(cell)} is read as the one label {cell[:-2]}. {step}")
-            yield example
+def _labelled(source: Source, classes: "_Classes") -> Iterator[Labelled]:
+    head, rows = peek(_rows(source, names.LABEL), _size)
+    classes.learn([row.get("label") for _, row in head])
+    return source.parsed(rows, lambda row: Labelled(text_of(row), *classes.of(row), source.line))
+
+
+class _Classes:
+    """Turns cells into labels. The other rows show how a class is spelled, and what joins them."""
+
+    def __init__(self, options: ReadOptions, known: Collection[str]) -> None:
+        self._options, self._known = options, {*known}
+        self._spellings = {_folded(label): label for label in known}
+        self._has_whole_numbers = False
+        self._of_cell = lru_cache(4096, typed=True)(self._of_value)
+
+    def learn(self, values: list[Any]) -> None:
+        cells = [str(x).strip() for x in values if isinstance(x, str | int) and not is_missing(x)]
+        self._has_whole_numbers |= any(map(str.isdecimal, cells))
+        for cell, _ in Counter(cells).most_common():
+            if cell.isprintable():
+                self._spelled(as_label(cell))
+
+    def of(self, row: dict[str, Any]) -> Labels:
+        if self._options.class_columns:
+            return _flagged(_outputs(row)), True
+        value = row["label"]
+        return self._of_cell(value) if type(value) in (str, int) else self._of_value(value)
+
+    def _of_value(self, value: Any) -> Labels:
+        options, items = self._options, as_list(value)
+        separator = None if items is not None else options.label_separator or self._joiner(value)
+        if separator and separator != NO_SEPARATOR:
+            items = [part for part in as_text(value, "label").split(separator) if part.strip()]
+        if items is None and options.label_flags:
+            raise BadValueError(
+                f"{shown(value)} is no list of flags. Write [0, 1, 0], or pass "
+                f"{spelled('label_separator')}."
+            )
+        if items is None:
+            return (self._spelled(as_label(value)),), False
+        if options.label_flags:
+            return _flagged({str(index): flag for index, flag in enumerate(items)}), True
+        labels = [self._spelled(as_label(item)) for item in items]
+        # A list of the classes that apply would be in order, and have none twice.
+        if options.label_flags is None and {*labels} <= {*_FLAGS} and labels != sorted({*labels}):
+            raise BadFileError(
+                f"{shown(value)} looks like one flag for each class. Pass "
+                f"{advice(label_flags=True)} if it is, or {advice(label_flags=False)} if it lists "
+                "the classes that apply."
+            )
+        return tuple(dict.fromkeys(labels)), True
+
+    def _joiner(self, value: Any) -> str | None:
+        """What joins several labels in this cell, each of which also stands alone in another."""
+        cell = value.strip() if type(value) is str else ""
+        if cell in self._known or (re.fullmatch(r"\d+,0+", cell) and not self._has_whole_numbers):
+            return None
+        for mark in filter(cell.__contains__, _JOINERS + _IN_NAMES):
+            parts = [_folded(part.strip()) for part in cell.split(mark) if part.strip()]
+            are_classes = bool(parts) and all(part in self._spellings for part in parts)
+            if are_classes and mark in _JOINERS and not is_number(cell):
+                return mark
+            if are_classes or (parts and mark in _JOINERS):
+                raise BadFileError(
+                    f"cannot tell if {shown(cell)} is one label or several. Pass "
+                    f"{advice(label_separator=mark)} if several, or "
+                    f"{advice(label_separator=NO_SEPARATOR)} if one."
+                )
+        return None
+
+    def _spelled(self, label: str) -> str:
+        if label in self._known or len(self._spellings) > _MAX_CLASSES:
+            return label
+        return self._spellings.setdefault(_folded(label), label)
+
+
+def _folded(label: str) -> str:
+    """What the spellings of one class share. Single letters, such as a and A, may be two."""
+    return normalize("NFKC", label).casefold().removesuffix(".") if label[1:] else label
+
+
+def _flagged(flags: dict[str, Any]) -> tuple[str, ...]:
+    applies = {}
+    for name, flag in flags.items():
+        applies[name] = _FLAGS.get(as_label(flag, f"flag of class {shown(name)}").lower())
+        if applies[name] is None:
+            raise BadValueError(f"the flag of class {shown(name)} is {shown(flag)}. Write 0 or 1.")
+    return tuple(name for name in applies if applies[name])
 
 
 def _scored(source: Source, usual: Sequence[str]) -> Iterator[Scored]:
     options = source.options
     if options.class_columns:
-        raise source.problem(
-            1, f"regression has no classes. Repeat {spelled('label_column')} for each target."
+        raise BadFileError(
+            f"regression has no classes. Repeat {spelled('label_column')} for each target."
         )
 
     def targets(columns: Columns) -> Sequence[str | int]:
-        has_usual = not options.label_column and {*map(names.plain, usual)} <= {*columns.names}
-        wanted = usual if has_usual else options.label_columns
+        has_usual = {*map(names.plain, usual)} <= {column.name for column in columns.all}
+        wanted = usual if has_usual and not options.label_column else options.label_columns
         return wanted if len(wanted) > 1 else ()
 
-    rows = _rows(source, names.SCORE, targets)
-    head = list(islice(rows, SAMPLE_LINES))
-    marks = (
-        decimal_mark(cell)
-        for _, row in head
-        for role, cell in row.items()
-        if role not in ("text", "pair")
-    )
-    decimal, total, count = options.decimal or next(filter(None, marks), None), 0.0, 0
-    for line, row in chain(head, rows):
-        with source.at(line):
-            cells = _targets(row)
-            decimal = decimal or next(filter(None, map(decimal_mark, cells.values())), None)
-            values = tuple(as_number(cell, decimal) for cell in cells.values())
-            text = text_of(row)
-            yield (
-                Scored(text, values, line, (*cells,))
-                if values[1:]
-                else Scored(text, values[0], line)
-            )
-            total, count, last = total + values[0], count + 1, values[0]
-    if count > 3 and math.isclose(2 * last, total) and len(str(row["text"])) < 20:
-        source.warn(line, "the last target is the sum of the others. Remove a row of totals.")
+    head, rows = peek(_rows(source, names.SCORE, targets), _size)
+    first = (cell for _, row in head for role, cell in row.items() if role not in ("text", "pair"))
+    decimal = options.decimal or next(filter(None, map(decimal_mark, first)), None)
+
+    def scored(row: dict[str, Any]) -> Scored:
+        nonlocal decimal
+        listed = as_list(row.get("label")) or [row.get("label")]
+        cells = _outputs(row) or {f"LABEL_{number}": cell for number, cell in enumerate(listed)}
+        decimal = decimal or next(filter(None, map(decimal_mark, cells.values())), None)
+        values = tuple(as_number(cell, decimal) for cell in cells.values())
+        if values[1:]:
+            return Scored(text_of(row), values, source.line, (*cells,))
+        return Scored(text_of(row), values[0], source.line)
+
+    return source.parsed(rows, scored)
 
 
 def _outputs(row: dict[str, Any]) -> dict[str, Any]:
     return {role.removeprefix(OUTPUT): row[role] for role in row if role.startswith(OUTPUT)}
 
 
-def _targets(row: dict[str, Any]) -> dict[str, Any]:
-    """By name: several columns, a list in one, or a number."""
-    listed = as_list(row.get("label")) or [row.get("label")]
-    return _outputs(row) or {f"LABEL_{number}": cell for number, cell in enumerate(listed)}
+def _size(row: Row) -> int:
+    return len(str(row[1]["text"]))
 
 
 def _rows(
@@ -133,68 +214,25 @@ def _rows(
 
     def assign(columns: Columns) -> None:
         nonlocal is_gold
-        assign_text(columns, source.options, label, targets(columns))
-        is_gold = names.plain(columns.title(columns.roles.get("label", 0))) == "goldlabel"
+        assign_text(columns, label, targets(columns))
+        is_gold = columns.all[columns.roles.get("label", 0)].name == "goldlabel"
 
     if source.within and source.format in (None, "text") and not source.options.delimiter:
         source.format = "documents"
         if len(source.within) != 2:
-            raise source.problem(
-                1, "no class. Name the folder that has a subfolder for each class."
+            raise BadFileError(
+                "this file has no class. Name the folder that has a subfolder for each class, and "
+                "move any other text out of it."
             )
         if source.within[0] == "unsup":  # IMDB's reviews without a label
             source.skipped["file(s) in unsup"] += 1
             return
-    if source.format in ("text", "conll"):
-        raise source.problem(1, f"{source.format} has no labels. Give a table or JSON Lines.")
-    line, row = 0, dict[str, Any]()
+    if source.format in ("text", "conll", "fasta"):
+        raise BadFileError(f"{source.format} has no labels. Give a table or JSON Lines.")
     for line, row in read_rows(source, assign, ("text", "label")):
-        if (
-            is_gold and row.get("label") == "-"
-        ):  # in SNLI and MNLI, where the annotators did not agree
+        if is_gold and row.get("label") == "-":  # in SNLI, where the annotators did not agree
             source.skipped["row(s) with no gold label"] += 1
         elif source.format == "fasttext" and not any(row.values()):
             source.skipped["empty row(s)"] += 1
         else:
-            if any(row.get(role, "-") in ("", None) for role in ("text", "pair")):
-                source.warn(line, "a text is empty. Remove the row if it holds totals or units.")
             yield line, row
-    if names.plain(row.get("text")) in _TOTALS and not source.within:
-        source.warn(line, f"the last row is called {row['text']!r}. Remove a row of totals.")
-
-
-def _labels(row: dict[str, Any], options: ReadOptions) -> tuple[tuple[str, ...], bool]:
-    if options.class_columns:
-        return _flagged(_outputs(row)), True
-    value, separator = row["label"], options.label_separator
-    items = as_list(value)
-    if items is None and separator is None:
-        if options.label_flags:
-            raise BadValueError(
-                f"{shown(value)} is no list of flags. Write [0, 1, 0], or pass "
-                f"{spelled('label_separator')}."
-            )
-        return (as_label(value),), False
-    if items is None:
-        parts = value.split(separator) if isinstance(value, str) else [value]
-        items = [part for part in parts if part is not None and str(part).strip()]
-    if options.label_flags:
-        return _flagged({str(index): flag for index, flag in enumerate(items)}), True
-    labels = [as_label(item) for item in items]
-    # A list of the classes that apply would be in order, and have none twice.
-    if options.label_flags is None and set(labels) <= set(_FLAGS) and labels != sorted(set(labels)):
-        raise BadValueError(
-            f"{shown(value)} looks like one flag for each class. Pass "
-            f"{spelled('label_flags', True)} if it is, or {spelled('label_flags', False)} if it "
-            "lists the classes that apply."
-        )
-    return tuple(dict.fromkeys(labels)), True
-
-
-def _flagged(flags: dict[str, Any]) -> tuple[str, ...]:
-    applies = {}
-    for name, flag in flags.items():
-        applies[name] = _FLAGS.get(as_label(flag, f"flag of class {shown(name)}").lower())
-        if applies[name] is None:
-            raise BadValueError(f"the flag of class {shown(name)} is {shown(flag)}. Write 0 or 1.")
-    return tuple(name for name in applies if applies[name])

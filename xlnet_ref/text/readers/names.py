@@ -47,13 +47,16 @@ LANGUAGES = {
     "english", "german", "french", "spanish", "italian", "portuguese", "russian", "chinese",
 }  # fmt: skip
 ID: Groups = ("id", "qid questionid")
-IDS = {"", "id", "idx", "index", "no", "nr", "row", "uid", "guid", "unnamed0", "pairid"}
+IDS = {"id", "idx", "index", "no", "nr", "row", "uid", "guid", "unnamed0", "pairid"}
+METADATA = IDS | {"file", "filename", "path", "url", "date", "timestamp", "user", "username"}
+LABELS = {*" ".join(LABEL + SCORE).split()}
+PAIRED = {name for pair in PAIRS for name in pair}
 OPTION_COLUMN = re.compile(r"(?:option|choice|ending|answer)(\d{1,2}|[a-z])|([a-h])")
 
 KNOWN = {
-    *(name for pair in PAIRS for name in pair),
+    *PAIRED,
     *" ".join(TEXT + LABEL + SCORE + WORDS + TAGS + CONTEXT + ANSWER + OPTIONS + ID).split(),
-    *(IDS - {"", "no"}),
+    *(IDS - {"no"}),
     "answerstart", "answerkey", "isimpossible",
 } - {"y", "pos", "gold"}  # fmt: skip
 SURE = {"text", "sentence", "id"}  # a header even alone
@@ -70,11 +73,6 @@ def plain(name: object) -> str:
 
 def known(options: ReadOptions) -> set[str]:
     """With the names that the user gave."""
-    given = (
-        options.text_column,
-        options.pair_column,
-        options.question_column,
-        *options.label_columns,
-    )
-    named = (name for name in (*given, *(options.class_columns or ())) if not str(name).isdigit())
-    return KNOWN | {plain(name) for name in named if name}
+    given = [options.text_column, options.pair_column, options.question_column]
+    given += [*options.label_columns, *(options.class_columns or ())]
+    return KNOWN | {plain(name) for name in given if name and not str(name).isdigit()}

@@ -1,15 +1,26 @@
 """What a user can say about a file when its content does not settle it."""
 
 import io
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...errors import XLNetError, spelled
+from ...errors import FLAGS, XLNetError, spelled
 from ...options import Options, choice, comma_separated, option, switch, text, whole
 
-FORMATS = ("text", "tsv", "csv", "jsonl", "json", "conll", "parquet", "xlsx", "fasttext")
+FORMATS = ("text", "tsv", "csv", "jsonl", "json", "conll", "parquet", "xlsx", "fasttext", "fasta")
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+NO_SEPARATOR = "none"
+
+
+def advice(**options: str | int) -> str:
+    """Options for a message, so that they can be pasted into a shell or a call."""
+    flags = FLAGS.get() or {}
+    return " ".join(
+        spelled(name, shlex.quote(value) if name in flags and isinstance(value, str) else value)
+        for name, value in options.items()
+    )
 
 
 def _column(help: str) -> Any:
@@ -26,9 +37,7 @@ class ReadOptions(Options):
     encoding: str | None = text(None, "such as utf-8, cp1252 or gb18030", "NAME")
     sheet: str | int | None = option(None, "of a workbook: a name, or a number", metavar="NAME")
     skip_lines: int | None = whole(None, "pass over the first N lines", 0, 2**31 - 1)
-    delimiter: str | None = option(
-        None, "one character, or 'tab'", type=lambda x: _DELIMITERS.get(x, x), metavar="CHAR"
-    )
+    delimiter: str | None = text(None, "one character, or 'tab'", "CHAR")
     quotes: bool | None = switch(None, "whether double quotes enclose cells")
     header: bool | None = switch(None, "whether the table names its columns")
     text_column: str | int | None = _column("the text, the words, the context or the source")
@@ -40,7 +49,7 @@ class ReadOptions(Options):
         metavar="COLUMN",
     )
     question_column: str | int | None = _column("the question")
-    label_separator: str | None = text(None, "what separates several labels in one cell")
+    label_separator: str | None = text(None, "what separates a cell's labels, or 'none'")
     label_flags: bool | None = switch(None, "whether a list has a 0 or 1 for every class")
     class_columns: Sequence[str | int] | None = option(
         None, "a column of 0 or 1 for each class", type=comma_separated, metavar="A,B,..."
@@ -58,12 +67,14 @@ class ReadOptions(Options):
             x == given[0] for x in given
         ):
             object.__setattr__(self, "label_column", given[0] if given else None)
+        if self.delimiter in _DELIMITERS:
+            object.__setattr__(self, "delimiter", _DELIMITERS[self.delimiter])
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise XLNetError(
                 f"The delimiter must be one character, such as ';', not {self.delimiter!r}."
             )
         if self.label_separator == "":
-            raise XLNetError("The label separator is empty. Give one such as '|'.")
+            raise XLNetError("The label separator is empty. Give one such as '|', or 'none'.")
         if self.class_columns is not None:
             if not isinstance(self.class_columns, list | tuple) or len(self.class_columns) < 2:
                 raise XLNetError(

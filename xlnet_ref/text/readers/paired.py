@@ -1,9 +1,8 @@
 """Sources with their targets: in two columns, or in two files that go line by line."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import zip_longest
 from typing import Any
 
 from ...errors import FLAGS, XLNetError, spelled
@@ -14,7 +13,7 @@ from .rows import read_rows
 from .source import Data, OnError, Source
 from .table import named_table
 from .texts import texts
-from .values import BadValueError, as_text
+from .values import BadFileError, BadValueError, as_text
 
 _NAMES = {*" ".join(names.SOURCE + names.TARGET + names.TEMPLATE).split(), *names.LANGUAGES}
 
@@ -23,6 +22,7 @@ _NAMES = {*" ".join(names.SOURCE + names.TARGET + names.TEMPLATE).split(), *name
 class Paired:
     text: tuple[str, str]  # the source and the target
     line: int
+    other_targets: tuple[str, ...] = field(default=(), repr=False)  # further references
 
 
 def read_paired(
@@ -31,80 +31,105 @@ def read_paired(
     *,
     on_error: OnError = None,
     targets: Data | None = None,
+    several_targets: bool = False,
 ) -> Iterator[Paired]:
-    """With `targets`, line n of `path` goes with line n of that."""
-    if targets is None:
-        return Source(options, on_error=on_error).read(path, _in_columns)
-    one, other = Source(options), Source(options)
-    first = list(one.read(path, partial(_lines, "source")))
-    second = list(other.read(targets, partial(_lines, "target")))
-    longer = max(first, second, key=len)
-    if any(text.strip() for text in longer[min(len(first), len(second)) :]):
-        raise XLNetError(
-            f"{one.name} has {len(first):,} line(s), but {other.name} has "
-            f"{len(second):,}. Give one target for each source, line by line."
-        )
-    lines = enumerate(zip_longest(first, second, fillvalue=""), 1)
-    return (Paired(both, line) for line, both in lines if "".join(both).strip())
+    """With `targets`, line n of `path` goes with line n of that.
+
+    With `several_targets`, the options may name further columns, which give `other_targets`.
+    """
+    if targets is not None:
+        return _in_files(path, targets, options, on_error)
+    source = Source(options, on_error=on_error)
+    return source.read(path, partial(_in_columns, several=several_targets))
 
 
 def sources(source: Source) -> Iterator[Text]:
     """What a model is given: a source, with its template if a column has one."""
 
     def assign(columns: Columns) -> None:
-        columns.choose(source.options, text="text", pair="pair")
-        columns.find("pair", names.TEMPLATE, spelled("pair_column"))
+        columns.choose(text="text_column", pair="pair_column")
+        columns.find("pair", names.TEMPLATE, "pair_column")
         _find_source(columns)
+        targets = _named_as_targets(columns) or ([] if _free(columns)[1:] else _free(columns))
+        _require_no_other_text(columns, targets)
 
     source.known |= _NAMES
     return texts(source, assign=assign, parts=_unwrapped)
 
 
-def _lines(side: str, source: Source) -> Iterator[str]:
-    """A bad line is never skipped, as the rest would no longer match."""
+def _lines(source: Source) -> Iterator[str]:
+    """A line that cannot be read is never skipped, as the rest would no longer match."""
     if source.format in (None, "fasttext"):  # so that a tab is text
         source.format = source.options.format or "text"
     if source.format not in ("text", "memory"):
-        raise source.problem(
-            1,
+        raise BadFileError(
             f"this looks like {source.format}, but {spelled('targets')} is for two plain files. "
-            f"Pass {spelled('format', 'text')}, or give one table with both columns.",
+            f"Pass {spelled('format', 'text')}, or give one table with both columns."
         )
     for text in texts(source):
         if not isinstance(text, str):
-            raise source.problem(source.line, f"this is a pair. Give one text as the {side}.")
+            raise BadFileError("this is a pair. Give one text.")
         yield text
 
 
-def _in_columns(source: Source) -> Iterator[Paired]:
+def _in_files(
+    first: Data, second: Data, options: ReadOptions | None, on_error: OnError
+) -> Iterator[Paired]:
+    one, other = Source(options), Source(options)
+    sources, targets = list(one.read(first, _lines)), list(other.read(second, _lines))
+    if "".join(sources[len(targets) :] + targets[len(sources) :]).strip():
+        raise XLNetError(
+            f"{one.name} has {len(sources):,} line(s), but {other.name} has {len(targets):,}. "
+            "Give one target for each source, line by line."
+        )
+    for line, (text, target) in enumerate(zip(sources, targets, strict=False), 1):
+        if text.strip() and target.strip():
+            yield Paired((text, target), line)
+        elif text.strip() or target.strip():
+            blank, filled = (other, one) if text.strip() else (one, other)
+            error = blank.problem(
+                line,
+                f"the line is blank, but not in {filled.name}. Fill it in, or remove it from both.",
+            )
+            if on_error is None:
+                raise error
+            on_error(error)
+
+
+def _in_columns(source: Source, several: bool) -> Iterator[Paired]:
     options = source.options
-    advice = f"Give two columns, or name a file of targets with {spelled('targets')}."
+    step = f"Give two columns, or name a file of targets with {spelled('targets')}."
     if "eval_targets" in (FLAGS.get() or ()):
-        advice += f" For {spelled('eval')}, that is {spelled('eval_targets')}."
+        step += f" For {spelled('eval')}, that is {spelled('eval_targets')}."
 
     def assign(columns: Columns) -> None:
-        if len(columns.header or columns.sample) < 2:
-            raise BadValueError(f"there is no target. {advice}")
-        columns.choose(options, text="text", target="pair" if options.pair_column else "label")
-        columns.find("target", names.TARGET, spelled("label_column"))
+        if len(columns.all) < 2:
+            raise BadValueError(f"there is no target. {step}")
+        columns.choose(text="text_column")
+        if several and options.label_columns[1:]:
+            for number, given in enumerate(options.label_columns, 1):
+                index = columns.index(given, "label_column", columns.roles.values())
+                columns.roles["target" if number == 1 else f"target {number}"] = index
+        else:
+            columns.choose(target="pair_column" if options.pair_column else "label_column")
+        columns.find("target", names.TARGET, "label_column")
         _find_source(columns)
         if "target" not in columns.roles:
-            if len(free := _free(columns)) != 1:
-                raise columns.unsettled("target", spelled("label_column"))
-            columns.roles["target"] = free[0]
+            columns.take("target", _free(columns), "label_column")
+        _require_no_other_text(columns, _named_as_targets(columns) if options.label_column else [])
+
+    def paired(row: dict[str, Any]) -> Paired:
+        text = as_text(row["text"], "source")
+        target, *others = (as_text(row[role], role) for role in row if role != "text")
+        if not all(map(str.strip, [text, target, *others])):
+            raise BadValueError("a source or target is empty. Fill it in, or remove the row.")
+        return Paired((text, target), source.line, (*others,))
 
     source.known |= _NAMES
     is_bare = source.format is None and not options.delimiter
     if source.format in ("text", "conll", "fasttext") or (is_bare and not _is_table(source)):
-        raise source.problem(1, f"these are lines of text, with no targets. {advice}")
-    for line, row in read_rows(source, assign, ("source", "target"), parts=_unwrapped):
-        with source.at(line):
-            both = as_text(row["text"]), as_text(row["target"], "target")
-            if not all(map(str.strip, both)):
-                source.warn(
-                    line, "a source or target is empty. Remove the row if it is no example."
-                )
-            yield Paired(both, line)
+        raise BadFileError(f"these are lines of text, with no targets. {step}")
+    return source.parsed(read_rows(source, assign, ("source", "target"), parts=_unwrapped), paired)
 
 
 def _is_table(source: Source) -> bool:
@@ -115,19 +140,31 @@ def _is_table(source: Source) -> bool:
 
 def _find_source(columns: Columns) -> None:
     """By its name, or else the first of a table's two. The order of keys means nothing."""
-    columns.find("text", names.SOURCE, spelled("text_column"))
+    columns.find("text", names.SOURCE, "text_column")
     if "text" not in columns.roles:
         free = _free(columns)
-        is_first = len(free) == 2 and columns.sample and not columns.roles
-        if not (len(free) == 1 or is_first):
-            raise columns.unsettled("source", spelled("text_column"))
-        columns.roles["text"] = free[0]
+        is_first = len(free) == 2 and columns.is_table and not columns.roles
+        columns.take("source", free[:1] if is_first else free, "text_column")
+        columns.roles["text"] = columns.roles.pop("source")
+
+
+def _require_no_other_text(columns: Columns, targets: list[int]) -> None:
+    if columns.all[columns.roles["text"]].name not in ("source", "src"):  # these leave no doubt
+        columns.require_no_other_text("text", spare=targets)
+
+
+def _named_as_targets(columns: Columns) -> list[int]:
+    known = " ".join(names.TARGET).split()
+    return [i for i, column in columns.free.items() if column.name.rstrip("0123456789") in known]
 
 
 def _free(columns: Columns) -> list[int]:
-    every = [n for n, cells in enumerate(columns.sample or columns.header or ()) if any(cells)]
-    free = [index for index in every if index not in columns.roles.values()]
-    return [x for x in free if not columns.header or columns.names[x] not in names.IDS - {"no"}]
+    """Beside texts, numbers are neither sources nor targets. "no" is also Norwegian."""
+    found = columns.candidates | {
+        i: x for i, x in columns.free.items() if x.name == "no" and x.words
+    }
+    texts = sorted(index for index, column in found.items() if not column.is_numeric)
+    return texts if len(texts) + len(columns.roles) > 1 else sorted(found)
 
 
 def _unwrapped(row: Any) -> Iterator[Any]:

@@ -6,16 +6,27 @@ A file is those sets' JSON, one object for each question, or a table.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
+from functools import partial
+from itertools import chain, count
 from typing import Any
 
 from ...errors import spelled
 from . import names
 from .columns import Columns
-from .options import ReadOptions
+from .options import ReadOptions, advice
 from .rows import read_rows
 from .source import Data, OnError, Source
-from .values import BadValueError, as_label, as_list, as_text, is_missing, shown, unpacked
+from .values import (
+    BadCell,
+    BadFileError,
+    BadValueError,
+    as_label,
+    as_list,
+    as_text,
+    is_missing,
+    shown,
+    unpacked,
+)
 
 
 @dataclass(frozen=True)
@@ -45,28 +56,29 @@ def questions(source: Source, positions: Iterator[int] | None = None) -> Iterato
     """Without `positions` to number them, the questions are only to be asked: answers stay out."""
 
     def assign(columns: Columns) -> None:
-        columns.choose(source.options, question="question", context="text", answers="label")
-        columns.find("question", names.QUESTION, spelled("question_column"), needed=True)
-        columns.find("context", names.CONTEXT, spelled("text_column"), needed=True)
+        columns.choose(question="question_column", context="text_column")
+        columns.find("question", names.QUESTION, "question_column", needed=True)
+        columns.find("context", names.CONTEXT, "text_column", needed=True)
         if positions:
-            columns.find("answers", names.ANSWER, spelled("label_column"))
+            columns.choose(answers="label_column")
+            columns.find("answers", names.ANSWER, "label_column")
             columns.find("start", ("answerstart", "start"))
             columns.find("impossible", ("isimpossible",))
             columns.find("id", names.ID)
 
-    for line, row in read_rows(source, assign, ("question", "context", "answer"), parts=_flattened):
-        with source.at(line):
-            position = str(next(positions)) if positions else ""
-            id = position if is_missing(row.get("id")) else as_text(row["id"], "id").strip()
-            question, context = (as_text(row[role], role) for role in ("question", "context"))
-            if not question.strip():
-                source.warn(
-                    line, "a question is empty. Remove the row if it holds totals or units."
-                )
-            try:
-                yield Question(id, question, context, _spans(source, id, row, context))
-            except BadValueError as error:
-                raise BadValueError(f"in question {shown(id)}, {error}") from None
+    def question(row: dict[str, Any]) -> Question:
+        position = str(next(positions)) if positions else ""
+        id = position if is_missing(row.get("id")) else as_text(row["id"], "id").strip()
+        asked, context = (as_text(row[role], role) for role in ("question", "context"))
+        if positions and not (asked + context).strip():
+            raise BadValueError("the question and its context are empty. Remove the row.")
+        try:
+            return Question(id, asked, context, _spans(row, context))
+        except BadValueError as error:
+            raise BadValueError(f"in question {shown(id)}, {error}") from None
+
+    rows = read_rows(source, assign, ("question", "context", "answer"), parts=_flattened)
+    return source.parsed(rows, question)
 
 
 def _flattened(value: Any) -> Iterator[Any]:
@@ -86,29 +98,41 @@ def _children(value: Any, key: str) -> list[dict[str, Any]]:
     return children
 
 
-def _spans(source: Source, id: str, row: dict[str, Any], context: str) -> tuple[Span, ...] | None:
+def _spans(row: dict[str, Any], context: str) -> tuple[Span, ...] | None:
     if not is_missing(flag := row.get("impossible")) and as_label(flag) in ("true", "1", "yes"):
         return ()
     if "answers" not in row:
         return None
     spans = []
     for value, start in _answers(row["answers"], row.get("start"), context):
-        if text := as_text(value, "answer").strip():
-            given = "0" if is_missing(start) else as_label(start, "answer_start")
-            if not re.fullmatch(r"-?\d{1,12}", given):
-                raise BadValueError(f"the answer_start is {shown(start)}. Give a whole number.")
-            near = max(int(given) + str(value).index(text), 0)  # past the stripped spaces
-            found = {context.find(text, near), context.rfind(text, 0, near + len(text))} - {-1}
-            spans.append(Span(text, min(found, key=lambda i: (abs(i - near), -i), default=-1)))
-            if found and near not in found and not is_missing(start):
-                moved = f"the answer to question {shown(id)} is not at its answer_start"
-                source.warn(source.line, f"{moved}. Such answers go to their nearest occurrence.")
+        is_null = is_missing(value) and not isinstance(value, str)  # as pandas reads an empty cell
+        if not is_null and (text := as_text(value, "answer")).strip():
+            spans.append(Span(text.strip(), _start(text, start, context)))
     if spans and all(span.start < 0 for span in spans):
         raise BadValueError(
             f"the answer {shown(spans[0].text)} is not in the context. "
             "Copy it exactly, or leave it empty if there is none."
         )
     return tuple(sorted(spans, key=lambda span: span.start < 0))
+
+
+def _start(answer: str, start: Any, context: str) -> int:
+    text = answer.strip()
+    if is_missing(start):
+        return context.find(text)
+    if not re.fullmatch(r"-?\d{1,12}", given := as_label(start, "answer_start")):
+        raise BadValueError(f"the answer_start is {shown(start)}. Give a whole number.")
+    near = max(int(given) + answer.index(text), 0)  # past the stripped spaces
+    found = {context.find(text, near), context.rfind(text, 0, near + len(text))} - {-1}
+    nearest = min(found, key=lambda index: (abs(index - near), -index), default=-1)
+    # Offsets drift by a character for each changed line end or emoji before them.
+    drift = 2 + sum(x == "\n" or not x.isascii() for x in context[:near]) if nearest != near else 0
+    if int(given) >= 0 and abs(nearest - near) > drift and context.count(text) > 1:
+        raise BadValueError(
+            f"the answer {shown(text)} is in the context several times, but not at its "
+            f"answer_start {given}. Fix that; the nearest is at {nearest}."
+        )
+    return nearest
 
 
 def _answers(value: Any, start: Any, context: str) -> list[tuple[Any, Any]]:
@@ -146,33 +170,45 @@ class Choices:
 def read_choices(
     path: Data, options: ReadOptions | None = None, *, on_error: OnError = None
 ) -> Iterator[Choices]:
-    return Source(options, on_error=on_error).read(path, choices)
+    return Source(options, on_error=on_error).read(path, partial(choices, answers=True))
 
 
-def choices(source: Source) -> Iterator[Choices]:
-    fields = ("context", "question", "options", "answer")
-    for line, row in read_rows(source, lambda columns: _assign(columns, source.options), fields):
-        with source.at(line):
-            yield from [_choices(part, line) for part in _questions(row)]
+def choices(source: Source, *, answers: bool = False) -> Iterator[Choices]:
+    def assign(columns: Columns) -> None:
+        columns.choose(context="text_column", question="question_column", answer="label_column")
+        columns.find("context", (*names.CONTEXT, "sent1 ctx premise"), "text_column")
+        columns.find("questions", ("questions",))
+        columns.find("question", (*names.QUESTION, "sent2"), "question_column")
+        if not (found := columns.roles.keys() & {"context", "question", "questions"}):
+            columns.take("question", [], "question_column")
+        columns.find("answer", names.CHOICE, "label_column")
+        _find_options(columns)
+        unused = [index for index, column in columns.free.items() if column.holds_prose]
+        is_named = source.options.text_column or source.options.question_column
+        if found == {"question"} and {*unused} - {*columns.kept.values()} and not is_named:
+            alone = advice(question_column=columns.title(columns.roles["question"]))
+            raise BadFileError(
+                f"the column {shown(title := columns.title(unused[0]))} would go unused. Pass "
+                f"{advice(text_column=title)} if it is the context, or {alone} if there is none."
+            )
+        if not answers:
+            columns.roles.pop("answer", None)
+
+    rows = read_rows(source, assign, ("context", "question", "options", "answer"))
+    found = source.parsed(rows, lambda row: [_choices(x, source.line) for x in _questions(row)])
+    return chain.from_iterable(found)
 
 
-def _assign(columns: Columns, options: ReadOptions) -> None:
-    columns.choose(options, context="text", question="question", answer="label")
-    columns.find("context", (*names.CONTEXT, "sent1 ctx premise"), spelled("text_column"))
-    columns.find("questions", ("questions",))
-    columns.find("question", (*names.QUESTION, "sent2"), spelled("question_column"))
-    if not columns.roles.keys() & {"context", "question", "questions"}:
-        raise columns.unsettled("question", spelled("question_column"))
-    columns.find("answer", names.CHOICE, spelled("label_column"))
+def _find_options(columns: Columns) -> None:
     columns.find("options", names.OPTIONS)
     if "options" in columns.roles:
         return
-    for index, name in enumerate(columns.names):
-        if (match := names.OPTION_COLUMN.fullmatch(name)) and index not in columns.roles.values():
+    for index, column in columns.free.items():
+        if match := names.OPTION_COLUMN.fullmatch(column.name):
             role = f"option {match[1] or match[2]:0>2}"
-            if role in columns.roles:
-                raise columns.unsettled(role, "")
-            columns.roles[role] = index
+            columns.take(
+                role, [columns.roles[role], index] if role in columns.roles else [index], ""
+            )
     if not any(role.startswith("option ") for role in columns.roles):
         raise BadValueError(
             f"found no options. {columns.listing()} "
@@ -202,19 +238,24 @@ def _choices(row: dict[str, Any], line: int) -> Choices:
         keys, values = [*map(names.plain, as_list(values.get("label")) or ())], values["text"]
     elif isinstance(values, dict):
         keys, values = [names.plain(key) for key in values], list(values.values())
-    options = [as_text(option, "option") for option in as_list(values) or ()]
-    while roles and options and not options[-1].strip():
-        options.pop()  # a table is as wide as its longest question
+    listed = [*(as_list(values) or ())]
+    while roles and listed and _is_blank(listed[-1]):
+        listed.pop()  # a table is as wide as its longest question
+    options = [as_text(option, "option") for option in listed]
     if len(options) < 2:
         raise BadValueError(f"the options are {shown(values)}. Give a list of at least two.")
-    context, question = (as_text(row.get(role), role) for role in ("context", "question"))
+    context, question = (as_text(row.get(role, ""), role) for role in ("context", "question"))
     answer = _answer(row.get("answer"), options, keys[: len(options)])
     return Choices(context, question, tuple(options), answer, line)
 
 
+def _is_blank(value: Any) -> bool:
+    return not value.strip() if isinstance(value, str) else is_missing(value)
+
+
 def _answer(value: Any, options: list[str], keys: list[str]) -> int | None:
     """An answer is an option's own key, a letter, an index from 0, or the option's text."""
-    if is_missing(value):
+    if is_missing(value) and not isinstance(value, BadCell):
         return None
     answer = as_label(value, "answer")
     key = answer.strip("().").casefold()
@@ -244,17 +285,17 @@ def queries(source: Source) -> Iterator[tuple[str, list[str]]]:
     """Each row's query, with the texts to rank for it: a list, or one text."""
 
     def assign(columns: Columns) -> None:
-        columns.choose(source.options, query="question", texts="text")
-        columns.find("query", ("query", *names.QUESTION), spelled("question_column"))
+        columns.choose(query="question_column", texts="text_column")
+        columns.find("query", ("query", *names.QUESTION), "question_column")
         if "query" not in columns.roles:
-            raise columns.unsettled(
-                "query", f"{spelled('question_column')}, or give {spelled('query')}"
-            )
+            columns.take("query", [], "question_column", f", or give {spelled('query')}")
         groups = ("texts documents passages", *names.TEXT, *names.CONTEXT)
-        columns.find("texts", groups, spelled("text_column"), needed=True)
+        columns.find("texts", groups, "text_column", needed=True)
+        columns.require_no_other_text("texts")
 
-    for line, row in read_rows(source, assign, ("query", "texts")):
-        with source.at(line):
-            texts = unpacked(row["texts"])
-            listed = texts if isinstance(texts, list) else [row["texts"]]
-            yield as_text(row["query"], "query"), [as_text(text) for text in listed]
+    def query(row: dict[str, Any]) -> tuple[str, list[str]]:
+        listed = as_list(row["texts"])
+        texts = [row["texts"]] if listed is None else listed
+        return as_text(row["query"], "query"), [*map(as_text, texts)]
+
+    return source.parsed(read_rows(source, assign, ("query", "texts")), query)

@@ -26,7 +26,8 @@ class Screen:
             raise error from None
         self._skipped += 1
         if self._skipped <= SHOWN:
-            warn(f"Skipped {error}" + " Further ones are only counted." * (self._skipped == SHOWN))
+            more = " Further ones are only counted." if self._skipped == SHOWN else ""
+            warn(f"Skipped {error}{more}")
 
     def passed(self, items: Iterable[Item], check: Callable[[Item], Result]) -> Iterator[Result]:
         """What `check` makes of each item that it does not refuse."""

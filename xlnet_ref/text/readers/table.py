@@ -1,323 +1,246 @@
-"""A delimited file: its delimiter, its header if it has one, and rows of one width.
+"""A delimited file or a sheet: its header if it has one, and rows of one width."""
 
-`csv` splits lines into cells, a record at a time, so that a stray quote swallows no rows.
-"""
-
-import csv
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, dropwhile
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import dropwhile, islice
 
 from ...errors import spelled
 from . import names
-from .columns import Columns, RawRow
-from .source import MAX_LINE, Line, Source
-from .values import BadValueError, is_number, is_value, mostly_numbers, shown
+from .columns import Column, Columns, RawRow
+from .options import advice
+from .records import (
+    DELIMITERS,
+    ONE_COLUMN,
+    Record,
+    delimiter_of,
+    first_records,
+    records_of,
+    usual_width,
+)
+from .source import Source, peek
+from .values import ERRORS, BadCell, BadFileError, BadValueError, is_value, shown, word_count
 
-ONE_COLUMN = "\n"  # the delimiter that no line contains
-_TEXT = ("stray", "unclosed")
-csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
-
-
-class Record(NamedTuple):
-    line: int
-    cells: list[str]
-    # "quoted"; "stray" or "unclosed" if the quotes are not as a program writes them; "joined" if
-    # they join lines that would each be a row
-    quotes: str = ""
-
-    @property
-    def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
-
-
-def has_no_quoting(records: Sequence[Record]) -> bool:
-    """Whether some quotes are plainly text, and no cell needed any, as in GLUE's files."""
-    quoted = ["".join(record.cells) for record in records if record.quotes == "quoted"]
-    needed = 2 * len(quoted) > len(records) or any(re.search('["\t\n]', row) for row in quoted)
-    return not needed and any(record.quotes in _TEXT for record in records)
-
-
-def split_records(lines: Iterable[Line], delimiter: str, quotes: bool | None) -> Iterator[Record]:
-    lines, again, width = iter(lines), None, 0
-    while line := again or next(lines, None):
-        taken, again = [line], None
-        record = plain = Record(line[0], line[1].split(delimiter))
-        if quotes is not False and '"' in line[1]:
-            record = _quoted(taken, lines, delimiter)
-        if record.quotes == "quoted" and quotes is None:
-            record = record._replace(quotes=_doubted(record, taken, delimiter, width))
-        if record.quotes in _TEXT:
-            again = taken.pop() if taken[1:] else None  # its quote may open a cell of its own
-            yield plain._replace(quotes=record.quotes)
-            yield from (Record(number, text.split(delimiter)) for number, text in taken[1:])
-        else:
-            width = len(record.cells) if record.filled else width
-            yield record
-
-
-def _doubted(record: Record, taken: list[Line], delimiter: str, width: int) -> str:
-    """Two quotes may pair up by chance, across cells or rows that are whole without them."""
-    rows = [text.split(delimiter) for _, text in taken if text.strip()]
-    if len(taken) == 1:
-        return (
-            "stray"
-            if delimiter == "\t" and len(rows[0]) == width != len(record.cells)
-            else "quoted"
-        )
-    values = [*map(is_value, record.cells)]
-    if any([*map(is_value, row)] != values for row in rows):
-        return "quoted"
-    # Between tabs, that is far likelier than a cell with such lines in it.
-    return "stray" if delimiter == "\t" and (len(rows) > 2 or any(values)) else "joined"
-
-
-def _quoted(taken: list[Line], lines: Iterator[Line], delimiter: str) -> Record:
-    """The record that starts at the one line in `taken`, to which any further ones are added."""
-    (number, first), size = taken[0], 0
-
-    def texts() -> Iterator[str]:
-        nonlocal size
-        yield first + "\n"
-        while size < MAX_LINE and (line := next(lines, None)):
-            taken.append(line)
-            size += len(line[1]) + 100  # a held line costs memory even when it is empty
-            yield line[1] + "\n"
-        size = -1
-
-    mark = "\ud800" if delimiter == ONE_COLUMN else delimiter
-    if not (opening := re.findall(f'(?:^|{re.escape(mark)})( *)"', first)):
-        return Record(number, [], "stray")
-    spaced = any(opening) and mark != " "
-    try:
-        cells = next(csv.reader(texts(), delimiter=mark, strict=True, skipinitialspace=spaced))
-    except csv.Error:
-        return Record(number, [], "unclosed" if size < 0 else "stray")
-    return Record(number, cells, "quoted")
-
-
-# The semicolon comes before the comma, which in such a file is the decimal mark.
-_DELIMITERS = "\t;,|"
-_EXCEL_HINT = re.compile(r'"?sep=([^"])"?[,;\t]*', re.IGNORECASE)
 _MAX_TITLE_ROWS = 10
+_TOTALS = {"Total", "TOTAL", "Totals", "Grand Total"}
+_ABSENT = BadCell("", "the row ends before it. Add the cell")
 
 
 def table_rows(source: Source, *, one_column: bool) -> Iterator[RawRow]:
     """`one_column` says that a file without delimiters would do."""
-    options = source.options
-    source.lines = dropwhile(lambda line: not line[1].strip(" \t,;"), source.lines)
-    if not (start := source.sample()):
-        return
-    if hint := _EXCEL_HINT.fullmatch(start[0][1]):
-        next(source.lines)
-    delimiter = options.delimiter or (hint[1] if hint else _delimiter(source, one_column))
-    source.format = source.format or ("tsv" if delimiter == "\t" else "csv")
-    quotes, head = options.quotes, first_records(source, delimiter)
-    if quotes is None and delimiter == "\t" and has_no_quoting(head):
-        quotes, head = False, [r for r in split_records(source.sample(), "\t", False) if r.filled]
-    records = split_records(source.lines, delimiter, quotes)
-    if not head:
-        if later := next((record for record in records if record.filled), None):
-            raise source.problem(
-                later.line, f"only empty rows precede this. Pass {spelled('skip_lines')}."
-            )
-        return
-    if (index := _header(source, head)) is None:
-        header, width = None, _usual_width(head)[0]
-        blank = range((options.skip_lines or 0) + 1, start[0][0])
-        records = chain((Record(line, [""]) for line in blank), records)
+    if source.format == "xlsx":
+        records = iter(source.content)
     else:
-        for title in head[:index]:
-            source.skipped["title row(s)"] += 1
-            source.warn(title.line, f"skipped {shown(title.cells[0])}, a title above the header.")
-        header, head, width = head[index], head[index + 1 :], len(head[index].cells)
-        records = dropwhile(lambda record: record.line <= header.line, records)
-    sample = [[r.cells[i].strip() for r in head if i < len(r.cells)] for i in range(width)]
-    columns = Columns(header.cells if header else None, sample, (header or head[0]).line)
-    yield from _fitted(source, records, columns, delimiter)
+        records = records_of(source, table_delimiter(source, one_column))
+    # Empty rows show as gaps in the line numbers. A lone "" is an empty text.
+    records = (x for x in records if "".join(x.cells).strip() or (x.raw and not x.cells[1:]))
+    head, records = peek(records, lambda record: sum(map(len, record.cells)))
+    if not head:
+        return
+    titles, start = _header_rows(source, head)
+    header, body = head[titles] if start else None, head[start:]
+    source.skipped["title row(s)"] += titles
+    source.skipped["further header row(s)"] += max(start - titles - 1, 0)
+    width = len(header.cells) if header else usual_width(body)
+    if source.format == "xlsx":  # its rows end at their last value, and a lone cell is a note
+        width = max(width, sorted(len(record.cells) for record in head)[-2:][0])
+    titled = [*header.cells, *[""] * width] if header else [""] * width
+    columns = Columns(source, columns_of(body, titled[:width]), bool(header), is_table=True)
+    yield (header or head[0]).line, columns, None
+    line = _next_line(head[start - 1]) if start else (source.options.skip_lines or 0) + 1
+    yield from _fitted(source, islice(records, start, None), columns, line)
 
 
-def _fitted(
-    source: Source, records: Iterator[Record], columns: Columns, delimiter: str
-) -> Iterator[RawRow]:
-    header, width, empty, firsts = columns.header, len(columns.sample), 0, dict[str, int]()
-    # A header such as "text, label" shows that the space is part of the delimiter.
-    spaced = width > 1 and header and all(cell.startswith(" ") for cell in header[1:])
-    yield columns.line, columns, None
-    for record in records:
-        line, cells, quotes = record
-        if not record.filled and not (width == 1 and quotes):
-            empty += 1
-            continue
-        if width == 1:  # here an empty row can only be an empty text
-            yield from ((line - before, columns, [""]) for before in range(empty, 0, -1))
-        elif empty:
-            source.skipped["empty row(s)"] += empty
-        empty = 0
-        if width > 1 and cells == header:
-            source.skipped["repeat(s) of the header"] += 1
-            source.warn(line, "skipped a repeat of the header.")
-        elif quotes == "unclosed" and (source.options.quotes or source.format == "csv"):
-            fault = (
-                f"a quote is never closed. Close it, or pass {spelled('quotes', False)} if quotes "
-                "are text."
-            )
-            yield line, columns, BadValueError(fault)
-        elif any(cell.strip() for cell in cells[width:]) or len(cells) == 1 < width:
-            fault = (
-                f"{len(cells)} column(s) where other rows have {width}, split at {delimiter!r}. "
-                "Quote cells that hold the delimiter or a line break, or pass "
-                f"{spelled('delimiter')}; {spelled('skip_lines')} passes over a title."
-            )
-            yield line, columns, BadValueError(fault)
-        else:
-            if delimiter == "\t" and source.options.quotes is None:
-                firsts.setdefault(quotes, line)
-            if quotes == "joined":
-                spans = f"one cell spans lines {line} to {line + ''.join(cells).count(chr(10))}"
-                source.warn(
-                    line, f"{spans}. Pass {spelled('quotes', False)} if each line is a row."
-                )
-            if "stray" in firsts and "quoted" in firsts:
-                mixed = "quotes enclose a cell here, but are text in line"
-                step = f"Pass {spelled('quotes', False)} if they are text throughout."
-                source.warn(firsts["quoted"], f"{mixed} {firsts['stray']}. {step}")
-            if len(cells) < width:
-                source.warn(line, f"only {len(cells)} of {width} columns. The rest are empty.")
-            cells = cells[:1] + [cell.removeprefix(" ") for cell in cells[1:]] if spaced else cells
-            yield line, columns, cells[:width] + [""] * (width - len(cells))
+def columns_of(records: Sequence[Record], titles: Sequence[str]) -> list[Column]:
+    return [
+        Column(title, [record.cells[index] for record in records if index < len(record.cells)])
+        for index, title in enumerate(titles)
+    ]
 
 
-def first_records(source: Source, delimiter: str) -> list[Record]:
-    return [r for r in split_records(source.sample(), delimiter, source.options.quotes) if r.filled]
+def table_delimiter(source: Source, one_column: bool) -> str:
+    first = first_records(source, ONE_COLUMN)[:1]
+    if hint := first and re.fullmatch(r'(?i)sep=([^"])[,;\t]*', first[0].cells[0]):  # Excel's
+        source.lines = dropwhile(lambda line: line[0] <= first[0].line, source.lines)
+    if given := source.options.delimiter or (hint[1] if hint else None):
+        delimiter = given
+    elif named := named_table(source):
+        delimiter = named[0]
+    elif one_column and first and names.plain(first[0].cells[0]) in source.known:
+        is_alone = not any(mark in first[0].cells[0] for mark in DELIMITERS)
+        delimiter = ONE_COLUMN if is_alone else delimiter_of(source, one_column=True)
+    else:
+        delimiter = delimiter_of(source, one_column=one_column)
+    source.format = source.format or ("tsv" if delimiter == "\t" else "csv")
+    return delimiter
 
 
 def named_table(source: Source) -> tuple[str, list[Record]] | None:
     """The delimiter that shows a header of several known names, and the records from there on."""
-    for delimiter in _DELIMITERS:
+    for delimiter in DELIMITERS:
         records = first_records(source, delimiter)
-        if (index := _named_header(source, records)) is not None and len(records[index].cells) > 1:
+        if (index := named_header(source, records)) is not None and records[index].cells[1:]:
             return delimiter, records[index:]
     return None
 
 
-def _delimiter(source: Source, one_column: bool) -> str:
-    if named := named_table(source):
-        return named[0]
-    parsed = {delimiter: first_records(source, delimiter) for delimiter in _DELIMITERS}
-    widths = {delimiter: _usual_width(records) for delimiter, records in parsed.items()}
-    shares = {delimiter: share * (width > 1) for delimiter, (width, share) in widths.items()}
-    if shares["\t"] >= 0.5 or (source.format == "tsv" and any(r[1][1:] for r in parsed["\t"])):
-        return "\t"
-    best = max(shares, key=shares.__getitem__)
-    if not one_column:
-        return best if shares[best] else ","
-    cells = [cell for record in parsed[best] for cell in record.cells[1:]]
-    # A ".tsv" without tabs is prose, unless every row has the delimiter with no space after it.
-    is_prose = source.format == "tsv" and (shares[best] < 1 or any(c[:1] == " " for c in cells))
-    is_named = _named_header(source, first_records(source, ONE_COLUMN)) is not None
-    if is_named or is_prose or shares[best] < 0.6:
-        return ONE_COLUMN
-    if all(re.match(r" [^\d\"]", cell) for cell in cells):
-        source.warn(
-            parsed[best][0].line,
-            f"{best!r} separates columns. {spelled('format', 'text')} keeps it.",
-        )
-    return best
-
-
-def _usual_width(records: Sequence[Record]) -> tuple[int, float]:
-    widths = Counter(len(record.cells) for record in records)
-    width = max(widths, key=lambda width: (widths[width], width > 1), default=1)
-    return width, widths[width] / max(len(records), 1)
-
-
-def _named_header(source: Source, records: Sequence[Record]) -> int | None:
+def named_header(source: Source, records: Sequence[Record]) -> int | None:
     """The index of the record that is a header beyond doubt. Only narrower ones may precede it."""
-    known, widest = source.known, 0
+    widest = 0
     for index, record in enumerate(records[:_MAX_TITLE_ROWS]):
-        cells, below = [names.plain(c) for c in record.cells if c.strip()], records[index + 1 :]
-        alone = len(cells) == 1 and any(other.filled > 1 for other in below)
-        is_named = sum(cell in known for cell in cells) >= min(2, len(cells))
-        if is_named and len(cells) > widest and not alone and not _has_values(record, below):
+        cells, below = [names.plain(x) for x in record.cells if x.strip()], records[index + 1 :]
+        known = sum(cell in source.known for cell in cells)
+        is_alone = known == len(cells) == 1 and 2 * sum(x.filled > 1 for x in below) <= len(below)
+        is_named = known > 1 and (known == len(cells) or not _is_data(record, below))
+        if (is_alone or is_named) and len(cells) > widest:
             return index
         widest = max(widest, len(cells))
     return None
 
 
-def _header(source: Source, records: Sequence[Record]) -> int | None:
-    """The header's index among the first records, or None if there is none."""
-    if source.options.header is False:
-        return None
-    if (index := _named_header(source, records)) is not None:
-        return index
-    top = records[:_MAX_TITLE_ROWS]
-    for record in top[1:] if all(record.filled == 1 for record in records) else ():
-        if names.plain(record.cells[0]) in names.SURE:  # in one column, a title is like any text
-            raise source.problem(
-                record.line,
-                f"cannot tell if {shown(record.cells[0])} is a header under a title, or data. Pass "
-                f"{spelled('skip_lines', record.line - 1)} or {spelled('header', False)}.",
-            )
-    index = next((i for i, record in enumerate(top) if record.filled > 1), 0)
-    return index if source.options.header or _is_header(source, *records[index:]) else None
+def _header_rows(source: Source, head: Sequence[Record]) -> tuple[int, int]:
+    """How many records are titles, and how many precede the data."""
+    given, top = source.options.header, head[:_MAX_TITLE_ROWS]
+    if given is False:
+        return 0, 0
+    if (index := named_header(source, head)) is None:
+        index = next((i for i, record in enumerate(top) if record.filled > 1), 0)
+        if not given and not index:
+            _refuse_title(top, index)
+        if not given and not _is_header(source, head[index], head[index + 1 :]):
+            _refuse_title(top, index)
+            return 0, 0
+    if given:
+        return index, index + 1
+    header, *body = head[index:]
+    if body[1:] and body[1].cells[0].startswith('{"ImportId":'):  # Qualtrics' export
+        return index, index + 3
+    if body and _is_second_header(header, body[0], body[1:]):
+        raise BadFileError(
+            f"cannot tell if {_shown(body[0])} is a second header row or data. Pass "
+            f"{advice(skip_lines=body[0].line - 1, header=True)} if it is a header, or "
+            f"{advice(header=True)} if it is data.",
+            body[0].line,
+        )
+    return index, index + 1
 
 
-def _is_header(source: Source, first: Record, *below: Record) -> bool:
-    cells = {i: cell for i, cell in enumerate(first.cells) if cell.strip()}
-    columns = [_column(below, index) for index in cells]
-    if [*cells.values()] == [*map(str, range(len(cells)))] and below:  # pandas' names: 0, 1, ...
-        return not all(map(mostly_numbers, columns))
-    if _has_values(first, below):
+def _is_header(source: Source, first: Record, below: Sequence[Record]) -> bool:
+    """For a row that is not plainly one by its names."""
+    columns = [column for column in columns_of(below, first.cells) if column.title]
+    titles = [column.title for column in columns]
+    if below and titles == [*map(str, range(len(titles)))]:  # pandas' default names
+        return not all(column.is_numeric for column in columns)
+    if not columns or _is_data(first, below):
         return False
-    words = source.known & {names.plain(cell) for cell in cells.values()}
-    wordy = any(len(c.split()) > 3 or re.search(r".{41}|[.!?。！？]\s*$", c) for c in first.cells)
-    over_numbers = any(map(mostly_numbers, columns))
-    over_classes = any(_repeats(column, 10 if wordy else 2) for column in columns)
-    row = shown(" | ".join(first.cells))
-    if "label" in words or (words and not wordy and (over_numbers or words & names.SURE)):
+    are_names = all(word_count(x) <= 3 and not re.search(r"[.!?。！？]$", x) for x in titles)
+    known = source.known & {column.name for column in columns}
+    is_over_numbers = any(column.is_numeric for column in columns)
+    if "label" in known or (are_names and (is_over_numbers or (known and columns[1:]))):
         return True
-    if over_numbers and not wordy:
-        source.warn(
-            first.line, f"{row} is read as a header. Pass {spelled('header', False)} if it is data."
-        )
-        return True
-    if over_numbers or (len(columns) > 1 and (over_classes or (words and not wordy))):
-        doubt = (
-            f"cannot tell if {row} is a header or data. Pass {spelled('header', True)} or "
-            f"{spelled('header', False)}."
-        )
-        raise source.problem(first.line, doubt)
-    if not wordy or any(_repeats(column, 2) for column in columns):
-        source.warn(
+    # A survey's header is a question. A first label that is never used again may be a name.
+    is_question = any(_is_lone_question(column) for column in columns)
+    is_over_classes = columns[1:] and any(column.repeats(10) for column in columns)
+    if are_names or known or is_over_numbers or is_question or is_over_classes:
+        raise BadFileError(
+            f"cannot tell if {_shown(first)} is a header or data. Pass {advice(header=True)} or "
+            f"{advice(header=False)}.",
             first.line,
-            f"{row} is read as data. Pass {spelled('header', True)} if it names the columns.",
         )
     return False
 
 
-def _has_values(record: Record, below: Sequence[Record]) -> bool:
-    """A header has no number in it, and no word that comes again in its column."""
-    cells = {i: cell.strip() for i, cell in enumerate(record.cells) if cell.strip()}
-    known = [names.plain(cell) in names.KNOWN for cell in cells.values()]
-    # Joined files repeat their header, so one copy of the whole row proves nothing.
-    others = [other for other in below if other.cells != record.cells]
-    if all(known) or (len(below) - len(others) > 1 and not any(known)):
-        return not all(known)
+def _is_second_header(header: Record, first: Record, below: Sequence[Record]) -> bool:
+    if first.cells == header.cells or first.filled < 2 or not below or _is_data(first, below):
+        return False
     return any(
-        (is_value(cell) and names.plain(cell) != "no")
-        or cell[0] == "["
-        or cell in _column(others, i)
-        for i, cell in cells.items()
+        (column.name and column.name == names.plain(name))
+        or (column.title and column.is_numeric and len(column.cells) > 2)
+        or (_is_lone_question(column) and column.holds_classes)
+        for name, column in zip(header.cells, columns_of(below, first.cells), strict=False)
     )
 
 
-def _column(records: Sequence[Record], index: int) -> list[str]:
-    return [cell for r in records if index < len(r.cells) and (cell := r.cells[index].strip())]
+def _refuse_title(top: Sequence[Record], first_wide: int) -> None:
+    """Without a header to end them, titles are like any row that has one value."""
+    named = (
+        i for i, x in enumerate(top) if x.filled == 1 and names.plain(x.cells[0]) in names.SURE
+    )
+    is_apart = first_wide and top[first_wide].line > _next_line(top[first_wide - 1])
+    if index := first_wide if is_apart else next(named, 0):
+        raise BadFileError(
+            f"cannot tell if {_shown(top[0])} is a title or data. Pass "
+            f"{advice(skip_lines=top[index].line - 1)} or {advice(header=False)}.",
+            top[0].line,
+        )
 
 
-def _repeats(column: Sequence[str], rows_each: int) -> bool:
-    common = all(is_value(cell) and not is_number(cell) for cell in column)
-    return bool(column) and (common or len(column) >= rows_each * len(set(column)))
+def _is_data(record: Record, below: Sequence[Record]) -> bool:
+    """A header has no number, date or usual label, and no cell that comes again in its column."""
+    # Joined files repeat their header, so one copy of the whole row proves nothing.
+    others = [other for other in below if other.cells != record.cells]
+    is_named = any(names.plain(cell) in names.KNOWN for cell in record.cells)
+    return (len(below) - len(others) > 1 and not is_named) or any(
+        (is_value(x.title) and x.name != "no") or x.title[0] == "[" or x.title in x.cells
+        for x in columns_of(others, record.cells)
+        if x.title
+    )
+
+
+def _is_lone_question(column: Column) -> bool:
+    asked = sum(cell.endswith(("?", "？")) for cell in column.cells)
+    return column.title.endswith(("?", "？")) and 10 * asked < len(column.cells)
+
+
+def _fitted(
+    source: Source, records: Iterator[Record], columns: Columns, expected: int
+) -> Iterator[RawRow]:
+    """`expected` is the line at which the next record starts, unless empty rows come first."""
+    width, is_sheet = len(columns.all), source.format == "xlsx"
+    header = [column.written for column in columns.all] if columns.has_header else []
+    # A header such as "text, label" shows that the space is part of the delimiter.
+    is_spaced = header[1:] and all(cell.startswith(" ") for cell in header[1:])
+    for record in records:
+        line, cells, raw, fault = record
+        if line > expected and width == 1:  # here an empty row can only be an empty text
+            yield from ((empty, columns, [""]) for empty in range(expected, line))
+        elif line > expected:
+            source.skipped["empty row(s)"] += line - expected
+        expected = _next_line(record) if raw else line + 1
+        if is_sheet:
+            cells = cells[:width] + [""] * (width - len(cells))
+        if fault:
+            fault += f". Fix it, or pass {advice(quotes=False)} if quotes are text."
+        elif len(cells) != width and (len(cells) == 1 or "".join(cells[width:]).strip()):
+            fault = (
+                f"{len(cells)} column(s) where other rows have {width}. Quote cells that hold the "
+                f"delimiter or a line break, or pass {spelled('delimiter')}; "
+                f"{spelled('skip_lines')} passes over a title."
+            )
+        elif cells[0] in _TOTALS and source.options.header is None and _are_sums(cells[1:]):
+            fault = (
+                "this looks like a row of totals. Remove it, or pass "
+                f"{advice(header=columns.has_header)} if every row is data."
+            )
+        if fault:
+            yield line, columns, BadValueError(fault)
+        elif width > 1 and cells == header:
+            source.skipped["repeat(s) of the header"] += 1
+        else:
+            if is_spaced:
+                cells = cells[:1] + [cell.removeprefix(" ") for cell in cells[1:]]
+            if not is_sheet and not ERRORS.isdisjoint(cells):
+                cells = [BadCell.error(cell) if cell in ERRORS else cell for cell in cells]
+            yield line, columns, cells + [_ABSENT] * (width - len(cells))
+
+
+def _are_sums(cells: list[str]) -> bool:
+    rest = Column("", cells)
+    return rest.is_numeric and not {*rest.cells} <= {"0", "1"}
+
+
+def _next_line(record: Record) -> int:
+    return record.line + (len(record.raw) if record.raw and not record.fault else 1)
+
+
+def _shown(record: Record) -> str:
+    return shown(" | ".join(filter(None, record.cells)))

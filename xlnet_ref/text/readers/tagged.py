@@ -3,17 +3,20 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import dropwhile, pairwise
 from typing import Any
 
 from ...errors import spelled
 from . import names
-from .columns import Columns
+from .columns import Column, Columns
+from .objects import OBJECT_FORMATS
 from .options import ReadOptions
-from .rows import OBJECT_FORMATS, read_rows
-from .source import MAX_LINE, Data, OnError, Source
-from .table import first_records, split_records
-from .values import BadValueError, as_label, as_list, as_text, shown
+from .records import first_records, split
+from .rows import read_rows
+from .source import MAX_LINE, Data, OnError, Source, peek
+from .values import BadFileError, BadValueError, as_label, as_list, as_text, shown
+
+Cells = tuple[int, list[str]]  # with their line
 
 _ENTITY_TAG = re.compile(r"O|[BIESLUM]-\S+")
 _ENDS_IN_TAG = re.compile(r"\S+(?:[\t ]+\S+){0,3}[\t ]+(?:O|[BIESLUM]-\S+)\s*")
@@ -36,20 +39,20 @@ def read_tagged(
 
 def _tagged(source: Source) -> Iterator[Tagged]:
     def assign(columns: Columns) -> None:
-        columns.choose(source.options, words="text", tags="label")
-        columns.find("words", (*names.WORDS, "text sentence"), spelled("text_column"), needed=True)
-        columns.find("tags", names.TAGS, spelled("label_column"), needed=True)
+        columns.choose(words="text_column", tags="label_column")
+        columns.find("words", (*names.WORDS, "text sentence"), "text_column", needed=True)
+        columns.find("tags", names.TAGS, "label_column", needed=True)
+
+    def tagged(row: dict[str, Any]) -> Tagged:
+        words = word_list(row["words"])
+        tags = tuple(as_label(tag, "tag") for tag in _items(row["tags"], "tags"))
+        if len(words) != len(tags):
+            raise BadValueError(f"{len(words)} words but {len(tags)} tags. Give one each.")
+        return Tagged(words, tags, source.line)
 
     if source.format not in OBJECT_FORMATS and not _has_sentence_rows(source):
-        yield from conll_sentences(source, needs_tags=True)
-        return
-    for line, row in read_rows(source, assign, ("tokens", "tags")):
-        with source.at(line):
-            words = word_list(row["words"])
-            tags = tuple(as_label(tag, "tag") for tag in _items(row["tags"], "tags"))
-            if len(words) != len(tags):
-                raise BadValueError(f"{len(words)} words but {len(tags)} tags. Give one each.")
-            yield Tagged(words, tags, line)
+        return conll_sentences(source, needs_tags=True)
+    return source.parsed(read_rows(source, assign, ("tokens", "tags")), tagged)
 
 
 def word_list(value: Any) -> tuple[str, ...]:
@@ -65,43 +68,54 @@ def looks_like_conll(source: Source) -> bool:
 
 
 def conll_sentences(source: Source, *, needs_tags: bool) -> Iterator[Tagged]:
-    for _, group in groupby(_words(source, needs_tags), lambda word: word[0]):
-        _, lines, words, tags = zip(*group, strict=True)
-        source.line = lines[0]
-        if all(lines):
-            yield Tagged(words, tags, lines[0])
-    source.format = "conll"  # only now: in a file with that suffix, all quotes are words
+    """A bad line costs its sentence."""
+    has_entities = source.format != "xlsx" and looks_like_conll(source)
+    head, rows = peek(dropwhile(lambda row: not row[1], _cells(source)), lambda _: 0)
+    if not (first := [row for row in head if row[1] and row[1][0] != "-DOCSTART-"]):
+        return
+    source.line = first[0][0]
+    columns = _word_columns(source, [cells for _, cells in first], needs_tags, has_entities)
+    rows = dropwhile(lambda row: row[0] < first[0][0] + columns.has_header, rows)
+    width, word, tag = len(columns.all), columns.roles["words"], columns.roles["tags"]
+    for sentence in _sentences(rows, columns.roles.get("sentence")):
+        words, tags = [], []
+        try:
+            for source.line, cells in sentence:
+                if len(cells) != width:
+                    raise BadValueError(
+                        f"{len(cells)} column(s) where the first word has {width}. Give each line "
+                        f"a word and its tag, or pass {spelled('delimiter')}; "
+                        f"{spelled('skip_lines')} passes over a title."
+                    )
+                # CoNLL-U lists a contraction again beside its words.
+                if width != 10 or not re.fullmatch(r"\d+[-.]\d+", cells[0]):
+                    words.append(as_text(cells[word], "word"))
+                    tags.append(as_label(cells[tag], "tag") if needs_tags else "")
+        except BadValueError as error:
+            source.reject(error)
+        else:
+            source.line = sentence[0][0]
+            yield Tagged((*words,), (*tags,), source.line)
+    if source.format != "xlsx":
+        source.format = "conll"  # only now: in a file with that suffix, all quotes are words
 
 
-def _words(source: Source, needs_tags: bool) -> Iterator[tuple[int, int, str, str]]:
-    """Each word's sentence number, line, text and tag. Line 0 spoils its sentence."""
-    columns, sentence, name, size, entities = None, 0, "", 0, looks_like_conll(source)
-    for line, cells in _cells(source):
-        if not cells or cells[0] == "-DOCSTART-":
-            sentence, size = sentence + 1, 0
-            continue
-        word = sentence, 0, "", ""
-        with source.at(line, fatal=columns is None or not needs_tags):
-            if columns is None:
-                columns = _word_columns(source, cells, needs_tags, entities)
-                if columns.header:
-                    continue
-            if len(cells) != (width := len(columns.sample)):
-                raise BadValueError(
-                    f"{len(cells)} column(s) where the first word has {width}. Give each line a "
-                    f"word and its tag, or pass {spelled('delimiter')}; {spelled('skip_lines')} "
-                    "passes over a title."
-                )
-            if width == 10 and re.fullmatch(r"\d+[-.]\d+", cells[0]):
-                continue  # CoNLL-U lists a contraction again beside its words
-            row = {role: cells[index] for role, index in columns.roles.items()}
-            if row.get("sentence", "") not in ("", name):
-                sentence, name, size = sentence + 1, row["sentence"], 0
-            if (size := size + len(row["words"]) + 1) > MAX_LINE:
-                raise BadValueError("the sentence is too long. Put blank lines between sentences.")
-            tag = as_label(row["tags"], "tag") if needs_tags else ""
-            word = sentence, line, as_text(row["words"], "word"), tag
-        yield word
+def _sentences(rows: Iterator[Cells], id_column: int | None) -> Iterator[list[Cells]]:
+    """One ends at a new sentence id if there is a column of those, and otherwise at a blank row."""
+    sentence, name, size = list[Cells](), "", 0
+    for line, cells in rows:
+        is_blank = not cells or cells[0] == "-DOCSTART-"
+        own = cells[id_column] if id_column is not None and id_column < len(cells) else ""
+        if sentence and (own not in ("", name) or (is_blank and not name)):
+            yield sentence
+            sentence, size = [], 0
+        if not is_blank:
+            sentence.append((line, cells))
+            name, size = own or name, size + sum(map(len, cells)) + 1
+            if size > MAX_LINE:
+                raise BadFileError("the sentence is too long. Put blank lines between them.", line)
+    if sentence:
+        yield sentence
 
 
 def _items(value: Any, what: str) -> list[Any]:
@@ -109,7 +123,7 @@ def _items(value: Any, what: str) -> list[Any]:
         return items
     if not isinstance(value, str):
         raise BadValueError(f"the {what} are {shown(value)}. Give a list.")
-    return value.split()
+    return as_text(value, what).split()
 
 
 def _has_sentence_rows(source: Source) -> bool:
@@ -132,7 +146,13 @@ def _is_comment(text: str) -> bool:
     return bool(is_marked) and not _ENTITY_TAG.fullmatch(text.split()[-1])
 
 
-def _cells(source: Source) -> Iterator[tuple[int, list[str]]]:
+def _cells(source: Source) -> Iterator[Cells]:
+    if source.format == "xlsx":
+        for before, record in pairwise([*source.content[:1], *source.content]):
+            if record.line > before.line + 1:
+                yield record.line - 1, []
+            yield record.line, record.cells
+        return
     sample = [text for _, text in source.sample() if text.strip() and not _is_comment(text)]
     delimiter = source.options.delimiter
     for candidate in "\t;," if source.format == "csv" else "\t":
@@ -148,33 +168,35 @@ def _cells(source: Source) -> Iterator[tuple[int, list[str]]]:
             quotes = source.options.quotes
             if quotes is None:
                 quotes = delimiter != "\t" or (source.format != "conll" and '""""' in text)
-            cells = next(split_records([(number, text)], delimiter or "", quotes)).cells
+            cells = next(split([(number, text)], delimiter or "", quotes)).cells
         cells = [cell.strip(" ") for cell in cells]
         while cells and not cells[-1].strip():
             cells.pop()
         yield number, cells
 
 
-def _word_columns(source: Source, cells: list[str], needs_tags: bool, entities: bool) -> Columns:
-    options, plain = source.options, {names.plain(cell) for cell in cells}
+def _word_columns(
+    source: Source, rows: list[list[str]], needs_tags: bool, has_entities: bool
+) -> Columns:
+    options, cells, plain = source.options, rows[0], {names.plain(cell) for cell in rows[0]}
     given = {str(name) for name in (options.text_column, options.label_column) if name}
     named = plain & {*" ".join(names.WORDS).split(), "text"} and plain & {*_TAG_NAMES} - {"pos"}
     named = named or {name for name in given if name in cells and not name.isdigit()}
     is_header = bool(named) if options.header is None else options.header
-    columns = Columns(cells if is_header else None, [[cell] for cell in cells])
-    columns.choose(options, words="text", tags="label")
-    columns.find("words", names.WORDS, spelled("text_column"))
-    columns.find("tags", names.TAGS, spelled("label_column"))
+    columns = Columns(source, [Column(cell if is_header else "") for cell in cells], is_header)
+    columns.choose(words="text_column", tags="label_column")
+    columns.find("words", names.WORDS, "text_column")
+    columns.find("tags", names.TAGS, "label_column")
     columns.find("sentence", ("sentenceid sentid sentence sentenceno",))
-    numbered = len(cells) > 2 and cells[0] in ("0", "1", "1-2", "1-3")
+    numbered = len(cells) > 2 and all(re.fullmatch(r"\d+([-.]\d+)?", row[0]) for row in rows[:5])
     is_tag = [bool(_ENTITY_TAG.fullmatch(cell)) for cell in cells]
     if is_tag == [True, False] and not columns.roles and cells[0] != "O":
         columns.roles.update(words=1, tags=0)
     columns.roles.setdefault("words", 1 if numbered and len(cells) != 4 else 0)
     columns.roles.setdefault("tags", 3 if numbered and len(cells) == 10 else len(cells) - 1)
     if needs_tags and columns.roles["words"] == columns.roles["tags"]:
-        raise columns.unsettled("tags", spelled("label_column"))
-    if entities and options.header is None and not (is_header or any(is_tag)):
+        columns.take("tags", [], "label_column")
+    if has_entities and options.header is None and not (is_header or any(is_tag)):
         raise BadValueError(
             f"cannot tell if {shown(' '.join(cells))} is a header or data. Pass "
             f"{spelled('header', True)}, {spelled('header', False)} or {spelled('skip_lines')}."

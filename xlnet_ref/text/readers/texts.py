@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from ...errors import spelled
 from . import names
 from .columns import Columns, Text, assign_text, text_of
-from .options import ReadOptions
+from .options import ReadOptions, advice
+from .records import first_records, usual_width
 from .rows import Parts, read_rows
 from .source import Data, OnError, Source
-from .table import named_table
+from .table import columns_of, named_table
 from .tagged import conll_sentences, looks_like_conll, word_list
-from .values import as_text
+from .values import BadFileError, as_text, is_value
 
 
 def read_lines(
@@ -37,11 +39,11 @@ def read_texts(
 def _lines(source: Source) -> Iterator[str]:
     if source.format in (None, "fasttext") and not _asks_for_table(source):
         source.format = source.options.format or "text"
-    is_plain = source.format == "text"
     for text in texts(source):
         for part in [text] if isinstance(text, str) else text:
             yield from part.replace("\r\n", "\n").split("\n")
-        yield from [""] * (not is_plain)
+        if source.format != "text":
+            yield ""
 
 
 def texts(
@@ -51,12 +53,9 @@ def texts(
     assign: Callable[[Columns], None] | None = None,
     parts: Parts | None = None,
 ) -> Iterator[Text]:
-    def as_usual(columns: Columns) -> None:
-        named = set(columns.names) & set(" ".join(names.TEXT).split())
-        if not named and source.options.text_column is None:
-            columns.find("words", names.WORDS[:1], spelled("text_column"))
-        if "words" not in columns.roles:
-            assign_text(columns, source.options)
+    def whole_line(text: str) -> str:
+        source.kept = dict.fromkeys(source.keep, text)
+        return as_text(text)
 
     is_open = source.format is None and not _asks_for_table(source)
     is_bare_tsv = source.format == "tsv" and not (source.options.format or _asks_for_table(source))
@@ -65,22 +64,24 @@ def texts(
     if is_open and not is_conll:
         source.format = "documents" if source.within else None if _is_table(source) else "text"
     if (is_conll or source.format == "text") and {*source.keep} - {"text"}:
-        raise source.problem(
-            1, f"this is no table. Leave {spelled('keep')} out, or give it 'text'."
-        )
+        raise BadFileError(f"this is no table. Leave {spelled('keep')} out, or give it 'text'.")
     if source.format == "text":
-        for line, text in source.lines:
-            source.kept = dict.fromkeys(source.keep, text)
-            with source.at(line):
-                yield as_text(text)
-    elif is_conll:
-        for each in conll_sentences(source, needs_tags=False):
-            source.kept = dict.fromkeys(source.keep, text := " ".join(each.words))
-            yield text
-    else:
-        for line, row in read_rows(source, assign or as_usual, parts=parts):
-            with source.at(line):
-                yield " ".join(word_list(row["words"])) if "words" in row else text_of(row)
+        return source.parsed(source.lines, whole_line)
+    if is_conll:
+        return (whole_line(" ".join(x.words)) for x in conll_sentences(source, needs_tags=False))
+    return source.parsed(read_rows(source, assign or _assign, parts=parts), _text)
+
+
+def _assign(columns: Columns) -> None:
+    has_text = any(column.name in " ".join(names.TEXT).split() for column in columns.all)
+    if not has_text and columns.options.text_column is None:
+        columns.find("words", names.WORDS[:1], "text_column")
+    if "words" not in columns.roles:
+        assign_text(columns)
+
+
+def _text(row: dict[str, Any]) -> Text:
+    return " ".join(word_list(row["words"])) if "words" in row else text_of(row)
 
 
 def _asks_for_table(source: Source) -> bool:
@@ -89,17 +90,26 @@ def _asks_for_table(source: Source) -> bool:
 
 
 def _is_table(source: Source) -> bool:
-    """As programs write one: with a known header and no space after the delimiter, or tabs."""
+    """As programs write one: with a known header, or with tabs between a text and its labels."""
     if named := named_table(source):
         delimiter, (header, *rows) = named
-        spaced = delimiter != "\t" and any(cell.startswith(" ") for cell in header.cells)
-        if not spaced and 2 * sum(len(row.cells) == len(header.cells) for row in rows) > len(rows):
+        is_spaced = delimiter != "\t" and any(cell.startswith(" ") for cell in header.cells)
+        if not is_spaced and 2 * sum(len(x.cells) == len(header.cells) for x in rows) > len(rows):
             return True
-    lines = [line for line in source.sample() if line[1].strip()]
-    tabbed = [number for number, text in lines if "\t" in text.strip()]
-    if len(tabbed) > 0.8 * len(lines):
-        source.warn(
-            tabbed[0],
-            f"tabs are read as separating columns. Pass {spelled('format', 'text')} if not.",
+    records = first_records(source, "\t")
+    if sum(record.filled > 1 for record in records) <= 0.8 * len(records):
+        return False
+    found = [
+        number
+        for number, x in enumerate(columns_of(records, [""] * usual_width(records)), 1)
+        if not (x.is_numeric or all(map(is_value, x.cells[1:] or x.cells)))
+        and not (number > 1 and x.holds_classes and x.words < 1.5)
+    ]
+    if len(found) > 1:
+        columns = ", or ".join(advice(text_column=number) for number in found[:5])
+        raise BadFileError(
+            f"cannot tell if the tabs separate columns. Pass {advice(format='text')} for whole "
+            f"lines, or {columns} for one column.",
+            records[0].line,
         )
-    return len(tabbed) > 0.8 * len(lines)
+    return bool(found)

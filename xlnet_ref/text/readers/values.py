@@ -6,24 +6,52 @@ import math
 import re
 import reprlib
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from ...errors import spelled
 from . import names
 
 
 class BadValueError(Exception):
-    """A fault in one value. The caller adds the file and the line."""
+    """A fault in one row. `Source` adds the file and the line."""
+
+
+class BadFileError(Exception):
+    """A fault that no row can be skipped for, such as a file with two readings."""
+
+    def __init__(self, message: str, line: int = 0) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class BadCell(str):
+    """A cell that has no value. It spoils its row only in a column that the task needs."""
+
+    reason: str
+
+    def __new__(cls, shows: str, reason: str) -> Self:
+        cell = super().__new__(cls, shows)
+        cell.reason = reason
+        return cell
+
+    @classmethod
+    def error(cls, shows: str, where: str = "its cell") -> Self:
+        return cls(shows, f"{where} holds the error {shows}. Fix it in the spreadsheet")
 
 
 _NUMBER = re.compile(r"[-+−]?(?:\d[\d.,' \u00a0\u202f]*+|[.,]\d++)(?:[eE][-+]?\d+)?")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}(?:[T, ]+\d\d?:\d\d.{0,24})?")
+_DATE_WORDS = re.compile(
+    r"(?i:\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)[a-z]*"
+    r"|\b(?:at|am|pm)\b|(?<=\d)(?:st|nd|rd|th))|\b(?:[A-Z]{2,3}T|UTC)\b"
+)
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u9fff]")  # Thai, Lao, Japanese and Chinese
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)} | {ord("−"): ord("-")}
 _WHOLE = re.compile(r"(-?\d+)(?:[.,]0{1,2})?|(-?\d+)\.0+")
 _EXPONENT = re.compile(r"-?\d(?:\.\d+)?[eE]\+0\d")
 _THOUSANDS_OR_FRACTION = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
-_MISSING = {"", "nan", "NaN", "#N/A", "NULL", "<NA>", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?"}
+ERRORS = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
+_MISSING = {"", "nan", "NaN", "NULL", "<NA>", *ERRORS}
 _MAX_LIST_CELL = 2**18
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 60
@@ -34,17 +62,28 @@ def shown(value: object) -> str:
 
 
 def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
+    return bool(_NUMBER.fullmatch(cell.translate(_NARROW)))
+
+
+def is_date(cell: str) -> bool:
+    if len(cell) > 50 or not re.search(r"\d\D+\d", cell):
+        return False
+    rest, count = _DATE_WORDS.subn("", cell)
+    return bool(_DATE.fullmatch(cell) or (count and re.fullmatch(r"[-+\d\s,.:/]+", rest)))
 
 
 def is_value(cell: str) -> bool:
     """Whether a cell is plainly neither a text nor a name: a number, a date, a usual label."""
-    return mostly_numbers([cell.strip()]) or names.plain(cell) in names.COMMON_LABELS
+    cell = cell.strip()
+    is_word = len(cell) < 20 and names.plain(cell) in names.COMMON_LABELS
+    return is_word or is_number(cell) or is_date(cell) or (cell != "" and cell in _MISSING)
 
 
-def mostly_numbers(column: Sequence[str]) -> bool:
-    """Or dates. One mistyped value is reported with its line, and leaves the column's kind."""
-    return sum(is_number(c) or bool(_DATE.fullmatch(c)) for c in column) > 0.6 * len(column)
+def word_count(cell: str) -> float:
+    """A list or an object counts as one, and so do two characters of a script without spaces."""
+    if re.match(r"""[\[{]\s*['"\d\[{]""", cell):
+        return 1
+    return max(len(cell.split()), len(_UNSPACED.findall(cell)) / 2)
 
 
 def is_missing(value: Any) -> bool:
@@ -52,21 +91,30 @@ def is_missing(value: Any) -> bool:
 
 
 def as_text(value: Any, what: str = "text") -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""  # pandas writes an empty text so
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise BadValueError(f"the {what} is {shown(value)}. It must be a string.")
+    if type(value) is not str:
+        if isinstance(value, BadCell):
+            raise BadValueError(f"the {what} is missing: {value.reason}.")
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            raise BadValueError(f'the {what} is null. Fill it in, or write "" for an empty one.')
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            raise BadValueError(f"the {what} is {shown(value)}. It must be a string.")
     text = str(value)
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
         raise BadValueError(
-            f"the file mixes encodings, or the {what} holds half of a \\u surrogate pair. Mend it, "
-            f"or pass {spelled('encoding')}."
+            f"the {what} has a byte that does not fit the file's encoding, or half of a \\u "
+            f"surrogate pair. Fix it, or pass {spelled('encoding')}."
         )
     return text
 
 
+def as_kept(value: Any) -> Any:
+    if isinstance(value, BadCell):
+        return str(value) if value in ERRORS else None
+    return as_text(value, "kept column") if isinstance(value, str) else value
+
+
 def as_label(value: Any, what: str = "label") -> str:
-    if is_missing(value):
+    if is_missing(value) and not isinstance(value, BadCell):
         raise BadValueError(
             f"the {what} is missing. Add it, or pass {spelled('skip_lines')} for a title."
         )
@@ -114,7 +162,7 @@ def decimal_mark(value: Any) -> str | None:
 
 
 def as_number(value: Any, decimal: str | None) -> float:
-    if is_missing(value):
+    if is_missing(as_text(value, "target") if isinstance(value, str) else value):
         raise BadValueError("the target is missing. Fill it in or remove the row.")
     cell = str(value).strip().translate(_NARROW)
     if isinstance(value, str) and is_number(cell):
@@ -139,7 +187,7 @@ def as_number(value: Any, decimal: str | None) -> float:
         number = math.nan
     if not math.isfinite(number):
         raise BadValueError(
-            f"the target {shown(value)} is not a finite number. Mend it, or name the right column "
+            f"the target {shown(value)} is not a finite number. Fix it, or name the right column "
             f"with {spelled('label_column')}."
         )
     return number
