@@ -1,5 +1,6 @@
 import csv
 import datetime
+import errno
 import io
 import json
 import math
@@ -19,7 +20,7 @@ from tests.tasks.helpers import model
 from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import new_program, run_program
 from xlnet_ref.files import bulk
-from xlnet_ref.files.cells import line, to_json
+from xlnet_ref.files.cells import as_spreadsheet_text, line, to_json
 from xlnet_ref.files.job import Job
 from xlnet_ref.files.journal import open_journal
 
@@ -253,6 +254,102 @@ def test_csv_cells_stay_text(run):
     assert row["id"] == "'=cmd()" and row["answer"][:2] == "'="
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "-A1 good",
+        "+1+1",
+        "-A1",
+        "@A1",
+        "=1",
+        "\t=1",
+        "-1 -2",
+        "-1e5-A1",
+        "@ada hi",
+        "-4X|cmd",
+        "-so",
+    ],
+)
+def test_one_rule_escapes_formulas_in_kept_columns_and_results(run, cell):
+    with open("in.csv", "w", newline="") as file:
+        csv.writer(file).writerows([("id", "text"), (cell, "a")])
+    run("classify judge --input in.csv --keep id --output a.csv")
+    (row,) = csv.DictReader(Path("a.csv").read_text().splitlines())
+    assert row["id"] == as_spreadsheet_text(cell) == "'" + cell
+
+
+@pytest.mark.parametrize("cell", ["-4Xk", "-4Xk-9_a", "@ada", "-3", "+1.5e3", "--", "a=b"])
+def test_what_cannot_be_a_formula_stays(cell):
+    assert as_spreadsheet_text(cell) == cell
+
+
+def test_redirected_output_is_utf_8(run, monkeypatch):
+    Path("in.csv").write_text("id,text\n中é,a\n", "utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(pipe := io.BytesIO(), "cp1252"))
+    run("classify judge --input in.csv --keep id")
+    assert pipe.getvalue().startswith("中é\t".encode())
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.npy", "a.parquet"])
+def test_resume_refuses_an_output_that_is_not_whole(run, name, version):
+    command = f"embed bare --input in.csv --output {name} --resume"
+    run(command)
+    if version == 1:
+        record = json.loads(Path(f".{name}.job").read_text()) | {"xlnet_ref_results": 1}
+        del record["output"], record["errors"]
+        Path(f".{name}.job").write_text(json.dumps(record))
+    assert "nothing to resume" in run(command).err
+    whole = Path(name).read_bytes()
+    for cut in 0, len(whole) - 3, whole.rfind(b"\n", 0, -1) + 1:
+        Path(name).write_bytes(whole[:cut])
+        assert name in run(command, 2).err and Path(name).read_bytes() == whole[:cut]
+
+
+def test_resume_does_not_pass_marked_rows_off_as_results(run):
+    Path("in.csv").write_text(TABLE + "1,too,many,cells\n")
+    command = "classify judge --input in.csv --output a.csv --resume"
+    run(f"{command} --on-error mark")
+    assert "1 of its rows" in run(f"{command} --on-error mark").err
+    assert "--on-error mark" in run(command, 2).err
+
+
+@pytest.mark.parametrize("failing", range(1, 8))
+def test_a_full_disk_names_the_file_and_loses_nothing(run, monkeypatch, failing):
+    run("classify judge --input in.csv --output whole.csv")
+    calls = iter(range(1, 99))
+
+    def fsync(_):
+        if next(calls) == failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    command = "classify judge --input in.csv --output a.csv --resume"
+    message = run(command, 2).err
+    assert "Cannot write a.csv: No space" in message and "--resume" in message
+    run(command)
+    assert Path("a.csv").read_bytes() == Path("whole.csv").read_bytes()
+
+
+def test_no_open_file_is_deleted_or_renamed(run, monkeypatch):
+    if not Path("/proc/self/fd").is_dir():
+        pytest.skip("only Linux lists a process's open files")
+    touched = []
+
+    def checking(act):
+        def checked(path, *others, **keywords):
+            held = {os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()}
+            touched.append((path.name, os.path.realpath(path) in held))
+            return act(path, *others, **keywords)
+
+        return checked
+
+    for name in "unlink", "replace":
+        monkeypatch.setattr(Path, name, checking(getattr(Path, name)))
+    run("classify judge --input in.csv --output a.csv")
+    assert ("results.jsonl", False) in touched and not any(is_open for _, is_open in touched)
+
+
 def test_json_has_no_infinity():
     value = {"a": [math.inf, (math.nan, 1.5)], "b": np.array([-math.inf])}
     assert json.loads(to_json(value)) == {"a": [None, [None, 1.5]], "b": [None]}
@@ -292,7 +389,7 @@ def test_resume_does_not_keep_another_jobs_results(run, line, table, other):
     Path("in.csv").write_text(table)
     assert f"made with another {other}" in run(f"{line} {flags}", 2).err
     Path(".a.csv.job").unlink()
-    assert "nothing records" in run(f"{line} {flags}").err
+    assert "Cannot tell if a.csv is this job's" in run(f"{line} {flags}", 2).err
     assert Path("a.csv").read_bytes() == before
 
 
@@ -347,7 +444,7 @@ def test_two_columns_of_text_without_a_header_are_not_paired_in_silence(run):
     Path("in.csv").write_text(
         "Ana Reyes,The soup was cold when it came.\nTom Baker,We liked the view from the top.\n"
     )
-    assert "--text-column" in run("classify judge --input in.csv").err
+    assert "--text-column 2" in run("classify judge --input in.csv", 2).err
     assert "warning" not in run("classify judge --input in.csv --text-column 2").err
 
 

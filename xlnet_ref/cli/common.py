@@ -95,7 +95,7 @@ def add_flags(parser: Parser, *kinds: type[Options]) -> None:
                 has_default = (
                     entry.default not in (None, "", MISSING) and entry.default is not False
                 )
-                help = rule.help + f" (default: {entry.default})" * has_default
+                help = f"{rule.help} (default: {entry.default})" if has_default else rule.help
                 argument |= {"help": help.replace("%", "%%"), "required": entry.default is MISSING}
                 if title not in groups:
                     groups[title] = parser.add_argument_group(title)
@@ -166,8 +166,10 @@ def at_least(low: float, kind: Callable[[str], Any] = int) -> Callable[[str], An
 
 
 def run_program(parser: Parser, argv: Sequence[str] | None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # Windows gives a file or a pipe its code page
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         with warnings.catch_warnings(), reporting():
             warnings.simplefilter("default", XLNetWarning)

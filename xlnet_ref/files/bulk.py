@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from .job import ERROR, Input, Job
 CHUNK_CHARACTERS = 131_072
 CHUNK_SCORES = 500_000  # a result holds one for each label
 _SMALLEST = 32  # what even an empty input counts for, as its result takes room too
+_HAS_MARKED = "This job has marked bad rows. Resume it with --on-error mark."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class BulkOptions(Options):
     keep: Sequence[str] | None = option(
         None, "copy this column of the input too", action="append", metavar="COLUMN"
     )
-    resume: bool = switch(False, "go on with the job that was writing OUT")
+    resume: bool = switch(False, "continue the job that was writing OUT")
     overwrite: bool = switch(False, "replace earlier results in OUT")
     on_error: str = choice(
         "stop", "at a bad row, stop, or put its error in the result's place", ("stop", "mark")
@@ -137,7 +138,13 @@ def _write(
             raise XLNetError(
                 f"{path} holds earlier results. Name another file, or pass --overwrite."
             )
-        provenance.require_same(inputs)
+        errors = provenance.require_same(inputs, results.count_rows)
+        if errors and not job.marks_errors:
+            raise XLNetError(_HAS_MARKED)
+        marked = f" {errors:,} of its rows have an error in place of a result." if errors else ""
+        warn(
+            f"{path} is finished, so there is nothing to resume. --overwrite starts again.{marked}"
+        )
         return
     if not options.overwrite and not is_resumed:
         guard["is_own"] = lambda _: False  # nor may one that appears meanwhile be replaced
@@ -145,7 +152,7 @@ def _write(
     def rows(chunk: Sequence[Input], records: list[Record]) -> list[Record]:
         failures = [bool(record.get(ERROR)) for record in records]
         if any(failures) and not job.marks_errors:
-            raise XLNetError("This job has marked bad rows. Resume it with --on-error mark.")
+            raise XLNetError(_HAS_MARKED)
         progress.add(failures)
         provenance.add(chunk)
         marked = ({name: record.get(name) for name in job.example} for record in records)
@@ -161,7 +168,8 @@ def _write(
         except XLNetError as error:
             faults.append(error)
 
-    with open_journal(path, may_exist=options.resume or options.overwrite) as journal:
+    may_exist = options.resume or options.overwrite
+    with _resumable(path), open_journal(path, may_exist=may_exist) as journal:
         journal.start(settings, resume=options.resume)
         with journal.staged.open("wb") as file:
             results.write(file, path.suffix, job, chunks())
@@ -172,13 +180,28 @@ def _write(
             raise faults[0]
         check_file(path, **guard)
         journal.staged.replace(path)
-        provenance.write()
+        provenance.write(progress.errors)
         journal.is_needed = bool(faults)
     if faults:
         raise XLNetError(
-            f"{faults[0]} The {progress.rows:,} earlier result(s) are in {path}. Go on with "
-            "--resume, once the row is mended or with --on-error mark."
+            f"{faults[0]} The {progress.rows:,} earlier result(s) are in {path}. Continue with "
+            "--resume, once that is fixed or, for a bad row, with --on-error mark."
         )
+
+
+@contextmanager
+def _resumable(path: Path) -> Iterator[None]:
+    """A full disk loses nothing that the journal holds."""
+    try:
+        yield
+    except (OSError, XLNetError) as error:
+        cause = error.__cause__ if isinstance(error, XLNetError) else error
+        if not isinstance(cause, OSError):
+            raise
+        raise XLNetError(
+            f"Cannot write {path}: {cause.strerror or cause}. Check the free space and the "
+            "permissions, then run the same command with --resume."
+        ) from None
 
 
 class _Progress:

@@ -9,6 +9,9 @@ from typing import Any
 from ..text.readers.values import is_number
 
 _BREAKS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+# What starts like a formula and cannot be one: signs alone, a handle that names no cell, such as
+# @ada, and an id in which a letter follows the first digits, such as -4Xk.
+_NO_FORMULA = re.compile(r"[-+@]+|@(?![A-Za-z]{1,3}\d+$)\w+|[-+]+\d+(?![eE][-+]?\d)[A-Za-z_][\w-]*")
 
 
 def to_json(value: Any, *, indent: int | None = None) -> str:
@@ -34,22 +37,22 @@ def _finite(value: Any) -> Any:
 
 def line(cells: Sequence[Any], kept: Sequence[Any] = ()) -> str:
     """One line, so that results line up with their inputs."""
-    first = [_cell("" if value is None else str(value), is_kept=True) for value in kept]
+    first = [_cell("" if value is None else str(value)) for value in kept]
     return "\t".join([*first, *map(_cell, cells)])
 
 
-def _cell(value: Any, *, is_kept: bool = False) -> str:
+def _cell(value: Any) -> str:
     text = f"{value:.4g}" if isinstance(value, float) else _BREAKS.sub(" ", str(value))
-    text = as_spreadsheet_text(text, lightly=is_kept) if isinstance(value, str) else text
+    text = as_spreadsheet_text(text) if isinstance(value, str) else text
     # A quote inside a cell is text to every reader. One at its start is not.
     return '"' + text.replace('"', '""') + '"' if text.lstrip().startswith('"') else text
 
 
-def as_spreadsheet_text(cell: str, *, lightly: bool = False) -> str:
-    """With an apostrophe before what a spreadsheet would take for a formula.
-
-    `lightly` spares what cannot call anything, such as the id -4Xk or the handle @ada.
-    """
-    formula = r"\s*(=|[-+@].*[(|])" if lightly else r"\s*(=|[-+@].)"
-    is_formula = re.match(formula, cell, re.DOTALL) and not all(map(is_number, cell.split()))
-    return "'" + cell if is_formula else cell
+def as_spreadsheet_text(cell: str) -> str:
+    """With an apostrophe before what a spreadsheet would take for a formula."""
+    text = cell.strip()
+    if not text.startswith(("=", "+", "-", "@")) or _NO_FORMULA.fullmatch(text):
+        return cell
+    # A printed vector is several numbers, while -1 -2 is a sum.
+    is_numeric = is_number(text) or ("." in text and all(map(is_number, text.split())))
+    return cell if is_numeric else "'" + cell

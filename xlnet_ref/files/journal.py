@@ -9,7 +9,7 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,11 +18,12 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from ..atomic import new_file
-from ..errors import XLNetError, warn
+from ..errors import XLNetError
 from ..tasks.task import Record
 from .job import Input
 
 FORMAT_VERSION = 1
+RECORD_VERSION = 2
 _RESULTS, _STAGED, _LOCK = _NAMES = ("results.jsonl", "output.partial", "job.lock")
 _ANEW = "or start again with --overwrite"
 
@@ -37,42 +38,64 @@ def record_of(output: Path) -> Path:
 
 
 class Provenance:
-    """Whose results an output holds: the job's settings, and a hash of the rows that it read."""
+    """Whose results an output holds: the job's settings, and hashes of its rows and its bytes."""
 
     def __init__(self, output: Path, settings: dict[str, Any]) -> None:
-        self._output, self._settings, self._hash = output, settings, hashlib.sha256()
+        self._output, self._settings = output, settings
+        self._hash, self._count = hashlib.sha256(), 0
 
     def add(self, inputs: Iterable[Input]) -> None:
         for each in inputs:
             item = None if isinstance(each.item, XLNetError) else each.item
             self._hash.update(json.dumps([item, each.kept], default=str).encode())
+            self._count += 1
 
-    def write(self) -> None:
-        record = {"xlnet_ref_results": FORMAT_VERSION, "settings": self._settings}
+    def write(self, errors: int) -> None:
+        """`errors` counts the rows that are marked as bad."""
+        record = {
+            "xlnet_ref_results": RECORD_VERSION,
+            "settings": self._settings,
+            "input": self._hash.hexdigest(),
+            "output": self._output_hash(),
+            "errors": errors,
+        }
         with new_file(record_of(self._output)) as temporary:
-            temporary.write_text(
-                json.dumps(record | {"input": self._hash.hexdigest()}, default=str)
-            )
+            temporary.write_text(json.dumps(record, default=str))
 
-    def require_same(self, inputs: Iterable[Input]) -> None:
+    def require_same(
+        self, inputs: Iterable[Input], count_rows: Callable[[Path], int | None]
+    ) -> int:
+        """Refuse an output that is not whole, or is not this job's. Gives its bad rows' count."""
         output, record = self._output, {}
         with suppress(OSError, ValueError, TypeError):
             record = {**json.loads(record_of(output).read_bytes())}
-        if record.get("xlnet_ref_results") != FORMAT_VERSION:
-            warn(
-                f"{output} is finished, so there is nothing to resume, but nothing records whose "
-                "results they are. --overwrite starts again."
+        if (version := record.get("xlnet_ref_results")) not in (1, RECORD_VERSION):
+            raise XLNetError(
+                f"Cannot tell if {output} is this job's: its record {record_of(output).name} is "
+                f"missing, damaged or from a later version. Name another output, {_ANEW}."
             )
-            return
         if not (changed := _changed(record.get("settings") or {}, self._settings)):
             self.add(inputs)
-            changed = "input" * (record.get("input") != self._hash.hexdigest())
+            changed = "" if record.get("input") == self._hash.hexdigest() else "input"
         if changed:
             raise XLNetError(
                 f"{output} is finished, but was made with another {changed}. "
                 f"Name another output, {_ANEW}."
             )
-        warn(f"{output} is finished, so there is nothing to resume. --overwrite starts again.")
+        if version == 1:  # it has no hash of the output
+            is_whole = count_rows(output) == self._count
+        else:
+            is_whole = record.get("output") == self._output_hash()
+        if not is_whole:
+            raise XLNetError(
+                f"{output} was cut short or changed after its job ended. Name another output, "
+                f"{_ANEW}."
+            )
+        return int(record.get("errors") or 0)
+
+    def _output_hash(self) -> str:
+        with self._output.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _changed(old: dict[str, Any], settings: dict[str, Any]) -> str:
@@ -134,17 +157,25 @@ def open_journal(output: Path, *, may_exist: bool) -> Iterator[Journal]:
         lock = FileLock(folder / _LOCK).acquire(blocking=False)
     except Timeout:
         raise XLNetError(f"Another job is writing {output}. Wait for it, or end it.") from None
-    with lock, (folder / _RESULTS).open("a+b") as file:
-        if file.tell() and not may_exist:
-            raise XLNetError(f"{folder} holds an unfinished job. Go on with --resume, {_ANEW}.")
-        file.seek(0)
-        journal = Journal(folder, file)
-        try:
-            yield journal
-        finally:
-            for name in [_STAGED] if journal.is_needed else _NAMES:
-                (folder / name).unlink(missing_ok=True)
-            with suppress(OSError):
+    journal = None
+    try:
+        with lock:
+            try:
+                with (folder / _RESULTS).open("a+b") as file:
+                    if file.tell() and not may_exist:
+                        raise XLNetError(
+                            f"{folder} holds an unfinished job. Continue it with --resume, {_ANEW}."
+                        )
+                    file.seek(0)
+                    yield (journal := Journal(folder, file))
+            finally:  # only now, as Windows deletes no file that is open
+                (folder / _STAGED).unlink(missing_ok=True)
+                if journal and not journal.is_needed:
+                    (folder / _RESULTS).unlink()
+    finally:
+        if not (folder / _RESULTS).exists():
+            with suppress(OSError):  # another job may have started meanwhile
+                (folder / _LOCK).unlink(missing_ok=True)
                 folder.rmdir()
 
 

@@ -1,12 +1,13 @@
 """A job's rows: as lines to read, or as a file of CSV, JSON Lines, Parquet or NumPy's .npy."""
 
+import codecs
 import csv
 import io
 import json
 import pickle
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -64,23 +65,40 @@ def holds_results(path: Path) -> bool:
         return False
 
 
+def count_rows(path: Path) -> int | None:
+    """How many results the file holds, or None if it ends in the middle of one."""
+    suffix = path.suffix.lower()
+    with suppress(ValueError, OSError, EOFError, csv.Error):
+        if suffix == ".npy":
+            return len(np.load(path, mmap_mode="r"))
+        if suffix == ".parquet":
+            parquet = import_extra("pyarrow.parquet", "parquet", "Writing Parquet")
+            return int(parquet.read_metadata(path).num_rows)
+        with path.open(encoding="utf-8", newline="") as file:
+            if not all(line.endswith(("\n", "\r")) for line in file):
+                return None
+            file.seek(0)
+            if suffix == ".jsonl":
+                return sum(1 for _ in file)
+            rows = csv.reader(file, delimiter="," if suffix == ".csv" else "\t", strict=True)
+            return sum(1 for _ in rows) - 1
+    return None
+
+
 def _json_lines(file: BinaryIO, job: Job, chunks: Chunks) -> None:
     for row in chain.from_iterable(chunks):
         file.write(to_json(row).encode() + b"\n")
 
 
 def _delimited(file: BinaryIO, job: Job, chunks: Chunks, delimiter: str = ",") -> None:
-    def cell(value: Any, is_kept: bool) -> Any:
+    def cell(value: Any) -> Any:
         if isinstance(value, str):
-            return as_spreadsheet_text(value, lightly=is_kept)
+            return as_spreadsheet_text(value)
         return to_json(value) if isinstance(value, list | tuple | dict | np.ndarray) else value
 
-    text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="", write_through=True)
-    writer, kept = csv.writer(text, delimiter=delimiter), [*map(job.kept_name, job.keep)]
-    writer.writerow(cell(name, True) for name in [*kept, *job.example])
-    for row in chain.from_iterable(chunks):
-        writer.writerow(cell(value, name in kept) for name, value in row.items())
-    text.detach()
+    writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"), delimiter=delimiter)
+    writer.writerow(map(cell, [*map(job.kept_name, job.keep), *job.example]))
+    writer.writerows(map(cell, row.values()) for row in chain.from_iterable(chunks))
 
 
 def _npy(file: BinaryIO, job: Job, chunks: Chunks) -> None:
