@@ -88,10 +88,14 @@ def test_saved_generation_settings_are_defaults(changed):
         "num_beams": 3,
     }
     model = xlnet_ref.load(changed("xlnet-generation", "generation_config.json", **saved))
-    with pytest.warns(XLNetWarning, match="num_beams"):
-        sampled = model.generate("a", seed=1)
-        greedy = model.generate("a", temperature=0, max_new_tokens=32, repetition_penalty=1)
-        searched = model.generate("a", num_beams=2)
+    with pytest.raises(XLNetError, match=r"num_beams=3 .* `ignore_generation_config=True`"):
+        model.generate("a")
+    assert model.generate("a", ignore_generation_config=True) == plain.generate("a")
+    searched = model.generate("a", num_beams=2)
+    del saved["num_beams"]
+    model = xlnet_ref.load(changed("xlnet-generation", "generation_config.json", **saved))
+    sampled = model.generate("a", seed=1)
+    greedy = model.generate("a", temperature=0, max_new_tokens=32, repetition_penalty=1)
     assert searched == plain.generate("a", num_beams=2, max_new_tokens=9, repetition_penalty=2)
     assert sampled == plain.generate("a", seed=1, top_k=7, max_new_tokens=9, repetition_penalty=2)
     assert greedy == plain.generate("a") != sampled

@@ -30,6 +30,7 @@ def test_a_stored_run_ends_as_one_that_was_never_stopped(tmp_path, capsys):
     shutil.copytree(STORED / "run", tmp_path / "resumed")
     resumed, _ = result_of(capsys, *PRETRAIN, "--out", tmp_path / "resumed", "--resume")
     whole, _ = result_of(capsys, *PRETRAIN, "--out", tmp_path / "whole")
+    del whole["start_held_out_loss"]  # version 1 did not measure it
     assert resumed == pytest.approx(whole, rel=1e-4)  # the first steps ran on another machine
     log = (tmp_path / "resumed/log.jsonl").read_text()
     assert log.startswith((STORED / "run/log.jsonl").read_text())

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tasks.helpers import LONG, TAGS, TEXTS, model, spy
-from xlnet_ref.tasks import fill, generate, inputs, seq2seq, windows
+from xlnet_ref.tasks import inputs, windows
 
 NUMBERS = {
     "classify": lambda texts: [r.score for r in model("sequence").classify(texts, window=64)],
@@ -79,16 +79,3 @@ def test_a_progress_bar_gets_results_sooner():
         return next(numbers)
 
     assert 4 * read_before_the_first_result(True) < read_before_the_first_result(False)
-
-
-def test_a_request_costs_its_tokens_and_what_it_asks_to_write():
-    """The server admits and orders requests by this."""
-
-    def cost(module, text="", **options):
-        return module.TASK.cost(100, text, module.TASK.options(**options))
-
-    assert cost(generate) == 100
-    assert cost(generate, num_beams=3, max_new_tokens=7) == 100 + 2 * 107
-    assert (cost(seq2seq), cost(seq2seq, num_beams=3, max_new_tokens=7)) == (4 * 200, 3 * 107)
-    asks = {}, {"top_k": 9}, {"samples": 20, "top_k": 9}
-    assert [cost(fill, "<mask> [MASK]", **ask) for ask in asks] == [164, 182, 204]

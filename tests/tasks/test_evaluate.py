@@ -1,5 +1,6 @@
 import json
 import math
+from statistics import pvariance
 
 import numpy as np
 import pytest
@@ -59,6 +60,7 @@ def test_regression(write):
     values = [result.score + 2 for result in regressor.classify(SENTENCES)]
     path = write({"text": t, "score": v} for t, v in zip(SENTENCES, values, strict=True))
     expected = {"pearson": 1, "spearman": 1, "mse": 4, "count": 4}
+    expected["r2"] = 1 - 4 / pvariance(values)
     assert regressor.evaluate(path) == pytest.approx(expected)
 
 
@@ -116,7 +118,7 @@ def test_options_reach_the_task_or_are_refused(write):
 @pytest.mark.parametrize("labels", [("LABEL_0", "LABEL_1"), ("0", "1"), ("NOUN", "VERB")])
 def test_an_unknown_scheme_has_no_entity_f1(write, labels):
     path = write([{"tokens": ["a", "class"], "ner_tags": [0, 1]}])
-    with pytest.warns(XLNetWarning, match="no entit"):
+    with pytest.warns(XLNetWarning, match=r"no entity F1|only numbered"):
         assert list(model("token", labels=labels).evaluate(path)) == ["accuracy", "count"]
 
 

@@ -54,13 +54,14 @@ def test_correlation_matches_scipy(sides):
             "pearson": stats.pearsonr(*sides).statistic,
             "spearman": stats.spearmanr(*sides).statistic,
             "mse": reference.mean_squared_error(*sides),
+            "r2": reference.r2_score(*sides),
         }
     )
 
 
 def test_correlation_is_never_nan():
-    assert metrics.correlation([1, 1], [0, 2]) == {"pearson": 0, "spearman": 0, "mse": 1}
-    assert metrics.correlation([], []) == {"pearson": 0, "spearman": 0, "mse": 0}
+    assert metrics.correlation([1, 1], [0, 2]) == {"pearson": 0, "spearman": 0, "mse": 1, "r2": 0}
+    assert metrics.correlation([], []) == {"pearson": 0, "spearman": 0, "mse": 0, "r2": 0}
     assert metrics.correlation([0, 1e-200], [1e-200, 0])["pearson"] == pytest.approx(-1)
     with pytest.raises(XLNetError, match="not finite"):
         metrics.correlation([1, 2], [1, float("nan")])

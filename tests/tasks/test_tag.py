@@ -53,10 +53,10 @@ def test_bmes_bilou_and_iobes_mark_the_same_entities(tags):
     assert schemes.spread(labels[0], 2, labels) == labels[:2]
 
 
-def test_numbered_tags_mark_no_entities():
+def test_numbered_tags_are_listed_word_by_word():
     with pytest.warns(XLNetWarning, match="`label_names`"):
         (result,) = model("token").tag([TEXTS[0]])
-    assert result.words and not result.entities
+    assert result.words and result.entities == result.words
 
 
 def test_a_tag_without_a_prefix_is_an_entity_of_its_own():

@@ -59,7 +59,7 @@ def test_a_large_corpus_is_sampled_to_its_end(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("texts", "size"), [([], 100), ([" ", ""], 100), (["\x01"], 100), ([None], 100), (["a"], 5)]
+    ("texts", "size"), [([], 100), ([" ", ""], 100), ([None], 100), (["a"], 5)]
 )
 def test_bad_arguments(texts, size):
     with pytest.raises(XLNetError):

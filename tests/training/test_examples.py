@@ -51,11 +51,12 @@ def test_a_regressors_head_is_kept_for_the_same_targets(tmp_path, names, is_kept
 
 
 @pytest.mark.parametrize("joined", ["0,1", "0; 1", "0|1", "1,0"])
-def test_joined_labels_are_warned_of_or_split(command, capsys, tmp_path, joined):
+def test_joined_labels_are_split_or_refused(command, capsys, tmp_path, joined):
     words = command("classify", "a.tsv", f"text\tlabel\nthe name\t0\nthe code\t1\nboth\t{joined}\n")
-    assert "--label-separator" in result_of(capsys, *words)[1]
-    words.append("--no-label-flags")
-    assert "warning" not in result_of(capsys, *words, "--label-separator", joined[1])[1]
+    if joined[1] == ",":  # it may be a decimal comma
+        assert "--label-separator" in refusal(capsys, *words)
+        words += ["--no-label-flags", "--label-separator", ","]
+    assert "warning" not in result_of(capsys, *words)[1]
     assert xlnet_ref.load(tmp_path / "out").config.labels == ("0", "1")
 
 

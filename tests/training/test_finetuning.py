@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -166,7 +168,7 @@ def test_accumulating_equals_one_large_batch(head):
         else Labelled(" ".join(each), ("ab"[len(each) % 2],), False, 1)
         for each in words
     ]
-    encode = Encoder(model.tokenizer, model.config, 64, None)
+    encode = Encoder(model.tokenizer, model.config, 64)
     examples = [example for item in items for example in encode(item)]
     jobs = (ExampleBatches(encode, examples, [], 8 // n, n, 0) for n in (1, 4))
     whole, parts = (gradients(job, model.config, model.tensors, 0) for job in jobs)
@@ -190,7 +192,14 @@ def test_batches_need_little_padding():
 
 
 def encoded(item, max_length=None):
-    return list(Encoder(small_tokenizer(), ModelConfig(labels=("a", "b")), 24, max_length)(item))
+    tokenizer = small_tokenizer()
+    tokenizer = tokenizer.with_manner(replace(tokenizer.manner, max_length=max_length))
+    return list(Encoder(tokenizer, ModelConfig(labels=("a", "b")), 24)(item))
+
+
+def test_an_answer_that_fits_no_window_is_a_bad_row():
+    with pytest.raises(xlnet_ref.XLNetError, match="fits in no window"):
+        encoded(Question("1", "what", LONG, (Span(LONG, 0),)))
 
 
 def test_a_long_text_is_cut_off_only_when_asked():
@@ -229,8 +238,7 @@ def test_numbered_labels_and_tags_take_their_names(tmp_path, capsys):
 def test_given_names_keep_their_order_over_those_of_the_old_head(tmp_path):
     start = random_model("sequence", text=True, labels=("yes", "no"))
     options = {"label_names": ["no", "yes"], "steps": 1, "out": tmp_path, "quiet": True}
-    with pytest.warns(xlnet_ref.XLNetWarning, match="random weights"):
-        trained = xlnet_ref.finetune("classify", [("a", 0), ("b", 1)], source=start, **options)
+    trained = xlnet_ref.finetune("classify", [("a", 0), ("b", 1)], source=start, **options)
     assert trained.model.config.labels == ("no", "yes")
 
 

@@ -16,7 +16,8 @@ from tests.training.test_criterion import EXAMPLES
 from xlnet_ref import XLNetError
 from xlnet_ref.checkpoint.safetensors_file import read_tensors
 from xlnet_ref.text.readers import Labelled, Scored
-from xlnet_ref.training.held_out import Checking, split
+from xlnet_ref.training.dataset import split
+from xlnet_ref.training.held_out import Checking, Measuring
 from xlnet_ref.training.run_folder import STATE
 
 # What is learned from the reviews is wrong here, so the held-out loss rises.
@@ -99,8 +100,14 @@ def test_the_best_model_is_kept_and_the_run_stops_early_also_across_a_resume(tun
 
 def test_higher_is_better_but_for_losses_and_a_tie_is_no_gain():
     log = [{"step": n, "held_out_f1": x, "held_out_mse": x} for n, x in enumerate([2, 1, 3, 3], 1)]
-    assert [Checking(keep_best=name).best_step(log) for name in ("f1", "mse")] == [3, 2]
-    assert [Checking(keep_best="f1", patience=n).has_stalled(log) for n in (1, 2)] == [True, False]
+
+    def by(**options):
+        return Measuring(None, None, None, Checking(**options))
+
+    assert [by(keep_best=name).best_step(log) for name in ("f1", "mse")] == [3, 2]
+    assert [by(keep_best="f1", patience=n).has_stalled(log) for n in (1, 2)] == [True, False]
+    # Random weights are never the best.
+    assert by(keep_best="f1").best_step([{"step": 0, "held_out_f1": 9}, *log]) == 3
 
 
 def test_a_split_is_reported_by_class(tune, tmp_path):

@@ -24,7 +24,7 @@ ITEMS = {
 
 
 def job_for(model):
-    encode = Encoder(model.tokenizer, model.config, WINDOW, None)
+    encode = Encoder(model.tokenizer, model.config, WINDOW)
     examples = [example for item in ITEMS[model.config.head] for example in encode(item)]
     return ExampleBatches(encode, examples, [], 4, 1, 0)
 

@@ -40,7 +40,7 @@ def tune(folder, examples=PAIRS, package=xlnet_ref, **options):
 
 def job_of(texts, random_orders=0.0, criterion=None):
     start = random_checkpoint(text=True)
-    examples = [pairs.encoded(Paired(pair, 0), start.tokenizer, None) for pair in texts]
+    examples = [pairs.encoded(Paired(pair, 0), start.tokenizer) for pair in texts]
     model = pairs.taught(start, examples, WINDOW)
     return model, pairs.PairBatches(model, examples, [], 8, 1, 0, criterion, random_orders)
 
@@ -160,9 +160,12 @@ def test_a_model_that_is_trained_for_something_else_forgets_its_task(tmp_path):
     assert again.model.config.seq2seq is None
 
 
-def test_targets_that_the_vocabulary_cannot_spell_get_a_warning(tmp_path):
-    with pytest.warns(XLNetWarning, match="cannot spell 1 of 9 targets: 'a 中' becomes 'a"):
+def test_targets_that_the_vocabulary_cannot_spell_are_bad_rows(tmp_path):
+    with pytest.raises(XLNetError, match="row 9: the vocabulary lacks '中'"):
         tune(tmp_path / "out", [*PAIRS, ("a", "a 中")])
+    with pytest.warns(XLNetWarning, match="Skipped"):
+        run = tune(tmp_path / "out", [*PAIRS, ("a", "a 中")], on_error="skip")
+    assert run.measures["skipped_rows"] == 1
 
 
 @pytest.mark.parametrize(

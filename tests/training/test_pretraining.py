@@ -48,9 +48,7 @@ def corpus(tmp_path_factory):
 
 
 def job_for(model, corpus, recipe, held_out=None):
-    rows = (
-        each and TwoSegments(each, model.tokenizer, recipe, None) for each in (corpus, held_out)
-    )
+    rows = (each and TwoSegments(each, model, recipe, None) for each in (corpus, held_out))
     return CorpusBatches(model.config, *rows)
 
 
@@ -108,8 +106,8 @@ def test_it_beats_the_unigram_model_and_leaves_a_model(pretrain, tmp_path, capsy
     result, _ = result_of(capsys, *pretrain, *budget)
     assert result["held_out_loss"] < result["unigram_loss"] - 0.3
     log = [json.loads(line) for line in (tmp_path / "lm/log.jsonl").read_text().splitlines()]
-    assert [entry["step"] for entry in log] == list(range(1, 81))
-    assert log[-1]["held_out_loss"] < log[19]["held_out_loss"] < log[0]["loss"]
+    assert [entry["step"] for entry in log] == list(range(81))
+    assert log[-1]["held_out_loss"] < log[20]["held_out_loss"] < log[0]["loss"]
     assert (tmp_path / "lm/loss.png").read_bytes().startswith(b"\x89PNG")
     assert not list((tmp_path / "lm").glob("*.tokens"))
     tuning = [write_reviews(tmp_path), "--from", tmp_path / "lm", "--out", tmp_path / "tuned"]

@@ -35,7 +35,7 @@ def test_files_lists_and_tables_give_the_same_model(tmp_path, small):
     pandas = pytest.importorskip("pandas")
     options = small | {"steps": 3, "overwrite": True}
     first = xlnet_ref.finetune("classify", write_reviews(tmp_path), eval=REVIEWS, **options)
-    assert [entry["step"] for entry in first.log] == [1, 2, 3]
+    assert [entry["step"] for entry in first.log] == [0, 1, 2, 3]
     assert first.measures["count"] == len(REVIEWS)
     table = pandas.DataFrame(REVIEWS, columns=["said", "truth"])
     for examples, columns in [

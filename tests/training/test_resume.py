@@ -142,7 +142,7 @@ def test_other_folders_and_newer_states_are_refused(tmp_path, capsys):
     assert "no run to resume" in refusal(capsys, *command, "--resume")
     assert "Will not replace" in refusal(capsys, *command, "--overwrite")
     assert "is inside it" in refusal(capsys, *command, "--out", tmp_path, "--overwrite")
-    write_tensors(out / STATE, {}, {"version": "4"})
+    write_tensors(out / STATE, {}, {"version": "5"})
     assert "newer xlnet-ref" in refusal(capsys, *command, "--resume")
     (out / STATE).write_bytes(b"cut short")
     assert "damaged" in refusal(capsys, *command, "--resume")

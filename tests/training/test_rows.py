@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.models import generators, small_tokenizer
+from tests.models import generators, random_checkpoint, small_tokenizer
 from xlnet_ref.call.backend import plain_segment
 from xlnet_ref.spec import objectives
 from xlnet_ref.spec.losses import IGNORED
@@ -40,7 +40,7 @@ def counting(tmp_path_factory):
 
 
 def rows_of(corpus, **changes):
-    return TwoSegments(corpus, small_tokenizer(), replace(RECIPE, **changes), None)
+    return TwoSegments(corpus, random_checkpoint(text=True), replace(RECIPE, **changes), None)
 
 
 def test_masks_equal_the_authors(shared):
@@ -148,3 +148,23 @@ def test_documents_end_in_one_eod(tmp_path):
     assert [part.tolist() for part in np.split(token_T, np.flatnonzero(starts_T)[1:])] == sentences
     tail = Corpus.open(corpus.path, 2, corpus.size - 1)
     np.testing.assert_array_equal(tail.counts(400), np.bincount(token_T[2:-1], minlength=400))
+
+
+@given(generators, st.integers(0, 50), st.booleans())
+def test_a_finished_batch_predicts_whole_words_in_both_directions(tmp_path_factory, rng, step, two):
+    tokenizer, path = small_tokenizer(), tmp_path_factory.mktemp("words") / "tokens"
+    words = "the unbound generators of a subclass are formatted quickly and metaclasses skip it"
+    write_tokens([" ".join(rng.permutation(words.split() * 12)) + "."] * 3, tokenizer, path)
+    recipe = {"length": 64, "reuse_len": 32, "batch_size": 4 if two else 2, "accumulate": 1}
+    batch = rows_of(Corpus.open(path), **recipe).batch(step, 0, rng)
+    segment, starts_V, pieces = batch.segment, tokenizer.word_starts(), 0
+    for row, token_T in enumerate(segment.token_BT):
+        chosen_T = np.zeros(64, bool)
+        chosen_T[segment.target_BP[row][batch.label[row] != IGNORED]] = True
+        reading = slice(None, None, 1 if 2 * row < len(batch.label) else -1)
+        for part in slice(32), slice(32, 64):  # each has targets of its own
+            ids, chosen = token_T[part][reading], chosen_T[part][reading]
+            continues = ~starts_V[ids[1:]] & ~np.isin(ids[:-1], [SEP, CLS])
+            assert chosen.any() and (chosen[1:] == chosen[:-1])[continues].all()
+            pieces += continues.sum()
+    assert pieces > 20

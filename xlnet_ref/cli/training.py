@@ -9,6 +9,7 @@ from ..files.cells import to_json
 from ..options import Options
 from ..tasks.report import tables
 from ..training.finetuning import TRAINING_TASKS, FinetuneOptions, run_finetuning
+from ..training.held_out import START
 from ..training.numpy_trainer import NumpyTrainer
 from ..training.pretraining import PretrainOptions, run_pretraining
 from ..training.ranks import leads
@@ -67,11 +68,10 @@ def _print(progress: Progress, args: argparse.Namespace) -> None:
     if args.json:
         print(to_json(progress.result))
         return
-    start = progress.result.get("start", {})
     for name, value in progress.result.items():
-        if not isinstance(value, dict | list):
+        if not isinstance(value, dict | list) and not name.startswith(START):
             shown = f"{value:.4f}" if isinstance(value, float) else value
-            before = f" (at the start: {start[name]:.4f})" if name in start else ""
-            print(f"{name}: {shown}{before}")
+            start = progress.result.get(START + name)
+            print(f"{name}: {shown}" + ("" if start is None else f" (at the start: {start:.4f})"))
     for row in tables(progress.result):
         print(row)

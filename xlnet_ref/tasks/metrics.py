@@ -97,11 +97,12 @@ def correlation(gold: Sequence[float], predicted: Sequence[float]) -> dict[str, 
     x, y = np.asarray(gold, np.float64), np.asarray(predicted, np.float64)
     if not (np.isfinite(x).all() and np.isfinite(y).all()):
         raise XLNetError("A target or a prediction is not finite. Check the file and the weights.")
+    mse, variance = _share(float((x - y) @ (x - y)), len(x)), float(x.var()) if len(x) else 0
     return {
         "pearson": _pearson(x, y),
         "spearman": _pearson(_ranks(x), _ranks(y)),
-        "mse": (mse := _share(float((x - y) @ (x - y)), len(x))),
-        "r2": 1 - mse / float(x.var()) if len(x) and np.ptp(x) else float(len(x) > 0 and mse == 0),
+        "mse": mse,
+        "r2": 1 - mse / variance if variance and np.ptp(x) else float(len(x) > 0 and mse == 0),
     }
 
 

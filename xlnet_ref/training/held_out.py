@@ -26,6 +26,7 @@ from .run_folder import Output
 from .trainer import Trainer
 
 PREFIX = "held_out_"  # of a measure's name in the log
+START = "start_"  # of its name in the result, for step 0
 CHECKS = 10  # in a run, by default
 LOWER_IS_BETTER = ("loss", "mse")
 

@@ -70,7 +70,7 @@ def plan_head(
     if old.head == wanted.head and not wanted.kind.has_classes:
         return HeadPlan(old, (), "Keeping the model's head.")
     if old.head == wanted.head and old.kind.classifies and old.problem == REGRESSION:
-        plan = _regressor(old, wanted)
+        plan = _regressor(old, wanted, is_listed=bool(options.label_names))
     elif old.head == wanted.head and wanted.problem_type != REGRESSION:
         plan = _classifier(start, wanted, items, is_listed=bool(options.label_names))
     else:
@@ -135,10 +135,12 @@ def _check_new_labels(config: ModelConfig, items: Sequence[Item], *, is_listed: 
         )
 
 
-def _regressor(old: ModelConfig, wanted: ModelConfig) -> HeadPlan | None:
+def _regressor(old: ModelConfig, wanted: ModelConfig, *, is_listed: bool) -> HeadPlan | None:
     count, summary = len(old.labels), "Keeping the model's head."
     if wanted.problem_type != REGRESSION or len(wanted.labels) != count:
         return None
+    if {*wanted.labels} == {*old.labels} and not is_listed:
+        return HeadPlan(replace(wanted, labels=old.labels), range(count), summary)
     if len(rows := _rows_by_name(old.labels, wanted.labels)) == count:
         return HeadPlan(wanted, [rows[name] for name in wanted.labels], summary)
     is_unnamed = count == 1 or _are_numbered(old.labels) or _are_numbered(wanted.labels)

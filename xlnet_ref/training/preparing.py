@@ -15,6 +15,7 @@ from ..errors import XLNetError, spelled
 from ..tasks import classify
 from ..tasks.inputs import window_for
 from ..text.readers import Scored
+from ..text.readers.screening import Screen
 from . import pairs
 from .criterion import Criterion, LossOptions, criterion_for
 from .dataset import Dataset
@@ -74,12 +75,7 @@ def with_task_head(
     data = data.changed(lambda x, at: fitting(respelled(x, config.labels), config, at, data.screen))
     encode = Encoder(tokenizer, config, window_for(config, tokenizer, None))
     examples, held_out = (
-        [
-            x
-            for found in data.screen.some_of(split.items, lambda item: [*encode(item)])
-            for x in found
-        ]
-        for split in (data.training, data.held_out)
+        _encoded(encode, x.items, data.screen) for x in (data.training, data.held_out)
     )
     if not examples:
         raise XLNetError(
@@ -98,6 +94,16 @@ def with_task_head(
     )
     is_regression = config.kind.classifies and config.problem == REGRESSION
     return _with_scale(prepared, resumed) if is_regression else prepared
+
+
+def _encoded(encode: Encoder, items: list[Item], screen: Screen) -> list[Example]:
+    examples = []
+    for item in items:
+        try:
+            examples += list(encode(item))
+        except XLNetError as error:
+            screen.reject(error)
+    return examples
 
 
 def _named(items: list[Item], names: Sequence[str]) -> list[Item]:

@@ -31,7 +31,12 @@ PathName = str | os.PathLike[str]
 STATE, LOG, PLOT = "training_state.safetensors", "log.jsonl", "loss.png"
 FORMAT_VERSION = 4  # of the state file and the token files beside it
 # Settings that older versions derived by other rules. Their runs go on under today's.
-_DERIVED = ("the examples' hash", "the held-out data's hash", "the first weights' hash", "the config's problem_type")
+_DERIVED = (
+    "the examples' hash",
+    "the held-out data's hash",
+    "the first weights' hash",
+    "the config's problem_type",
+)
 _LATER_OPTIONS = (
     "class_weights", "label_smoothing", "loss", "freeze", "eval_split", "eval_every", "keep_best",
     "patience",
@@ -226,8 +231,8 @@ def open_run(
         saved = same_run()
         if ranks.leads:
             _clear(folder, f".*.????????{PARTIAL}")
-            if output.resumes and not saved.step:  # an older version began with other weights
-                write_checkpoint(model, folder)
+            if not saved.step and _read_progress(folder / STATE)[1] < FORMAT_VERSION:
+                write_checkpoint(model, folder)  # that version chose other first weights
             ranks.from_first(None)
         if saved.result is not None:
             output.say(f"The run in {output.out} has already finished.")

@@ -17,7 +17,7 @@ from ..atomic import new_file
 from ..errors import XLNetError, import_extra, spelled, warn
 from ..spec.arrays import Array
 from .example_batches import mean_loss
-from .held_out import LOWER_IS_BETTER, PREFIX, Measuring
+from .held_out import LOWER_IS_BETTER, PREFIX, START, Measuring
 from .loop import Job, Record, Schedule, take_steps
 from .numpy_trainer import NumpyTrainer
 from .ranks import Stopped
@@ -103,7 +103,7 @@ def _conclude(trainer: Trainer, schedule: Schedule, run: RunFolder, measuring: M
         )
     result |= {} if best is None else {"best_step": best}
     result |= measuring.report(trainer if best in (None, progress.step) else None)
-    result |= {"start": progress.start} if progress.start else {}
+    result |= {START + name: value for name, value in progress.start.items()}
     plot_loss(log, run.output.folder / PLOT, best)
     if has_stalled or progress.step == schedule.steps:
         run.finish(result)

@@ -23,7 +23,8 @@ _ANSWERS: dict[str, Callable[[Any], object]] = {  # by task, without their score
 def same_answers(spec: Backend, bundle: Backend, texts: Sequence[Text]) -> Iterator[bool]:
     """For each text that the model's task takes. A model that gives numbers has no such answer."""
     task, config = tasks_of(spec.config)[0], spec.config
-    if task.name not in _ANSWERS or (config.kind.classifies and config.problem == REGRESSION):
+    is_regression = config.kind.classifies and config.problem == REGRESSION
+    if not texts or task.name not in _ANSWERS or is_regression:
         return
     pairs = list(map(text_pair, texts))
     inputs: list[Text] = [first if second is None else (first, second) for first, second in pairs]

@@ -25,7 +25,6 @@ from xlnet_onnx.cli import main
 from xlnet_onnx.graph import backbone, layer, relative
 from xlnet_onnx.running.bundle import bundle_files
 from xlnet_ref import XLNetError
-from xlnet_ref.errors import XLNetWarning
 
 
 @pytest.mark.parametrize(
@@ -134,7 +133,7 @@ def test_labels_can_be_named_when_a_bundle_is_opened(exported):
     assert list(pickle.loads(pickle.dumps(engine)).classify(["a"])[0].scores) == ["no", "yes"]
 
 
-def test_a_model_that_transformers_saved_names_the_option_and_keeps_its_steps(tmp_path):
+def test_a_model_that_transformers_saved_keeps_its_steps(tmp_path):
     source = tmp_path / "model"
     random_model("bare", dtype="float32", vocab_size=200).save(source)
     shutil.copytree(FIXTURES / "tokenizer_json", source, dirs_exist_ok=True)
@@ -143,8 +142,7 @@ def test_a_model_that_transformers_saved_names_the_option_and_keeps_its_steps(tm
     (source / "modules.json").write_text(json.dumps(modules))
     (source / "1_Pooling").mkdir()
     (source / "1_Pooling/config.json").write_text('{"pooling_mode_max_tokens": true}')
-    with pytest.warns(XLNetWarning, match='like="transformers"'):
-        xlnet_onnx.export(source, tmp_path / "bundle")
+    xlnet_onnx.export(source, tmp_path / "bundle")
     expected = xlnet_ref.load(source).embed(["a text"], pooling="max", normalize=True)
     assert_allclose(xlnet_onnx.load(tmp_path / "bundle").embed(["a text"]), expected, atol=1e-5)
     assert tmp_path / "bundle/1_Pooling/config.json" in bundle_files(tmp_path / "bundle")
@@ -195,7 +193,7 @@ def test_an_engine_says_what_it_is(exported):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 4}, "newer xlnet-ref"),
+        ({"format_version": 5}, "newer xlnet-ref"),
         ({"graphs": {"logits": "../model.onnx"}}, "invalid entry: graphs"),
         ({"precision": "int4"}, "invalid entry: precision"),
         ({"config": {"d_model": -1}}, "d_model is -1"),

@@ -19,7 +19,7 @@ from xlnet_onnx.building import calibrate
 from xlnet_onnx.checking.probes import random_batches
 from xlnet_onnx.graph import int8
 from xlnet_onnx.running.sessions import Sessions
-from xlnet_ref import Model, XLNetError, XLNetWarning
+from xlnet_ref import Model, XLNetError
 
 WIDE = {"d_model": 128, "n_head": 4, "d_head": 32, "d_inner": 256}
 
@@ -154,9 +154,36 @@ def test_positive_activations_get_most_of_a_byte():
     assert abs(found["/layer1/feed_forward/input"].zero - 128) < 10
 
 
-def test_export_records_agreement_and_warns_when_it_is_poor(exported, tmp_path):
-    with pytest.warns(XLNetWarning, match="agrees poorly"):
-        xlnet_onnx.export(exported().source, tmp_path, "int8", texts=["a", "b"], tolerance=1e-4)
+@pytest.mark.parametrize(("precision", "target"), [("int8", "cpu"), ("fp16", "portable")])
+def test_an_export_past_its_tolerance_writes_nothing(exported, tmp_path, precision, target):
+    with pytest.raises(XLNetError, match=r"No bundle was written.*`tolerance`"):
+        xlnet_onnx.export(exported().source, tmp_path / "b", precision, target, tolerance=1e-5)
+    assert not list(tmp_path.iterdir())
+    report = xlnet_onnx.export(exported().source, tmp_path / "b", precision, target)
+    assert report.label_agreement is None
+
+
+@pytest.mark.filterwarnings("ignore:The int8 bundle is within its tolerance")
+@pytest.mark.parametrize("head", ["token", "span"])
+def test_agreement_is_on_whole_answers(exported, tmp_path, head):
+    made = exported(head, labels=("O", "B-A", "I-A"))
+    texts = [
+        f"The class {n} of an object is bound to the name of a value in a block." for n in range(40)
+    ]
+    texts = [(f"Which is {n}?", x) for n, x in enumerate(texts)] if head == "span" else texts
+    report = xlnet_onnx.export(made.source, tmp_path, "int8", texts=texts, tolerance=1)
+
+    def answers(model):
+        if head == "span":
+            return [(x.start, x.end) for x in model.answer(texts)]
+        return [[(e.label, e.start, e.end) for e in x.entities] for x in model.tag(texts)]
+
+    pairs = zip(answers(made.model), answers(xlnet_onnx.load(tmp_path)), strict=True)
+    assert report.label_agreement == np.mean([a == b for a, b in pairs])
+
+
+def test_export_records_agreement(exported, tmp_path):
+    xlnet_onnx.export(exported().source, tmp_path, "int8", texts=["a", "b"])
     measured = json.loads((tmp_path / "manifest.json").read_text())["measured"]
     assert measured["text_rows"] == 2
     assert 1e-4 < measured["error"] < 0.15
@@ -227,7 +254,7 @@ def test_int8_is_judged_on_text(tmp_path):
     assert own.text_rows == 3 and own.text_error == pytest.approx(rms[0] / max(1, rms[1]), 1e-2)
 
 
-def test_a_model_that_int8_hurts_on_text_gets_a_warning(tmp_path):
+def test_a_model_that_int8_hurts_on_text_is_refused(tmp_path):
     """Its logits are small differences of large terms, so small errors in the states swamp them."""
     model = random_model("sequence", text=True, dtype="float32", summary_use_proj=False, **WIDE)
     model.tensors["logits_proj.weight"][...] *= 30
@@ -237,7 +264,7 @@ def test_a_model_that_int8_hurts_on_text_gets_a_warning(tmp_path):
         [ids], token_type_ids=[[0] * (len(ids) - 1) + [2]]
     ).logits[0]
     model.save(tmp_path / "model")
-    with pytest.warns(XLNetWarning, match="On text, the outputs differ"):
+    with pytest.raises(XLNetError, match="On text, the outputs differ"):
         xlnet_onnx.export(tmp_path / "model", tmp_path / "bundle", "int8", texts=texts)
 
 

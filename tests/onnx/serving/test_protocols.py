@@ -4,6 +4,7 @@ import json
 import math
 from pathlib import Path
 
+import httpx
 import numpy as np
 import openai
 import pytest
@@ -113,3 +114,36 @@ def test_openais_client_lists_and_completes(exported, serve):
     metrics = plain.get("/metrics").text
     assert "# TYPE te_request_count counter\nte_request_count 3.0" in metrics
     assert "# TYPE te_queue_size gauge" in metrics
+
+
+def test_rerank_gives_the_sigmoid_whatever_the_folders_activation(saved):
+    _, client, (job,) = saved("bert-reranker", special_tokens=True)  # it saved the identity
+    (query, texts), logits = job["inputs"][0], job["results"][0]
+    for raw, score in (None, lambda x: 1 / (1 + math.exp(-x))), (True, float):
+        body = {"query": query, "texts": texts, "raw_scores": raw}
+        assert client.post("/rerank", json=body).json() == [
+            {"index": n, "score": pytest.approx(score(x), abs=1e-4)} for n, x in logits
+        ]
+
+
+def test_an_empty_list_gets_400_on_text_embeddings_inferences_routes(saved):
+    _, client, _ = saved("bert-reranker")
+    bodies = dict.fromkeys(["/predict", "/embed", "/tokenize"], {"inputs": []})  # noqa: RUF024
+    bodies |= {"/rerank": {"query": "a", "texts": []}, "/v1/embeddings": {"input": []}}
+    assert [client.post(path, json=body).status_code for path, body in bodies.items()] == [400] * 5
+    assert client.post("/embed", json={"inputs": []}).json()["error_type"] == "empty"
+
+
+def test_the_command_names_parameters_and_logs_no_text(exported, server_process):
+    with server_process(exported("language").bundle, "--access-log") as (process, url):
+        with httpx.Client(base_url=url, trust_env=False) as client:
+            body = {"inputs": "a secret", "parameters": {"top_p": 0.0}}
+            error = client.post("/generate", json=body).json()["error"]
+            assert client.post("/embed?secret", json={"inputs": "a secret"}).status_code == 200
+            assert client.get("/a secret").status_code == 404
+        lines = [process.stderr.readline().split() for _ in range(3)]
+    assert error.startswith("top_p is 0.0. Give")
+    assert [" ".join(line[1:5]) for line in lines] == [
+        f"127.0.0.1 {end}" for end in ("POST /generate 422", "POST /embed 200", "- - 404")
+    ]
+    assert "secret" not in str(lines)

@@ -34,3 +34,18 @@ def test_the_routes_give_the_engines_targets(tmp_path, serve):
         assert post(path, [text] * 20, num_beams=4096).status_code == 413
     for wrong in {"num_beams": 0}, {"tgt_lang": "fr"}, {"do_sample": True}:
         assert post("/", **wrong).status_code == 422
+
+
+def test_the_limits_count_templates_blanks_and_each_beams_target(tmp_path, serve):
+    engine = engine_of(tmp_path)
+    source, target = len(engine.tokenizer.encode("a")), 2 * engine.config.seq2seq.longest_target
+    client = serve(engine, max_new_tokens=100, max_tokens=50 * (source + target))
+
+    def status(path, inputs, **parameters):
+        return client.post(path, json={"inputs": inputs, "parameters": parameters}).status_code
+
+    assert [status("/seq2seq", "a", num_beams=n) for n in (50, 51)] == [200, 413]
+    templates = ({"text": "a", "template": "<mask>" * n} for n in (100, 101))
+    assert [status("/seq2seq", each, num_beams=1) for each in templates] == [200, 413]
+    error = serve(engine, max_new_tokens=3).post("/fill", json={"inputs": "<mask>" * 4}).json()
+    assert "4 new tokens" in error["error"]

@@ -57,8 +57,8 @@ def train(request, tmp_path):
 def test_either_backend_goes_on_with_the_others_run(train):
     train = partial(train, dropout=0, learning_rate=3e-3)
     expected, _ = train(xlnet_ref, "numpy")
-    assert len(train(xlnet_onnx, "mixed", stop=2)[0]) == 2
-    assert len(train(xlnet_ref, "mixed", stop=4)[0]) == 4
+    assert len(train(xlnet_onnx, "mixed", stop=2)[0]) == len(expected) - 6 + 2
+    assert len(train(xlnet_ref, "mixed", stop=4)[0]) == len(expected) - 6 + 4
     assert_allclose(train(xlnet_onnx, "mixed")[0], expected, rtol=2e-4)
 
 
