@@ -10,7 +10,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-long test-data test-peers test-ports test-js test-gpu test-openvino test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity translation
+.PHONY: demo test test-long test-data test-peers test-ports test-js test-gpu test-windows test-openvino test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity translation
 
 $(BIN)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
@@ -76,6 +76,9 @@ test-js: $(BIN)/.dev js/node_modules/.package-lock.json
 
 test-gpu: $(BIN)/.dev
 	bash .ci/gpu $(BIN)
+
+test-windows: $(BIN)/.installed
+	bash .ci/windows $(BIN)/python
 
 $(BIN)/.openvino: $(BIN)/.dev
 	$(BIN)/pip install --quiet --no-deps openvino  # it would bring telemetry

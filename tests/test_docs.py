@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from tests.models import random_model
 from xlnet_ref.checkpoint.config import Seq2Seq
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 TUTORIAL = ROOT / "docs/tutorial.md"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -86,13 +87,25 @@ def examples(page):
             yield language, re.sub(f"^{indent}", "", code, flags=re.MULTILINE)
 
 
+def commands(page):
+    for language, code in examples(page):
+        if language == "python":
+            yield code, [sys.executable, "-c", code]
+        elif sys.platform != "win32":
+            yield code, ["bash", "-e", "-o", "pipefail", "-c", code]
+        else:  # it has no such shell, but can run the lines that are our own commands
+            for line in code.replace("\\\n", " ").splitlines():
+                if line.startswith("xlnet-") and not re.search("[|<>]", re.sub('".*"', "", line)):
+                    program, *words = shlex.split(line, comments=True)
+                    yield line, [sys.executable, "-m", program.replace("-", "_"), *words]
+
+
 def failures(page, folder):
     """Each block is a process of its own, so only files carry over to the next."""
     search_path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    for language, code in examples(page):
-        shell = ["bash", "-e", "-o", "pipefail"]
+    for code, command in commands(page):
         result = subprocess.run(
-            [*([sys.executable] if language == "python" else shell), "-c", code],
+            command,
             cwd=folder,
             env=os.environ | {"PATH": search_path, "HF_HUB_OFFLINE": "1"},
             stdin=subprocess.DEVNULL,
@@ -173,6 +186,7 @@ def test_the_tutorial_starts_from_nothing_and_makes_what_the_other_pages_use(
     assert sorted(os.listdir(tmp_path)) == sorted(os.listdir(example_files))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs bash")
 def test_the_checks_notice_a_broken_page(tmp_path):
     (tmp_path / "code.py").write_text("def alive():\n    local = 1\n")
     page = tmp_path / "page.md"

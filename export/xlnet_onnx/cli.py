@@ -32,9 +32,10 @@ from xlnet_ref.text import readers
 from xlnet_ref.text.readers import ReadOptions
 
 from .ray_data import add_ray_options
-from .running.backend import OnnxBackend, Settings, open_bundle
+from .running.backend import OnnxBackend, Settings
 from .running.bundle import PRECISIONS, find_bundle
 from .running.devices import TARGETS, DeviceOptions, list_devices
+from .running.opening import open_bundle, open_unchecked
 
 if TYPE_CHECKING:
     from .checking.verification import Report
@@ -88,8 +89,9 @@ def _load(args: argparse.Namespace) -> OnnxBackend:
     is_brief = 0 < len(getattr(args, "texts", ())) <= FEW_TEXTS and "max_new_tokens" not in args
     packs = not is_brief if args.pack_weights is None else args.pack_weights
     settings = Settings(args.device, args.threads, packs, **label_options(args))
-    is_here = not vars(args).get("runner")  # or else Ray's workers run the graphs
-    return open_bundle(find_bundle(args.model, args.revision), settings, ahead=is_here)
+    is_here = not vars(args).get("runner")  # or else Ray's workers check and run the graphs
+    opening = open_bundle if is_here else open_unchecked
+    return opening(find_bundle(args.model, args.revision), settings)
 
 
 def _register_export(commands: Commands) -> None:

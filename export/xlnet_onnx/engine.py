@@ -11,7 +11,8 @@ from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.model import Logits, real_rows
 from xlnet_ref.tasks.methods import Tasks
 
-from .running.backend import OnnxBackend, reopened
+from .running.backend import OnnxBackend
+from .running.opening import reopened
 
 
 def _unpickled(*origin: Any) -> "Engine":

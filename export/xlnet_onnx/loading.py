@@ -4,8 +4,9 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .running.backend import Settings, open_bundle
+from .running.backend import Settings
 from .running.bundle import find_bundle
+from .running.opening import open_bundle
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -21,7 +22,7 @@ def load(
     label_names: Sequence[str] | None = None,
     problem_type: str | None = None,
 ) -> "Engine":
-    """Open a bundle: a folder or a hub id.
+    """Check and open a bundle: a folder or a hub id.
 
     device: "cpu", "webgpu" or "cuda". A number chooses among GPUs, as in "cuda:1".
     threads: by default, one for each core.
@@ -31,8 +32,8 @@ def load(
     problem_type: "single-label", "multi-label" or "regression", for a classifier.
     """
     settings = Settings(device, threads, pack_weights, label_names, problem_type)
-    backend = open_bundle(find_bundle(folder, revision), settings, ahead=True)
+    backend = open_bundle(find_bundle(folder, revision), settings)
     from .engine import Engine  # with every task, while the graphs are opening
 
-    backend.sessions.wait()  # a program may fork next
+    backend.sessions.wait()
     return Engine(backend)

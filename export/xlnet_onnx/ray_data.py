@@ -18,9 +18,10 @@ from xlnet_ref.files.results import arrow_tables
 from xlnet_ref.tasks.task import TASKS
 from xlnet_ref.text.readers import LOG, ReadOptions
 
-from .running.backend import OnnxBackend, Settings, open_bundle, reopened
+from .running.backend import OnnxBackend, Settings
 from .running.bundle import find_bundle
 from .running.devices import LOCAL_RANK, parse_device
+from .running.opening import open_unchecked, reopened
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -106,7 +107,7 @@ def apply(
     backend = (
         backend_of(bundle)
         if isinstance(bundle, Engine)
-        else open_bundle(find_bundle(bundle), Settings())
+        else open_unchecked(find_bundle(bundle), Settings())
     )
     shared = record.input.of(**{x.name: keywords.pop(x.name, None) for x in fields(record.input)})
     asked = record.option_class.of(**keywords), shared, options, keep, on_error == "mark"

@@ -53,6 +53,7 @@ class _Handler(BaseHTTPRequestHandler):
             for name, data in hub.files.items()
         ]
         info = {"id": REPOSITORY, "sha": hub.commit, "siblings": tree}
+        info["config"] = json.loads(hub.files.get("config.json", "{}"))
         self.answer(200, json.dumps(tree if action == "tree" else info).encode())
 
     def do_HEAD(self):

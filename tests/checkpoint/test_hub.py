@@ -66,7 +66,7 @@ def test_another_architecture_is_refused_before_its_weights_are_fetched(hub):
     hub.files["config.json"] = b'{"model_type": "gpt2"}'
     with pytest.raises(XLNetError, match="someone/tiny is for 'gpt2'"):
         load_checkpoint(REPOSITORY)
-    assert hub.sent == ["config.json"]
+    assert not hub.sent
 
 
 @pytest.mark.parametrize("revision", [None, "a" * 40])
@@ -107,7 +107,7 @@ def test_a_refused_file_names_the_cause_and_nothing_loads(hub, name, refusal, me
 def test_a_copy_that_another_program_left_without_the_settings(hub):
     library.snapshot_download(REPOSITORY, ignore_patterns=SETTINGS)
     hub.refusals[""] = DOWN
-    with pytest.raises(XLNetError, match="cached copy is incomplete"):
+    with pytest.raises(XLNetError, match="No whole copy"):
         load_checkpoint(REPOSITORY)
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import xlnet_onnx.cli
 import xlnet_ref.cli.main
-from xlnet_onnx.running.backend import open_bundle
+from xlnet_onnx.running.opening import open_bundle
 from xlnet_ref import __version__
 from xlnet_ref.tasks.task import TASKS
 

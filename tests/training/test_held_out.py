@@ -50,7 +50,7 @@ def unchanged(before, after):
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=6), st.floats(0.05, 0.5))
 def test_each_class_gives_its_share_and_keeps_an_example(sizes, share):
     labels = [str(label) for label, size in enumerate([40, *sizes]) for _ in range(size)]
-    items = [Labelled("", (label,), False, line) for line, label in enumerate(labels)]
+    items = [Labelled(str(line), (label,), False, line) for line, label in enumerate(labels)]
     kept, held = split(items, share)
     assert sorted(x.line for x in kept + held) == list(range(len(items)))
     assert {x.labels[0] for x in kept} == set(labels)
@@ -59,7 +59,7 @@ def test_each_class_gives_its_share_and_keeps_an_example(sizes, share):
 
 
 def test_numbers_are_held_out_from_their_whole_range():
-    held = split([Scored("", float(n * 37 % 100), n) for n in range(100)], 0.1)[1]
+    held = split([Scored(str(n), float(n * 37 % 100), n) for n in range(100)], 0.1)[1]
     assert sorted(x.value // 10 for x in held) == list(range(10))
 
 

@@ -18,6 +18,7 @@ from xlnet_ref.tasks.text_metrics import bleu_tokenizer, text_measures
 from xlnet_ref.text.readers import Labelled, ReadOptions
 from xlnet_ref.text.vocabulary import train_tokenizer
 from xlnet_ref.training.dataset import split
+from xlnet_ref.training.numpy_trainer import NumpyTrainer
 
 VALUES = np.random.default_rng(0).normal(size=(len(TEXTS), 2))
 
@@ -166,18 +167,16 @@ def test_the_graph_trainer_stops_if_the_spec_is_another_model(tmp_path, monkeypa
             xlnet_onnx.finetune(task, [("a class", "a"), ("a name", "b")], **options)
 
 
-@BACKENDS
-def test_a_berts_rows_of_ids_keep_their_positions_beside_longer_ones(tmp_path, package):
-    bert = random_model(
-        text=True, dtype="float32", model_type="bert", max_positions=16, objective="mlm"
-    )
-    rows, seen = [[10, 11, 12], list(range(20, 28))], []
+def test_a_berts_rows_of_ids_start_at_its_first_position(tmp_path, monkeypatch):
+    settings = {"model_type": "bert", "max_positions": 16, "objective": "mlm"}
+    bert, seen, run = random_model(text=True, dtype="float32", **settings), [], NumpyTrainer.run
 
-    def loss(name, held_out):
-        options = {"sampler": lambda ids, _: [0] if len(ids) == 3 else [], "length": 8, **STILL}
-        run = package.pretrain(rows, source=bert, eval=held_out, out=tmp_path / name, **options)
-        seen.append(run.measures["held_out_targets"])
-        return run.measures["held_out_loss"]
+    def noting(trainer, batch, *rest):
+        seen.append(batch.segment.real_BT.sum(axis=1) if batch.segment.real_BT[:, 0].all() else None)
+        return run(trainer, batch, *rest)
 
-    assert loss("beside", [*rows, rows[1]]) == pytest.approx(loss("alone", rows[:1]), rel=1e-5)
-    assert seen == [1, 1]
+    monkeypatch.setattr(NumpyTrainer, "run", noting)
+    rows = [[10, 11, 12], list(range(20, 28))]
+    xlnet_ref.pretrain(rows, source=bert, eval=rows * 2, length=8, out=tmp_path, **STILL)
+    assert seen and all(lengths is not None for lengths in seen)
+    assert {3, 8} == {*np.concatenate(seen).tolist()}

@@ -41,7 +41,7 @@ def tune(folder, examples=PAIRS, package=xlnet_ref, **options):
 def job_of(texts, random_orders=0.0, criterion=None):
     start = random_checkpoint(text=True)
     examples = [pairs.encoded(Paired(pair, 0), start.tokenizer) for pair in texts]
-    model = pairs.taught(start, examples, WINDOW)
+    model = pairs.taught(start, examples, WINDOW, None)
     return model, pairs.PairBatches(model, examples, [], 8, 1, 0, criterion, random_orders)
 
 
@@ -104,8 +104,10 @@ def test_onnxruntime_trains_and_measures_as_numpy_does(tmp_path):
     options = {"dropout": 0, "label_smoothing": 0.1, "random_orders": 0.5, "eval": PAIRS[:3]}
     expected = tune(tmp_path / "numpy", **options)
     found = tune(tmp_path / "onnx", PAIRS, xlnet_onnx, device=DEVICE, threads=1, **options)
-    assert found.measures == pytest.approx(expected.measures, rel=1e-4)
     measures = found.model.evaluate(PAIRS[:3])
+    names = [each.pop("bleu_tokenizer") for each in (measures, found.measures, expected.measures)]
+    assert names == ["13a"] * 3
+    assert found.measures == pytest.approx(expected.measures, rel=1e-4)
     assert measures.items() <= found.measures.items() and measures["chrf"] > 0
     assert found.log[-1]["held_out_chrf"] == measures["chrf"]
     assert found.log[-1]["held_out_loss"] == pytest.approx(expected.log[-1]["held_out_loss"], 1e-4)

@@ -12,7 +12,6 @@ from ..errors import XLNetError, import_extra, warn
 from . import adapter, generation, tokenizer_files
 from .config_file import require_known_type
 from .folder import AUTHORS_CONFIG, CONFIG
-from .model_files import read_json
 from .sentence import MODULES, PROMPTS
 
 _TIMEOUT = 10  # seconds
@@ -33,7 +32,6 @@ _WEIGHTS_BY_PREFERENCE = (
     r"[^/]+\.(index|data-\d+-of-\d+)|checkpoint",
     r"model\.pth?",
 )
-Fetch = Callable[[str], Path]
 
 
 def is_hub_id(source: str) -> bool:
@@ -43,9 +41,8 @@ def is_hub_id(source: str) -> bool:
 def download(model_id: str, revision: str | None) -> Path:
     """A checkpoint's folder."""
 
-    def wanted(files: list[str], fetch: Fetch) -> list[str]:
-        if CONFIG in files:  # before gigabytes of another model's weights
-            require_known_type(read_json(fetch(CONFIG)), f"The config of {model_id}")
+    def wanted(files: list[str], config: dict[str, Any]) -> list[str]:
+        require_known_type(config, f"The config of {model_id}")  # before gigabytes of weights
         steps = {name.split("/")[0] + "/" for name in files if re.match(r"\d+_\w+/", name)}
         small, weights = [], []
         for folder in ["", *sorted(steps if MODULES in files else ())]:
@@ -56,74 +53,57 @@ def download(model_id: str, revision: str | None) -> Path:
             raise XLNetError(f"{model_id} on the hub {_without_weights(files)}")
         return small + weights
 
-    return _snapshot(
-        model_id,
-        revision,
-        wanted,
-        (CONFIG, AUTHORS_CONFIG, MODULES, adapter.SETTINGS),
-        _has_weights,
-    )
+    return _snapshot(model_id, revision, wanted, _has_weights)
 
 
 def download_tokenizer(model_id: str) -> Path:
     """A folder with a checkpoint's tokenizer, and its config to tell how that is read."""
-    names = (CONFIG, *tokenizer_files.FILES)
-
-    def wanted(files: list[str], _: Fetch) -> list[str]:
-        return [name for name in names if name in files]
-
-    return _snapshot(model_id, None, wanted, names, lambda _: True)
+    return _snapshot(model_id, None, lambda *_: [CONFIG, *tokenizer_files.FILES], lambda _: True)
 
 
 def download_bundle(model_id: str, revision: str | None) -> Path:
     """An exported bundle's folder."""
 
-    def wanted(files: list[str], fetch: Fetch) -> list[str]:
+    def wanted(files: list[str], _: object) -> list[str]:
         if _MANIFEST not in files:
             raise XLNetError(
                 f"{model_id} on the hub has no {_MANIFEST}, so it is not a bundle. "
                 f"If it is a checkpoint, make one with `xlnet-onnx export {model_id} FOLDER`."
             )
-        return [_MANIFEST, *(name for name in _listed(fetch(_MANIFEST).parent) if name in files)]
+        return [_MANIFEST, "*.onnx", "weights.bin", *_ESSENTIAL, "[0-9]_*/*"]
 
-    def is_whole(folder: Path) -> bool:
-        return all((folder / name).exists() for name in _listed(folder))
-
-    return _snapshot(model_id, revision, wanted, (_MANIFEST,), is_whole)
+    # Loading checks every file that the manifest lists.
+    return _snapshot(model_id, revision, wanted, lambda folder: (folder / _MANIFEST).exists())
 
 
 def _snapshot(
     model_id: str,
     revision: str | None,
-    wanted: Callable[[list[str], Fetch], list[str]],
-    landmarks: tuple[str, ...],
+    wanted: Callable[[list[str], dict[str, Any]], list[str]],
     is_whole: Callable[[Path], bool],
 ) -> Path:
+    """`wanted` gets the model's files and the hub's summary of its config, and gives patterns."""
     hub = import_extra(
         "huggingface_hub", "hub", f"There is no folder {model_id}, and loading it as a hub id"
     )
     try:
         # One request first, without the library's long retries, so that a failure is quick.
         info = hub.HfApi().model_info(model_id, revision=revision, timeout=_TIMEOUT)
-
-        def fetch(name: str) -> Path:
-            return Path(hub.hf_hub_download(model_id, name, revision=info.sha or revision))
-
-        # By commit, and the weights last: the cache names this copy only once it is whole.
-        names = wanted([file.rfilename for file in info.siblings or ()], fetch)
-        for name in names:
-            fetch(name)
-        return Path(hub.snapshot_download(model_id, revision=revision, allow_patterns=names))
+        patterns = wanted([file.rfilename for file in info.siblings or ()], info.config or {})
+        hub.snapshot_download(model_id, revision=info.sha or revision, allow_patterns=patterns)
+        # This transfers nothing. It makes the cache name that commit, now that the copy is whole.
+        return Path(hub.snapshot_download(model_id, revision=revision, allow_patterns=patterns))
     except XLNetError:
         raise
     except Exception as error:  # their common base differs between the library's HTTP clients
-        reason, cached = _reason(hub, error), _cached(hub, model_id, revision, landmarks)
-        if cached and is_whole(cached) and _has_essentials(hub, model_id, revision):
-            if not hub.constants.HF_HUB_OFFLINE:
-                warn(f"The cached copy of {model_id} is used, because {reason}")
-            return cached
-        partial = " The cached copy is incomplete." if cached else ""
-        raise XLNetError(f"There is no folder {model_id}, and {reason}{partial}") from error
+        reason, cached = _reason(hub, error), _cached(hub, model_id, revision)
+        if cached is None or not is_whole(cached):
+            raise XLNetError(
+                f"There is no folder {model_id}, and {reason} No whole copy is in the cache."
+            ) from error
+        if not hub.constants.HF_HUB_OFFLINE:
+            warn(f"The cached copy of {model_id} is used, because {reason}")
+        return cached
 
 
 def _weights(names: list[str]) -> list[str]:
@@ -151,32 +131,13 @@ def _has_weights(folder: Path) -> bool:
     return any(_weights(os.listdir(place)) for place in (folder, *folder.glob("0_*/")))
 
 
-def _listed(bundle: Path) -> list[str]:
-    listed = read_json(bundle / _MANIFEST).get("files")
-    return list(listed) if isinstance(listed, dict) else []
-
-
-def _cached(hub: Any, model_id: str, revision: str | None, names: tuple[str, ...]) -> Path | None:
-    for name in names:
-        try:
-            path = hub.try_to_load_from_cache(model_id, name, revision=revision)
-        except (ValueError, OSError):
-            return None
-        if isinstance(path, str):
-            return Path(path).parent
-    return None
-
-
-def _has_essentials(hub: Any, model_id: str, revision: str | None) -> bool:
+def _cached(hub: Any, model_id: str, revision: str | None) -> Path | None:
     """Another program may have left part of a copy. The library notes what the whole one has."""
-    patterns = [*_ESSENTIAL, f"[0-9]_*/{CONFIG}"]
+    options = {"allow_patterns": [*_ESSENTIAL, f"[0-9]_*/{CONFIG}"], "local_files_only": True}
     try:
-        hub.snapshot_download(
-            model_id, revision=revision, allow_patterns=patterns, local_files_only=True
-        )
-    except OSError:
-        return False
-    return True
+        return Path(hub.snapshot_download(model_id, revision=revision, **options))
+    except (OSError, ValueError):
+        return None
 
 
 def _reason(hub: Any, error: BaseException) -> str:

@@ -1,6 +1,5 @@
-"""safetensors files, read and written one tensor at a time."""
+"""safetensors files, read one tensor at a time."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -21,7 +20,6 @@ _TYPES = {
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
-_CODES = {name: code for code, name in _TYPES.items()}
 
 
 def open_safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
@@ -63,21 +61,16 @@ def read_tensors(path: str | Path) -> tuple[dict[str, NDArray[Any]], dict[str, s
 def write_tensors(
     path: str | Path, tensors: Mapping[str, NDArray[Any]], metadata: Mapping[str, str] | None = None
 ) -> None:
-    """Replace the file atomically. The same arguments always give the same bytes.
+    """Replace the file atomically. With at most one key of metadata, the bytes are repeatable."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
 
-    The library's own writer cannot promise that: it puts metadata in a random order.
-    """
-    names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))  # keeps alignment
-    header: dict[str, Any] = {"__metadata__": dict(sorted((metadata or {}).items()))}
-    end = 0
-    for name in names:
-        tensor = tensors[name]
-        start, end = end, end + tensor.nbytes
-        code = _CODES[tensor.dtype.name]
-        header[name] = {"dtype": code, "shape": tensor.shape, "data_offsets": (start, end)}
-    encoded = json.dumps(header, separators=(",", ":")).encode()
-    encoded += b" " * (-len(encoded) % 8)
-    with new_file(Path(path)) as temporary, temporary.open("wb") as file:
-        file.write(len(encoded).to_bytes(8, "little") + encoded)
-        for name in names:
-            file.write(tensors[name].ravel().view(np.uint8).data)
+    contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    with new_file(Path(path)) as temporary:
+        temporary.touch()
+        mode = temporary.stat().st_mode  # the library's own file is for its owner alone
+        try:
+            save_file(contiguous, temporary, dict(metadata) if metadata else None)
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        temporary.chmod(mode)

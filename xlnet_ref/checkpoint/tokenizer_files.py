@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ JSON_CLASSES = {  # whose rules are in their tokenizer.json
 }
 _OWN_IDS = "Make the ids with transformers, and use the array call on a folder without it."
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError)
-OUR_FORMAT, MANIFEST = "xlnet_ref_format", "manifest.json"  # these mark what we wrote
+OUR_FORMAT = "xlnet_ref_format"  # in a config.json that we wrote
 # In config.json, in place of transformers_version, as long as a model has no tokenizer.
 TRAINED_BY = "xlnet_ref_transformers_version"
 _NO_LIMIT = 10**9  # transformers writes 1e30
@@ -83,6 +84,12 @@ def find_tokenizer(
     return next((_load(each, saved_by, given) for each in found if os.path.lexists(each)), None)
 
 
+def stored_tokenizer(folder: Path, files: Container[str]) -> Tokenizer | None:
+    """From a bundle, of which only these files are read."""
+    found = (folder / name for name in _VOCABULARIES if name in files)
+    return next((_load(each, SavedBy(), {}, files) for each in found), None)
+
+
 def load_tokenizer(path: str | Path, saved_by: SavedBy | None = None, **given: Any) -> Tokenizer:
     if (tokenizer := find_tokenizer(path, saved_by, **given)) is None:
         raise XLNetError(
@@ -101,10 +108,13 @@ def for_model(tokenizer: Tokenizer, saved_by: SavedBy, **given: Any) -> Tokenize
     return tokenizer.with_manner(_manner(tokenizer.manner, origin, saved_by, given), origin)
 
 
-def _load(path: Path, saved_by: SavedBy | None, given: Json) -> Tokenizer:
+def _load(
+    path: Path, saved_by: SavedBy | None, given: Json, stored: Container[str] | None = None
+) -> Tokenizer:
     def beside(name: str) -> Json:
         # Files in the same folder as "other.model" belong to some other vocabulary.
         belongs = path.name in _VOCABULARIES and os.path.lexists(path.with_name(name))
+        belongs &= stored is None or name in stored
         return read_json(path.with_name(name)) if belongs else {}
 
     settings, config = {**beside(NAMES), **beside(SETTINGS)}, beside("config.json")
@@ -116,7 +126,7 @@ def _load(path: Path, saved_by: SavedBy | None, given: Json) -> Tokenizer:
         own = SavedBy.of(config, settings)
         saved_by = saved_by or own
         # What we wrote was fed without its class, whichever that is.
-        if own.transformers or not (OUR_FORMAT in config or path.with_name(MANIFEST).exists()):
+        if own.transformers or (OUR_FORMAT not in config and stored is None):
             _require_known(name)
         if not description:
             description = _converted(path, content, settings, name)

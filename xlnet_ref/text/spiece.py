@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from ..errors import XLNetError
@@ -105,6 +104,7 @@ class SentencePieceEngine:
         self._processor, self._pieces, self._normalize = processor, pieces, normalize
         self._special, self._added_ids = _Matcher(special), set(added.values())
         self._added = _Matcher({normalize(token): id_ for token, id_ in added.items()})
+        self._comma_splits = self._find_comma_splits()
 
     def ids(self, text: str) -> list[int]:
         ids: list[int] = []
@@ -163,8 +163,7 @@ class SentencePieceEngine:
                     start = stop
                 yield last, shift + start, shift + end, self._pieces[last][0] == SPACE
 
-    @cached_property
-    def _comma_splits(self) -> dict[int, list[int]]:
+    def _find_comma_splits(self) -> dict[int, list[int]]:
         """The authors split a piece like "▁2008," again, so that a number has one spelling."""
         splits = {}
         for id_, piece in enumerate(self._pieces):

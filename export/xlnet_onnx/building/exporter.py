@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -28,10 +29,10 @@ from ..checking.probes import (
     random_batches,
     text_batches,
 )
-from ..checking.verification import Report, answers_to_store, compare, source_sha256, spec_for
+from ..checking.verification import Report, compare, source_sha256, spec_for
 from ..graph.inference import Graph, Options, WeightsFile
 from ..graph.model import build
-from ..running.backend import OnnxBackend, Settings
+from ..running.backend import Settings
 from ..running.bundle import (
     PRECISIONS,
     WEIGHTS,
@@ -44,6 +45,8 @@ from ..running.bundle import (
     write_manifest,
 )
 from ..running.devices import TARGETS
+from ..running.opening import open_unchecked
+from ..running.stored_answers import answers_to_store
 from .calibrate import calibrate
 
 MOST_TEXTS = 1000  # `verify` reads any number
@@ -135,10 +138,11 @@ def export(
             renamed={"label_names": label_names, "problem_type": problem_type}
             | ({} if tokenizer is None else {"tokenizer": True}),
         )
-        bundle = OnnxBackend(Bundle(str(partial), None, partial, manifest), Settings())
-        report = compare(spec, bundle, sample, tolerance, load)
-        _judge(report, precision)
-        stored = answers_to_store(bundle, manifest)
+        bundle = open_unchecked(Bundle(str(partial), None, partial, manifest), Settings())
+        with closing(bundle.sessions):
+            report = compare(spec, bundle, sample, tolerance, load)
+            _judge(report, precision)
+            stored = answers_to_store(bundle, manifest)
         write_manifest(replace(manifest, measured=asdict(report), stored=stored), partial)
     return report
 
@@ -163,8 +167,8 @@ def _write_graphs(
 ) -> dict[str, str]:
     wanted = roles(spec.config, options.precision, target) + ["embeds"] * inputs_embeds
     files = {role: f"{role}.onnx" for role in wanted} | {main_role(spec.config): "model.onnx"}
-    # Anyone may run the published graphs on WebGPU, and a CPU runs them as fast without.
-    published = replace(options, fused_attention=options.fused_attention and options.for_gpu)
+    # Fused attention is wrong on WebGPU, and on CUDA at lengths that only our engine avoids.
+    published = replace(options, fused_attention=False)
     # Others feed these whatever segment ids their tokenizer gives.
     from_text = replace(published, ignores_segments=ignores_segments(spec))
     by_role = dict.fromkeys(["logits", "hidden", "embeds"], from_text)

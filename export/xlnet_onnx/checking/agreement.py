@@ -17,7 +17,10 @@ from xlnet_ref.spec.arrays import Array, Mask
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.model import Logits, real_rows
 
-from ..running.backend import OnnxBackend
+from ..running.backend import EngineBackend, OnnxBackend
+from ..running.bundle import TOLERANCES
+from ..running.published import PublishedBackend
+from ..running.stored_answers import whole_passage
 from .answers import same_answers
 from .probes import (
     Text,
@@ -26,10 +29,8 @@ from .probes import (
     random_batches,
     recurrent_runs,
     text_batches,
-    whole_passage,
 )
 
-TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "int8": 1.5e-1}
 HEAD_ROWS = slice(-32, None)
 LANGUAGE_ROWS = slice(-4, None)  # few, as each has a logit for the whole vocabulary
 
@@ -97,7 +98,7 @@ def measure_agreement(
     # The spec runs first, so that its peak memory and the graphs' do not add up.
     runs = recurrent_runs(spec, positions=bundle.keeps_positions) if spec.config.has_memory else []
     check_recurrent = partial(_check_recurrent, [_in_turn(spec, run) for run in runs])
-    roles, published = bundle.sessions.graphs, bundle.published()
+    roles, published = bundle.sessions.graphs, PublishedBackend(bundle.parts)
     if spends_spec and texts is None and "embeds" not in roles:
         spec.tensors = {}
         spec.parameters = replace(spec.first_layers(0).parameters, head=spec.parameters.head)
@@ -109,15 +110,15 @@ def measure_agreement(
     }
     for role in filter(roles.__contains__, steps):
         steps[role](found, spec, published, probes)
-        bundle.sessions.close()
+        bundle.sessions.close_graphs()
     # A model without a task head has no further graph.
     for segment, h_BTD in (sample or probes) if "logits" in roles else ():
         _check_model(found, spec, published, segment, h_BTD, found.add)
     engines = [bundle] if "engine" in roles else []
     if "gpu" in roles and not bundle.sessions.device.is_gpu:
-        engines.insert(0, bundle.as_on_gpu())
+        engines.insert(0, EngineBackend(bundle.parts, "gpu"))
     while engines:
-        bundle.sessions.close()
+        bundle.sessions.close_graphs()
         engine = engines.pop(0)  # and with it go the last one's position keys
         _check_hidden(found, spec, engine, probes)
         check_recurrent(found, spec, engine, probes)

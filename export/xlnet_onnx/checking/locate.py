@@ -1,5 +1,6 @@
 """Naming the first layer at which a bundle departs from the spec."""
 
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +15,11 @@ from xlnet_ref.spec.config import Run
 
 from ..running.backend import OnnxBackend
 from ..running.program import Program
+from ..running.published import PublishedBackend
 from ..running.sessions import Sessions
 
 TRACED = ("embedding", "attention/output", "feed_forward/output")  # named alike in spec and graphs
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class TracingSessions(Sessions):
@@ -25,11 +28,13 @@ class TracingSessions(Sessions):
     seen: dict[str, Any]
 
     def _start(self, role: str) -> Program:
-        model = onnx.load(self.folder / self.graphs[role], load_external_data=False)
+        model = onnx.load(self.bundle.folder / self.graphs[role], load_external_data=False)
         for name in (node.output[0] for node in model.graph.node):
             if name.endswith(TRACED):
                 model.graph.output.add(name=name)
-        return self._start_from_copy(role, model.SerializeToString())
+        options = self._options(role)
+        options.add_session_config_entry(_WEIGHTS_FOLDER, str(self.bundle.folder))
+        return Program(self.device, model.SerializeToString(), options)
 
     def run(self, *arguments: Any, **keywords: Any) -> dict[str, Any]:
         outputs = super().run(*arguments, **keywords)
@@ -41,11 +46,10 @@ def locate_fault(
     spec: NumpyBackend, bundle: OnnxBackend, role: str, segment: Segment, tolerance: float
 ) -> str | None:
     """The first block that departs on this input; None if the backbone agrees throughout."""
-    plain = bundle.sessions
-    plain.close()
-    traced = bundle.published()
-    traced.sessions = tracing = TracingSessions(plain.folder, bundle.bundle.manifest, plain.device)
-    (traced.predict if role == "logits" else traced.encode)(segment, None)
+    bundle.sessions.close_graphs()
+    with closing(TracingSessions(bundle.bundle, bundle.sessions.device)) as tracing:
+        traced = PublishedBackend(replace(bundle.parts, sessions=tracing))
+        (traced.predict if role == "logits" else traced.encode)(segment, None)
     reference: dict[str, Array] = {}
 
     def record(name: str, value: Array) -> None:

@@ -8,10 +8,7 @@ import numpy as np
 
 from xlnet_ref.call.backend import Backend, every_row, plain_segment
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.spec.answers import Passage
-from xlnet_ref.spec.arrays import Mask
 from xlnet_ref.spec.backbone import Segment
-from xlnet_ref.spec.heads import last_real
 from xlnet_ref.spec.masks import visible_in_order
 from xlnet_ref.tasks.inputs import token_pairs
 from xlnet_ref.tasks.windows import segment_of
@@ -82,10 +79,6 @@ def _in_random_order(spec: Backend, rng: np.random.Generator, segment: Segment) 
         used_BP=segment.real_BT,
         read_BN=every_row(batch, 0, 2 * length),
     )
-
-
-def whole_passage(backend: Backend, real_BT: Mask) -> Passage | None:
-    return Passage(real_BT, last_real(real_BT), None) if backend.config.kind.follows_start else None
 
 
 def english(spec: Backend, *, held_out: bool = False) -> list[Text]:

@@ -3,30 +3,31 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from xlnet_ref.call.backend import Backend, plain_segment
+from xlnet_ref.call.backend import Backend
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.names import shapes
 from xlnet_ref.checkpoint.tokenizer_saving import AWKWARD_TEXTS, json_fault
-from xlnet_ref.conformance.compare import measure
 from xlnet_ref.errors import XLNetError, spelled
-from xlnet_ref.spec.arrays import Array, Ints
+from xlnet_ref.spec.arrays import Array
 from xlnet_ref.tasks.inputs import window_for
 from xlnet_ref.text.coverage import covered
 
-from ..running.backend import OnnxBackend, Settings, open_bundle
-from ..running.bundle import MANIFEST, Manifest, describe_file, find_bundle
+from ..running.backend import OnnxBackend, Settings
+from ..running.bundle import MANIFEST, changed_files, find_bundle
+from ..running.opening import open_unchecked
+from ..running.stored_answers import changed_answers
 from .agreement import measure_agreement, tolerance_for
 from .expected import Difference, Dump, differences, read_dump
-from .probes import Text, checked_texts, whole_passage
+from .probes import Text, checked_texts
 
-NUMBERS = 16  # kept of each answer
 # Of the tolerance, for `text_error`. That is 0.06, between ALBERT, which int8 hurts, and the other
 # models of docs/results.md.
 TEXT_SHARE = 0.4
@@ -34,63 +35,10 @@ TEXT_SHARE = 0.4
 
 def check_alone(backend: OnnxBackend, tolerance: float | None = None) -> list[str]:
     """The problems. Hashes show that the files are whole, and answers that they run here too."""
-    folder, manifest = backend.bundle.folder, backend.bundle.manifest
-    names = [name for name, file in manifest.files.items() if describe_file(folder / name) != file]
-    if manifest.format_version > 1 and manifest.stored.get("fingerprint") != manifest.fingerprint:
-        names.append(MANIFEST)
-    if names or manifest.format_version == 1:
+    manifest = backend.bundle.manifest
+    if names := changed_files(backend.bundle, [*manifest.files, MANIFEST]):
         return [f"{name} has changed since the export." for name in names]
-    if tolerance is None:  # at least what the export allowed
-        allowed = manifest.measured.get("tolerance")
-        tolerance = max(tolerance_for(manifest.precision, each) for each in (None, allowed))
-    return _changed_answers(backend, manifest.stored, tolerance)
-
-
-def answers_to_store(bundle: Backend, manifest: Manifest) -> dict[str, Any]:
-    """With their inputs, so that a later version can ask the same."""
-    token_BT = np.linspace(0, bundle.config.vocab_size - 1, 8).astype(np.int64).reshape(2, 4)
-    return {
-        "fingerprint": manifest.fingerprint,
-        "texts": {text: bundle.text.encode(text) for text in AWKWARD_TEXTS} if bundle.text else {},
-        "input_ids": token_BT.tolist(),
-        "answers": {name: values.tolist() for name, values in _answers(bundle, token_BT).items()},
-    }
-
-
-def _changed_answers(bundle: Backend, stored: dict[str, Any], tolerance: float) -> list[str]:
-    try:
-        texts = dict(stored["texts"])
-        token_BT = np.array(stored["input_ids"], np.int64).reshape(2, -1)
-        found = _answers(bundle, token_BT)
-        errors = {
-            name: measure(name, np.array(stored["answers"][name], float), values).error
-            for name, values in found.items()
-        }
-    except XLNetError:
-        raise
-    except (LookupError, TypeError, ValueError, OverflowError) as error:
-        return [f"The stored answers in {MANIFEST} are damaged ({error!r:.80})."]
-    problems = [
-        f"The {name} differ from the stored ones by {error:.1e}, over {tolerance:.1e}."
-        for name, error in errors.items()
-        if not error <= tolerance
-    ]
-    if any(bundle.tokenizer.encode(text) != ids for text, ids in texts.items()):
-        problems.append("The tokenizer splits the stored texts differently than at the export.")
-    return problems
-
-
-def _answers(bundle: Backend, token_BT: Ints) -> dict[str, Array]:
-    segment = plain_segment(token_BT)
-    found = {"states": bundle.encode(segment, None)[0]}
-    if bundle.config.has_memory:
-        _, mems = bundle.encode(replace(segment, keep=slice(0, token_BT.shape[1])), None)
-        found["states with memory"] = bundle.encode(segment, mems)[0]
-    if bundle.config.kind.outputs:
-        (found["logits"], *_), _ = bundle.predict(
-            segment, None, whole_passage(bundle, segment.real_BT)
-        )
-    return {name: values.ravel()[:: -(-values.size // NUMBERS)] for name, values in found.items()}
+    return changed_answers(backend, manifest, tolerance)
 
 
 @dataclass(frozen=True)
@@ -169,7 +117,7 @@ def compare(
             f"On text, the outputs differ from the spec's by {found.text_error:.1e} on average, "
             f"over the limit of {TEXT_SHARE * tolerance:.1e}."
         )
-    bundle.sessions.close()
+    bundle.sessions.close_graphs()
     return Report(
         problems,
         tolerance,
@@ -218,18 +166,22 @@ def verify(
             f"{spelled('expect')} needs the same inputs. Give them as {spelled('texts')}."
         )
     bundle = find_bundle(folder, revision if against is None else None)
+    if tolerance is None:  # at least what the export allowed
+        allowed = bundle.manifest.measured.get("tolerance")
+        tolerance = max(tolerance_for(bundle.manifest.precision, x) for x in (None, allowed))
     tolerance = tolerance_for(bundle.manifest.precision, tolerance)
-    backend = open_bundle(bundle, Settings(device, threads))
     if expect is not None:
         texts = list(checked_texts(() if texts is None else texts))
         rows = read_dump(expect, len(texts))
-    if against is None:
-        report = Report(check_alone(backend, tolerance), tolerance)
-    else:
-        report = _against_source(backend, against, revision, texts, tolerance)
-    if expect is None:
-        return report
-    found = list(differences(backend, list(texts or ()), rows, tolerance, options))
+    backend = open_unchecked(bundle, Settings(device, threads))
+    with closing(backend.sessions):
+        if against is None:
+            report = Report(check_alone(backend, tolerance), tolerance)
+        else:
+            report = _against_source(backend, against, revision, texts, tolerance)
+        if expect is None:
+            return report
+        found = list(differences(backend, list(texts or ()), rows, tolerance, options))
     if found:
         advice = (
             ""

@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -21,7 +23,8 @@ from .devices import TARGETS
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"
 FORMAT_VERSION = 4
-PRECISIONS = ("fp32", "int8", "fp16")
+TOLERANCES = {"fp32": 1e-4, "int8": 1.5e-1, "fp16": 2e-2}  # of an error, by precision
+PRECISIONS = tuple(TOLERANCES)
 MAX_BYTES = 2**26
 EXPORT_AGAIN = "Copy the bundle again, or make a new one with `xlnet-onnx export`."
 
@@ -32,7 +35,9 @@ class Manifest:
     precision: str
     target: str
     graphs: dict[str, str]  # role -> file
-    files: dict[str, dict[str, Any]]  # file -> its "bytes" and "sha256"
+    files: dict[
+        str, dict[str, Any]
+    ]  # file -> its "bytes", "sha256" and, from version 4 on, "crc32c"
     labels: list[str]
     source_sha256: str
     weight_sample: list[float]
@@ -45,7 +50,7 @@ class Manifest:
     renamed: dict[str, Any] = field(
         default_factory=dict
     )  # label_names, problem_type; "tokenizer" if named
-    stored: dict[str, Any] = field(default_factory=dict)  # see checking/verification.py
+    stored: dict[str, Any] = field(default_factory=dict)  # see stored_answers.py
 
     @property
     def fingerprint(self) -> str:
@@ -87,9 +92,42 @@ def digest(values: Any) -> str:
 
 
 def describe_file(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    return {"bytes": path.stat().st_size, "sha256": sha256}
+    return {"bytes": path.stat().st_size} | {
+        kind: checksum(path, kind) for kind in ("sha256", "crc32c")
+    }
+
+
+def checksum(path: Path, kind: str) -> str:
+    with opened(path) as file:
+        blocks = iter(partial(file.read, 2**20), b"")  # large enough for both to let threads run
+        if kind == "sha256":
+            hashed = hashlib.sha256()
+            for block in blocks:
+                hashed.update(block)
+            return hashed.hexdigest()
+        from google_crc32c import extend
+
+        return f"{reduce(extend, blocks, 0):08x}"
+
+
+def changed_files(bundle: Bundle, names: Iterable[str], *, quick: bool = False) -> list[str]:
+    """Those that are not as the export wrote them. `quick` takes CRC-32C, if there is one."""
+    manifest = bundle.manifest
+
+    def is_whole(name: str) -> bool:
+        if name == MANIFEST:
+            fingerprint = manifest.stored.get("fingerprint")
+            return manifest.format_version == 1 or fingerprint == manifest.fingerprint
+        listed = manifest.files[name]
+        kind = "crc32c" if quick and "crc32c" in listed else "sha256"
+        return checksum(bundle.folder / name, kind) == listed.get(kind)
+
+    return [name for name in sorted(names) if not is_whole(name)]
+
+
+def check_files(bundle: Bundle, names: Iterable[str]) -> None:
+    for name in changed_files(bundle, names, quick=True):
+        raise XLNetError(f"{bundle.folder / name} has changed since the export. {EXPORT_AGAIN}")
 
 
 def bundle_files(folder: Path) -> list[Path]:

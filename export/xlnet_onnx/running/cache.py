@@ -1,6 +1,5 @@
 """What the engine keeps between calls, on its device: projected keys and values, position keys."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from xlnet_ref.spec.arrays import Ints
 from xlnet_ref.spec.relative import sinusoids
 
 from .devices import Device
+from .forks import ProcessLock
 from .program import DeviceArray
 from .sessions import Sessions
 
@@ -37,7 +37,7 @@ class Cache:
 
     def __init__(self, feeds: dict[str, DeviceArray], batch: int, slots: int) -> None:
         self._feeds, self.batch, self.slots = feeds, batch, slots
-        self.lock = threading.Lock()
+        self.lock = ProcessLock()
         self._holders: WeakSet[Held] = WeakSet()
 
     def hold(self, slot_M: Ints) -> "Held":
@@ -153,7 +153,7 @@ class Positions:
     def __init__(self, config: ModelConfig, sessions: Sessions, dtype: np.dtype[Any]) -> None:
         self._config, self._sessions, self._dtype = config, sessions, dtype
         self._table = Table({}, -1, 1)
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     def covering(self, highest: int, lowest: int) -> Table:
         # A short text does not wait while the table grows for a long one.
@@ -177,5 +177,4 @@ class Positions:
             for depth in range(config.n_layer)
         }
         sessions.run("positions", {"sinusoids": encoding_RD.T}, keys)
-        sessions.close("positions")  # its weights are not needed again for a while
         return keys

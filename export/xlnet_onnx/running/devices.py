@@ -23,12 +23,14 @@ from xlnet_ref.call.backend import Backend
 from xlnet_ref.errors import BackendError, XLNetError, import_extra
 from xlnet_ref.options import Options, check_whole, option, whole
 
-from .drivers import SOFTWARE, Adapter, cuda_gpus, vulkan_adapters
+from .drivers import SOFTWARE, cuda_gpus, vulkan_adapters
+from .forks import OPENING
 
 ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
 # How launchers tell a process its number on this machine, and how many are here.
 LOCAL_RANK = ("LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 LOCAL_SIZE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+OLDEST_CUDA = 7, 5  # the compute capability from which CUDA 13 has code
 MOST_THREADS = 1024
 FATAL_ONLY = 4  # errors arrive as exceptions, so onnxruntime need not print them as well
 
@@ -70,9 +72,15 @@ class Device:
     batch_tokens: ClassVar[int] = Backend.batch_tokens
     batch_padding: ClassVar[int] = Backend.batch_padding
     lock: ClassVar[AbstractContextManager[Any]] = nullcontext()  # held for every call to it
+    memory_factor: ClassVar[float] = 1  # what attention takes here, over what it takes on a CPU
 
     def __str__(self) -> str:
         return f"{self.kind}:{self.index}" if self.is_gpu else self.kind
+
+    @property
+    def advice(self) -> str:
+        """For one that is there, and does not work."""
+        return self.install
 
     @classmethod
     def installed(cls) -> list[str]:
@@ -91,11 +99,11 @@ class Device:
         options.log_severity_level = FATAL_ONLY
         # Otherwise one graph's idle threads would spin while the next graph runs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        with self.lock:
+        with self.lock, OPENING:
             providers = self._providers(model, options)
             session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
         if self.provider not in session.get_providers():
-            raise XLNetError(f"onnxruntime could not start {self}. {self.install}")
+            raise XLNetError(f"onnxruntime could not start {self}. {self.advice}")
         return session
 
     @property
@@ -114,7 +122,7 @@ class Gpu(Device):
 
     def _tried(self) -> Any:
         """A session that has run: some libraries load only then."""
-        with explained(f"start {self}", self.install), self.lock:
+        with explained(f"start {self}", self.advice), self.lock:
             session = self.session(get_example("sigmoid.onnx"))
             session.run(None, {"x": [[[0.0] * 5] * 4] * 3})
         return session
@@ -139,7 +147,17 @@ class Cuda(Gpu):
             raise XLNetError(f"This build of onnxruntime has no CUDA support. {cls.install}")
         if not (gpus := cuda_gpus()):
             raise XLNetError(f"No NVIDIA driver offers a GPU. {cls.install}")
-        return gpus
+        return [gpu.name for gpu in gpus]
+
+    @property
+    def advice(self) -> str:
+        gpu = cuda_gpus()[self.index]
+        if gpu.capability >= OLDEST_CUDA:
+            return self.install
+        return (
+            f"Builds of onnxruntime-gpu for CUDA 13, such as 1.32, have no code for the {gpu.name} "
+            "or any other card from before Turing. Use the device webgpu."
+        )
 
     def start(self) -> None:
         with redirect_stdout(sys.stderr):  # it prints, and standard output is for results
@@ -152,10 +170,7 @@ class Cuda(Gpu):
 
 
 class WebGpu(Gpu):
-    """onnxruntime's plug-in takes an adapter of its own choice, once for the whole process.
-
-    On Linux we look first, and hide from it all adapters but the one that was asked for.
-    """
+    """onnxruntime's plug-in takes one adapter, once for the whole process."""
 
     kind, provider = "webgpu", "WebGpuExecutionProvider"
     settings: ClassVar = {"preferredLayout": "NCHW"}  # the other makes it rewrite our transposes
@@ -164,21 +179,21 @@ class WebGpu(Gpu):
         "Vulkan part: mesa-vulkan-drivers for AMD and Intel, or NVIDIA's own. See docs/gpu.md."
     )
     lock = threading.RLock()  # all sessions write their commands to one queue
+    memory_factor = 2.4  # measured: its buffers come in a few sizes, and are kept for the next
     _started: ClassVar[dict[int, Any]] = {}  # by index, a session that keeps the adapter open
+    _adapter_index: ClassVar[int] = 0  # the plug-in's number for it
 
     @classmethod
     def installed(cls) -> list[str]:
         import_extra("onnxruntime_ep_webgpu", "webgpu", "The device webgpu")
-        if sys.platform != "linux":
-            return ["the GPU that the system prefers"]
-        return [f"{x.name}{', in software' * (x.kind == SOFTWARE)}" for x in cls._adapters()]
+        return list(cls._adapters().values())
 
     def start(self) -> None:
         with self.lock:
             if not self._started:
-                with self._adapter_alone():
-                    self._register()
-                    self._started[self.index] = self._tried()
+                self._register()
+                type(self)._adapter_index = list(self._adapters())[self.index]
+                self._started[self.index] = self._tried()
             if self.index not in self._started:
                 raise XLNetError(
                     f"This process already uses webgpu:{min(self._started)}, and WebGPU allows it "
@@ -190,51 +205,49 @@ class WebGpu(Gpu):
         return self.kind, 0
 
     def _providers(self, model: str | bytes, options: Any) -> Any:
-        # Graphs that were made for other devices keep their fused attention, but on the CPU.
+        # The graphs of version 1 and 2 bundles keep their fused attention, but on the CPU.
         content = model if isinstance(model, bytes) else Path(model).read_bytes()
         fused = set(re.findall(rb"/layer[0-9]+/attention/MultiHeadAttention", content))
         on_cpu = {"forceCpuNodeNames": b"\n".join(fused).decode()} if fused else {}
-        options.add_provider_for_devices(self._offered()[:1], self.settings | on_cpu)
+        adapter = {"adapterIndex": str(self._adapter_index)}
+        options.add_provider_for_devices(self._offered()[:1], self.settings | adapter | on_cpu)
 
     @classmethod
-    def _adapters(cls) -> list[Adapter]:
-        found = sorted(vulkan_adapters(), key=lambda x: (x.rank, x.slot, x.name))
-        allowed = [x for x in found if x.kind != SOFTWARE or os.environ.get(ALLOW_SOFTWARE) == "1"]
+    def _adapters(cls) -> dict[int, str]:
+        """Those that may be used, by the plug-in's numbers. It does not say what they are."""
+        if sys.platform != "linux":
+            cls._register()
+            count = len(cls._offered())
+            return {n: f"adapter {n + 1} of {count}, the fastest first" for n in range(count)}
+        found, allows_software = vulkan_adapters(), os.environ.get(ALLOW_SOFTWARE) == "1"
+        allowed = {
+            index: f"{x.name}, in software" if x.kind == SOFTWARE else x.name
+            for index, x in enumerate(found)
+            if x.kind != SOFTWARE or allows_software
+        }
         if not allowed:
             others = f", only {found[0].name}, which {ALLOW_SOFTWARE}=1 allows" if found else ""
             raise XLNetError(f"Vulkan offers no GPU{others}. {cls.install}")
         return allowed
 
-    @contextmanager
-    def _adapter_alone(self) -> Iterator[None]:
-        if sys.platform != "linux":
-            yield
-            return
-        wanted = self._adapters()[self.index]
-        with _environment(wanted.alone):
-            if vulkan_adapters()[:1] != [wanted]:
-                raise XLNetError(
-                    f"Vulkan cannot single out {self}, {wanted.name}. Install mesa-vulkan-drivers, "
-                    "whose selection layer can do so for every maker's GPUs."
-                )
-            yield
-
-    def _register(self) -> None:
+    @classmethod
+    def _register(cls) -> None:
         path = import_extra("onnxruntime_ep_webgpu", "webgpu", "WebGPU").get_library_path()
         with explained("load WebGPU", "Run `pip install --upgrade onnxruntime`."):
-            if not self._offered():
-                onnxruntime.register_execution_provider_library(self.kind, path)
-            if not self._offered() and sys.platform == "linux":
+            if not cls._offered():
+                onnxruntime.register_execution_provider_library(cls.kind, path)
+            if not cls._offered() and sys.platform == "linux":
                 # It looks for GPUs in /sys, which a container may hide. Vulkan has shown us one.
-                onnxruntime.unregister_execution_provider_library(self.kind)
+                onnxruntime.unregister_execution_provider_library(cls.kind)
                 with _environment({ALLOW_SOFTWARE: "1"}):
-                    onnxruntime.register_execution_provider_library(self.kind, path)
-        if not self._offered():
-            onnxruntime.unregister_execution_provider_library(self.kind)
-            raise XLNetError(f"onnxruntime finds no GPU. {self.install}")
+                    onnxruntime.register_execution_provider_library(cls.kind, path)
+        if not cls._offered():
+            onnxruntime.unregister_execution_provider_library(cls.kind)
+            raise XLNetError(f"onnxruntime finds no GPU. {cls.install}")
 
-    def _offered(self) -> list[Any]:
-        return [each for each in onnxruntime.get_ep_devices() if each.ep_name == self.provider]
+    @classmethod
+    def _offered(cls) -> list[Any]:
+        return [each for each in onnxruntime.get_ep_devices() if each.ep_name == cls.provider]
 
 
 KINDS: dict[str, type[Device]] = {each.kind: each for each in (Device, WebGpu, Cuda)}

@@ -142,7 +142,7 @@ class Encoder:
         def needs(pairs: int, at_once: int) -> None:
             """Masks take about 20 bytes for each pair, and scores 20 more for each head."""
             sizes.append(20 * (pairs + at_once * self._config.n_head))
-            self.allow(sizes[-1])
+            self.allow(round(sizes[-1] * self._sessions.device.memory_factor))
 
         visible_BQK = np.hstack([content_BTK[:, :tokens], query_BPK])
         key_BQ = past + np.hstack([every_row(batch, 0, tokens), segment.target_BP])

@@ -58,7 +58,7 @@ class Program:
     """A graph that is ready to run on a device."""
 
     def __init__(self, device: Device, model: str | bytes, options: Any = None) -> None:
-        self.device, self.is_inherited = device, False
+        self.device = device
         self.session = session = device.session(model, options)
         self.inputs: list[str] = [declared.name for declared in session.get_inputs()]
         self.outputs: list[str] = [declared.name for declared in session.get_outputs()]
@@ -101,15 +101,16 @@ class Program:
         found = zip(returned, binding.get_outputs_as_ortvaluevector(), strict=False)
         return {name: value.numpy().copy() for name, value in found}
 
-    def __del__(self) -> None:
+    def close(self) -> None:
         with self.device.lock:
             self.session = None
+
+    __del__ = close
 
 
 def _disown() -> None:
     """A fork leaves a session's threads behind. Closing it would wait for them, so we never do."""
     for program in _PROGRAMS:
-        program.is_inherited = True
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(program.session))
 
 

@@ -1,14 +1,11 @@
-"""onnxruntime sessions for a bundle's graphs, each opened by the time that it is needed."""
+"""onnxruntime sessions for a bundle's graphs."""
 
-import hashlib
 import os
-import shutil
 import threading
 import weakref
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -16,144 +13,72 @@ import onnxruntime
 
 from xlnet_ref.errors import BackendError, NotFiniteError, XLNetError
 
-from .bundle import EXPORT_AGAIN, WEIGHTS, Manifest
+from .bundle import EXPORT_AGAIN, WEIGHTS, Bundle, check_files, read_manifest
 from .devices import Device, explained
+from .forks import ProcessLock
 from .program import FREE_MEMORY, DeviceArray, Program
 
 
-class HeldFile:
-    """A file as it was when the engine opened, even after another has taken its name."""
+class MappedFile:
+    """onnxruntime maps the weights, so it would read whatever is written over them."""
 
-    def __init__(self, path: Path, sha256: str) -> None:
-        self.path, self._sha256, self._lock = path, sha256, threading.Lock()
+    def __init__(self, path: Path) -> None:
+        self.path = path
         try:
-            self._file = path.open("rb", buffering=0)
+            self._descriptor = os.open(path, os.O_RDONLY)
         except OSError as error:
             raise XLNetError(f"{path} cannot be read: {error}. {EXPORT_AGAIN}") from error
-        weakref.finalize(self, self._file.close)
-        self._status = os.fstat(self._file.fileno())
-        self._stamp, self._is_same = self._stamp_now(), True
-
-    def _stamp_now(self) -> tuple[int, ...]:
-        status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        self.close = weakref.finalize(self, os.close, self._descriptor)
+        self._status = os.fstat(self._descriptor)
 
     def require_unchanged(self) -> None:
-        """A new name or owner changes the stamp too, so the content has the last word."""
-        with self._lock:
-            if (stamp := self._stamp_now()) != self._stamp:
-                self._file.seek(0)
-                self._stamp, self._is_same = (
-                    stamp,
-                    stamp[0] == self._status.st_size
-                    and (hashlib.file_digest(self._file, "sha256").hexdigest() == self._sha256),
-                )
-        if not self._is_same:
+        """It is this very file that counts, whatever has taken its name."""
+        now, then = os.fstat(self._descriptor), self._status
+        if (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
             raise BackendError(
                 f"{self.path} has changed while it was in use. Load the bundle again. To replace "
                 "one that is in use, export over it or move the new files there, and do not copy."
             )
 
-    def read(self) -> bytes:
-        with self._lock:
-            self._file.seek(0)
-            return self._file.readall()
-
-    def copy_to(self, path: Path) -> None:
-        with self._lock, path.open("wb") as copy:
-            self._file.seek(0)
-            shutil.copyfileobj(self._file, copy)
-
     def is_in_place(self) -> bool:
-        try:
-            return os.path.samestat(self.path.stat(), self._status)
-        except OSError:
-            return False
+        return self.path.exists() and os.path.samestat(self.path.stat(), self._status)
 
 
 class Sessions:
-    def __init__(
-        self, folder: Path, manifest: Manifest, device: Device, *, packs_weights: bool = True
-    ) -> None:
-        self.folder, self.graphs, self.device = folder, manifest.graphs, device
+    """Each graph opens when it is first run, as the export's check needs. See `LoadedSessions`."""
+
+    def __init__(self, bundle: Bundle, device: Device, *, packs_weights: bool = True) -> None:
+        self.bundle, self.graphs, self.device = bundle, bundle.manifest.graphs, device
         self.packs_weights = packs_weights
-        self._files = {
-            name: HeldFile(folder / name, str(manifest.files[name].get("sha256")))
-            for name in [*self.graphs.values(), WEIGHTS]
-        }
+        self._weights = MappedFile(bundle.folder / WEIGHTS)
         self._open: dict[str, Program] = {}
-        self._lock = threading.Lock()
-        self._opener: threading.Thread | None = None
+        self._lock = ProcessLock()
 
     def opened(self, role: str) -> Program:
-        if program := self._usable(role):  # without waiting while another is opened
-            return program
         with self._lock:
-            self._open[role] = program = self._usable(role) or self._start(role)
-            return program
-
-    def _usable(self, role: str) -> Program | None:
-        program = self._open.get(role)
-        return None if program is None or program.is_inherited else program
-
-    def open_ahead(self, *roles: str) -> None:
-        """On another thread, beside which Python can run. Roles that it lacks are passed over."""
-
-        def open_all() -> None:
-            with suppress(XLNetError):  # whoever needs the graph will meet it again
-                for role in roles:
-                    if role in self.graphs:
-                        self.opened(role)
-
-        self._opener = threading.Thread(target=open_all)
-        self._opener.start()
+            if role not in self._open:
+                self._open[role] = self._start(role)
+            return self._open[role]
 
     def wait(self) -> None:
-        if self._opener:
-            self._opener.join()
+        """Until it is ready, or raise why it is not."""
 
-    def require_unchanged(self, role: str | None = None) -> None:
-        """onnxruntime maps the weights, so it would read whatever is written over them."""
-        for name in (self.graphs[role], WEIGHTS) if role else self._files:
-            self._files[name].require_unchanged()
+    def require_unchanged(self) -> None:
+        self._weights.require_unchanged()
 
-    def close(self, *roles: str) -> None:
-        """Free these sessions, or all. Each holds its own packed copy of the weights it uses."""
-        with self._lock:
-            for role in roles or list(self._open):
-                self._open.pop(role, None)
+    def close_graphs(self) -> None:
+        """Each holds its own packed copy of the weights that it uses."""
+        while self._open:
+            self._open.popitem()[1].close()
+
+    def close(self) -> None:
+        """Windows cannot rename or delete a file that is open or mapped, nor its folder."""
+        self.close_graphs()
+        self._weights.close()
 
     def _start(self, role: str) -> Program:
-        graph, weights = self._files[self.graphs[role]], self._files[WEIGHTS]
-
-        def are_in_place() -> bool:
-            return graph.is_in_place() and weights.is_in_place()
-
-        try:
-            if are_in_place():
-                session = self._start_at(role, graph.path)
-                if are_in_place():
-                    return session
-        except XLNetError:
-            if are_in_place():
-                raise
-        return self._start_from_copy(role, graph.read())
-
-    def _start_from_copy(self, role: str, model: bytes) -> Program:
-        """onnxruntime reads weights by their path. What it has mapped outlives the copy."""
-        try:
-            with TemporaryDirectory(prefix="xlnet-", ignore_cleanup_errors=True) as folder:
-                self._files[WEIGHTS].copy_to(Path(folder, WEIGHTS))
-                (path := Path(folder, "graph.onnx")).write_bytes(model)
-                return self._start_at(role, path)
-        except OSError as error:
-            raise BackendError(
-                f"A temporary copy of the weights from {self.folder} cannot be written: {error}. "
-                "Make room in the temporary folder, or load the bundle again."
-            ) from error
-
-    def _start_at(self, role: str, path: Path) -> Program:
-        with explained(f"open {self.folder / self.graphs[role]}", EXPORT_AGAIN):
+        path = self.bundle.folder / self.graphs[role]
+        with explained(f"open {path}", EXPORT_AGAIN):
             return Program(self.device, str(path), self._options(role))
 
     def _options(self, role: str) -> Any:
@@ -162,7 +87,7 @@ class Sessions:
         options.enable_mem_pattern = False
         # An arena never gives memory back, and these graphs run seldom.
         options.enable_cpu_mem_arena = role not in ("positions", "move")
-        if not self.packs_weights:
+        if not self.packs_weights or role == "positions":
             options.add_session_config_entry("session.disable_prepacking", "1")
         return options
 
@@ -175,14 +100,85 @@ class Sessions:
         is_large: bool = False,
     ) -> dict[str, Any]:
         """As `Program.run`."""
-        self.require_unchanged(role)
         program, advice = self.opened(role), f"{FREE_MEMORY} Otherwise run `xlnet-onnx verify`."
+        self.require_unchanged()
         with explained(f"run {self.graphs[role]}", advice):
             outputs = program.run(feeds, into or {}, is_large=is_large)
-        self.require_unchanged(role)
+        self.require_unchanged()
         if not all(np.isfinite(x).all() for x in outputs.values()):
             raise NotFiniteError(
                 f"{self.graphs[role]} gave NaN or infinity: its weights are damaged, or "
                 "too large for this precision. Export the model again, with precision fp32."
             )
         return outputs
+
+
+class LoadedSessions(Sessions):
+    """All the graphs that an engine can need, checked and opened at once, on other threads.
+
+    After that the process never needs the folder again. A forked child has lost the sessions'
+    threads, so it loads the bundle anew.
+    """
+
+    def __init__(
+        self, bundle: Bundle, device: Device, roles: Iterable[str], *, packs_weights: bool
+    ) -> None:
+        super().__init__(bundle, device, packs_weights=packs_weights)
+        self._roles = [role for role in roles if role in self.graphs]
+        self._process, self._loading = os.getpid(), _in_background(self._load)
+
+    def opened(self, role: str) -> Program:
+        self.wait()
+        return self._open[role] if role in self._roles else super().opened(role)
+
+    def wait(self) -> None:
+        if self._process != os.getpid():
+            with self._lock:
+                if self._process != os.getpid():
+                    self._load_again()
+        self._loading.result()
+
+    def _load(self) -> None:
+        folder, manifest = self.bundle.folder, self.bundle.manifest
+        weights = _in_background(lambda: check_files(self.bundle, [WEIGHTS]))
+        try:
+            check_files(self.bundle, [self.graphs[role] for role in self._roles])
+            self._open = {role: self._start(role) for role in self._roles}
+        finally:
+            weights.result()
+        # An export takes the manifest away first, and brings the new one last.
+        is_same = read_manifest(folder).fingerprint == manifest.fingerprint
+        if not (is_same and self._weights.is_in_place()):
+            raise XLNetError(f"{folder} was replaced while it was opened. Open it again.")
+
+    def _load_again(self) -> None:
+        folder, advice = self.bundle.folder, "Load the engine after the fork."
+        if self.device.is_gpu:
+            raise BackendError(f"A forked process cannot use its parent's {self.device}. {advice}")
+        try:
+            if read_manifest(folder).fingerprint != self.bundle.manifest.fingerprint:
+                raise XLNetError(f"{folder} now holds another model.")
+            self._weights = MappedFile(folder / WEIGHTS)
+            self._load()
+        except XLNetError as error:
+            raise BackendError(
+                f"A forked process must open its bundle again, and cannot. {error} {advice}"
+            ) from error
+        self._loading = Future()
+        self._loading.set_result(None)
+        self._process = os.getpid()
+
+
+def _in_background(work: Callable[[], None]) -> Future[None]:
+    def run() -> None:
+        try:
+            work()
+            outcome.set_result(None)
+        except XLNetError as error:  # no fault of an input's, whichever call meets it
+            outcome.set_exception(BackendError(str(error)))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    outcome: Future[None] = Future()
+    threading.Thread(target=run).start()
+    return outcome

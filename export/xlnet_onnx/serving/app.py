@@ -19,9 +19,9 @@ from xlnet_ref.errors import XLNetError, XLNetWarning
 from xlnet_ref.tasks.methods import backend_of
 from xlnet_ref.version import __version__
 
-from ..checking.verification import check_alone
 from ..engine import Engine
 from ..running.backend import OnnxBackend
+from ..running.stored_answers import changed_answers
 from . import embeddings, openai, pipelines, tasks
 from .limits import Limits, RefusalError
 from .messages import Error, invalid
@@ -52,7 +52,7 @@ def create_app(engine: Engine, *, api_key: str | None = None, **limits: int) -> 
     memory = 8192 if backend.sessions.device.is_gpu else 1024
     defaults = {"max_batch_tokens": backend.batch_tokens, "max_memory_mb": memory}
     service = Service(backend, Limits.of(**limits).part(Limits, **defaults))
-    if problems := check_alone(backend):
+    if problems := changed_answers(backend, backend.bundle.manifest):
         raise XLNetError(f"{' '.join(problems)} Copy or export the bundle again.")
     service.warm_up()
     app = FastAPI(

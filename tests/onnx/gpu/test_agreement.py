@@ -15,6 +15,7 @@ from tests.onnx.bundles import RELEASED
 from tests.onnx.training.batches import CASES, random_batch, trainers
 from xlnet_onnx.cli import main
 from xlnet_onnx.running.devices import find_device
+from xlnet_onnx.running.published import PublishedBackend
 from xlnet_ref import XLNetError
 from xlnet_ref.call.backend import plain_segment
 from xlnet_ref.training.trainer import UpdateRule
@@ -27,7 +28,7 @@ def test_a_long_text_has_only_float32s_error(exported, length):
     """Fused attention went wrong from 32 rows on, and the shaders' sine beyond 512."""
     pair, segment = exported("bare"), plain_segment(np.arange(length)[None] % 40)
     expected = pair.model._backend.encode(segment, None)[0]
-    for backend in pair.engine._backend, pair.engine._backend.published():
+    for backend in pair.engine._backend, PublishedBackend(pair.engine._backend.parts):
         assert_allclose(backend.encode(segment, None)[0], expected, atol=1e-5)
 
 
@@ -116,3 +117,11 @@ print(rows.take_all()[0]["score"])
     pair = exported()
     printed = on_ray("import ray.data" + code, pair.bundle, KIND, gpus=1).splitlines()[-1]
     assert float(printed) == pytest.approx(pair.model.classify(TEXTS)[0].score, abs=1e-5)
+
+
+def test_load_refuses_a_device_that_does_not_give_the_stored_answers(bundle):
+    manifest = json.loads((bundle / "manifest.json").read_bytes())
+    manifest["stored"]["answers"]["states"][5] += 0.01
+    (bundle / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(XLNetError, match="does not give the answers that the export stored"):
+        xlnet_onnx.load(bundle, DEVICE)

@@ -13,6 +13,7 @@ from tests.onnx.bundles import RELEASED
 from tests.onnx.training.batches import take_every_kind_of_step
 from xlnet_onnx.running.devices import Device, find_device
 from xlnet_onnx.running.program import DeviceArray, Program
+from xlnet_onnx.running.published import PublishedBackend
 from xlnet_ref import XLNetWarning, permutation_masks
 
 BERT = {"model_type": "bert"}
@@ -97,7 +98,7 @@ def test_a_pass_stays_on_the_device(exported, watch, head, precision, target, se
     bundle, seen = exported(head, precision, target, **settings).bundle, watch()
     engine = xlnet_onnx.load(bundle, DEVICE)
     published = object.__new__(type(engine))
-    published._backend = engine._backend.published()
+    published._backend = PublishedBackend(engine._backend.parts)
     for length in (40, 520 if head == "beam" else 9):  # also past the table of position keys
         inputs = random_inputs(np.random.default_rng(0), 2, length)
         inputs["token_type_ids"] %= 2

@@ -13,6 +13,7 @@ import xlnet_ref
 from tests.models import HEADS, generators, random_checkpoint, random_inputs
 from tests.spec.drawn import examples
 from xlnet_onnx.running.encoder import BLOCK_ROWS
+from xlnet_onnx.running.published import PublishedBackend
 from xlnet_ref import XLNetError
 
 FIELDS = ("logits", "start_logits", "end_logits", "cls_logits", "last_hidden_state")
@@ -36,7 +37,7 @@ def assert_same(found, expected, tolerance=2e-5):
 def both_ways(pair):
     """The engine, and one that runs the graphs that other programs use."""
     published = object.__new__(type(pair.engine))
-    published._backend = pair.engine._backend.published()
+    published._backend = PublishedBackend(pair.engine._backend.parts)
     return pair.engine, published
 
 

@@ -329,3 +329,10 @@ def test_the_portable_target_is_standard_and_runs_in_a_second_runtime(exported, 
     for name, found in zip(runtime.output_names, runtime.run(None, inputs), strict=True):
         counted = getattr(expected, name) > -1e29
         assert_allclose(found[counted], getattr(expected, name)[counted], atol=2e-5)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_only_the_engines_own_graph_has_fused_attention(exported, target):
+    graphs = exported("sequence", "fp32", target).bundle.glob("*.onnx")
+    fused = [path.name for path in graphs if b"MultiHeadAttention" in path.read_bytes()]
+    assert fused == ["engine.onnx"]

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import onnxruntime
 import pytest
@@ -13,30 +14,29 @@ from xlnet_onnx.cli import main
 from xlnet_onnx.ray_data import pool
 from xlnet_onnx.running import devices
 from xlnet_onnx.running.devices import ALLOW_SOFTWARE, Cuda, WebGpu, find_device
-from xlnet_onnx.running.drivers import DISCRETE, INTEGRATED, SOFTWARE, Adapter
+from xlnet_onnx.running.drivers import DISCRETE, INTEGRATED, SOFTWARE, Adapter, CudaGpu
 from xlnet_ref import XLNetError
 
-LEFT, RIGHT = (Adapter("twin", DISCRETE, 0x10DE, 7, f"pci-0000_0{n}_00_0") for n in (1, 2))
-SMALL, LAVAPIPE = Adapter("small", INTEGRATED, 0x8086, 1, ""), Adapter("pipe", SOFTWARE, 5, 0, "")
+LEFT, RIGHT = Adapter("left", DISCRETE), Adapter("right", DISCRETE)
+SMALL, LAVAPIPE = Adapter("small", INTEGRATED), Adapter("pipe", SOFTWARE)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="adapters are chosen through Vulkan")
 
 
 @pytest.fixture
 def vulkan(monkeypatch):
-    """`vulkan(adapters)` gives a list, to which each start adds the slot that it was shown."""
+    """`vulkan(adapters)` gives a list, to which each start adds the adapter that it asked for."""
     monkeypatch.delenv(ALLOW_SOFTWARE, raising=False)
-    monkeypatch.delenv("DRI_PRIME", raising=False)
     monkeypatch.setattr(WebGpu, "_started", {})
-    monkeypatch.setattr(WebGpu, "_register", lambda _: None)
+    monkeypatch.setattr(WebGpu, "_adapter_index", 0)
+    monkeypatch.setattr(WebGpu, "_register", lambda *_: None)
 
-    def offer(adapters, has_layer=True):
-        def shown():
-            slot = has_layer and os.environ.get("DRI_PRIME")
-            return [each for each in adapters if each.slot == slot] or adapters
+    def offer(adapters):
+        def note(_, settings):
+            started.append(adapters[int(settings["adapterIndex"])])
 
-        started = []
-        monkeypatch.setattr(devices, "vulkan_adapters", shown)
-        monkeypatch.setattr(WebGpu, "_tried", lambda _: started.append(shown()[0]))
+        started, options = [], SimpleNamespace(add_provider_for_devices=note)
+        monkeypatch.setattr(devices, "vulkan_adapters", lambda: adapters)
+        monkeypatch.setattr(WebGpu, "_tried", lambda self: self._providers(b"", options))
         return started
 
     return offer
@@ -51,22 +51,41 @@ def test_an_unknown_name_is_refused(name):
 @on_linux
 def test_a_number_chooses_the_adapter_and_a_process_keeps_it(vulkan):
     started = vulkan([LEFT, RIGHT, SMALL, LAVAPIPE])
-    assert WebGpu.installed() == ["twin", "twin", "small"]
+    assert WebGpu.installed() == ["left", "right", "small"]
     with pytest.raises(XLNetError, match="no webgpu:3: this machine has 3"):
         find_device("webgpu:3")
     assert find_device("webgpu:1") == find_device("webgpu:1")
     assert started == [RIGHT]
-    assert "DRI_PRIME" not in os.environ
     with pytest.raises(XLNetError, match="already uses webgpu:1"):
         find_device("webgpu:0")
 
 
 @on_linux
-def test_a_choice_that_vulkan_ignores_is_an_error(vulkan):
-    started = vulkan([LEFT, RIGHT], has_layer=False)
-    with pytest.raises(XLNetError, match=r"cannot single out webgpu:1.*mesa-vulkan-drivers"):
-        find_device("webgpu:1")
-    assert not started
+def test_a_software_adapter_that_is_passed_over_keeps_its_number(vulkan):
+    virtual = Adapter("virtual", 3)
+    started = vulkan([LAVAPIPE, virtual])
+    find_device("webgpu:0")
+    assert started == [virtual]
+
+
+def test_other_systems_number_the_gpus_that_the_plug_in_offers(vulkan, monkeypatch):
+    started = vulkan([LEFT, RIGHT])
+    monkeypatch.setattr(WebGpu, "_offered", lambda *_: [object(), object()])
+    monkeypatch.setattr(devices, "sys", SimpleNamespace(platform="darwin"))
+    find_device("webgpu:1")
+    assert started == [RIGHT]
+
+
+@pytest.mark.parametrize(("capability", "advice"), [((7, 0), "webgpu"), ((7, 5), "pip install")])
+def test_an_old_card_is_not_told_to_install_again(monkeypatch, capability, advice):
+    def failing(*_):
+        raise RuntimeError("no kernel image is available")
+
+    monkeypatch.setattr(devices, "cuda_gpus", lambda: [CudaGpu("card", capability)])
+    monkeypatch.setattr(Cuda, "session", failing)
+    with pytest.raises(XLNetError, match=advice) as raised:
+        Cuda()._tried()
+    assert ("pip install" in str(raised.value)) == (advice == "pip install")
 
 
 @on_linux
@@ -117,7 +136,7 @@ def test_the_list_says_what_each_device_needs():
     environment = os.environ | hidden | {"CUDA_VISIBLE_DEVICES": ""}
     command = [sys.executable, "-m", "xlnet_onnx", "devices"]
     cpu, webgpu, cuda = subprocess.check_output(command, env=environment, text=True).splitlines()
-    assert cpu.split() == ["cpu", str(len(os.sched_getaffinity(0))), "cores"]
+    assert cpu.split() == ["cpu", str(devices.share_of_cores()), "cores"]
     assert webgpu.startswith("webgpu    cannot be used. Vulkan offers no GPU.")
     assert "onnxruntime-gpu" in cuda
 

@@ -18,6 +18,7 @@ import xlnet_onnx
 from tests.devices import DEVICE
 from tests.models import generators, random_inputs
 from xlnet_onnx.running import cache, encoder, sessions
+from xlnet_onnx.running.published import PublishedBackend
 from xlnet_ref import XLNetError
 from xlnet_ref.call.backend import every_row, plain_segment
 
@@ -52,7 +53,7 @@ def test_any_tree_of_calls_equals_the_spec(exported, way, rng, positioned, block
     """Each call goes on from any memory that is still held, so slots are shared and reused."""
     pair = exported("language", "fp32", "cuda" if way == "cuda" else "cpu", n_head=3)
     ours, spec = pair.engine._backend, pair.model._backend
-    ours = ours.published() if way == "published" else ours
+    ours = PublishedBackend(ours.parts) if way == "published" else ours
     held = [(None, None)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(encoder, "BLOCK_ROWS", block)
@@ -137,10 +138,11 @@ def test_threads_can_go_on_from_one_memory(exported):
 
 def test_one_session_holds_the_layers(exported):
     engine = xlnet_onnx.load(exported().bundle, threads=1)
-    assert "engine" in engine._backend.sessions._open
+    needed = {"engine", "head", "positions", "move"}
+    assert set(engine._backend.sessions._open) == needed
     engine.classify(["short", "a long text " * 40], window=32)
     engine.embed(["short"])
-    assert set(engine._backend.sessions._open) == {"engine", "head"}
+    assert set(engine._backend.sessions._open) == needed
 
 
 def test_the_first_window_makes_the_position_keys_for_all(exported, monkeypatch):
@@ -181,7 +183,7 @@ def test_first_layers_equal_the_spec(exported, model_type, count):
     )
     assert_allclose(found, expected, atol=2e-5)
     with pytest.raises(XLNetError, match="export the model again"):
-        pair.engine._backend.published().first_layers(count)
+        PublishedBackend(pair.engine._backend.parts).first_layers(count)
 
 
 @pytest.mark.parametrize(
@@ -257,14 +259,15 @@ def test_a_short_text_does_not_wait_while_position_keys_are_made(exported, monke
     engine = xlnet_onnx.load(exported("language", "fp32", "cpu").bundle, DEVICE)
     short = np.full((1, 5), 10)
     alone = engine(short).logits
-    start, opening, answered = sessions.Sessions._start, Event(), Event()
+    run, opening, answered = sessions.Sessions.run, Event(), Event()
 
-    def slowly(self, role):
-        opening.set()
-        assert answered.wait(30)
-        return start(self, role)
+    def slowly(self, role, *arguments, **options):
+        if role == "positions":
+            opening.set()
+            assert answered.wait(30)
+        return run(self, role, *arguments, **options)
 
-    monkeypatch.setattr(sessions.Sessions, "_start", slowly)
+    monkeypatch.setattr(sessions.Sessions, "run", slowly)
     with ThreadPoolExecutor(1) as pool:
         long = pool.submit(engine, np.full((1, 200), 10))
         assert opening.wait(30)
