@@ -8,7 +8,7 @@ import pytest
 
 from xlnet_ref.errors import FLAGS, XLNetError
 from xlnet_ref.text import readers
-from xlnet_ref.text.readers import ReadOptions, Span, read_labelled, read_scored, read_texts
+from xlnet_ref.text.readers import ReadOptions, Span, read_labelled, read_texts
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -52,7 +52,7 @@ CASES = {
     ),
     "commas.csv": (
         f"Well, {A}\nOh, {B}\n",
-        {"--format text": [f"Well, {A}", f"Oh, {B}"], "--delimiter ,": [f" {A}", f" {B}"]},
+        {"--format text": [f"Well, {A}", f"Oh, {B}"], "--delimiter comma": [f" {A}", f" {B}"]},
     ),
     "totals.csv": (f"text,n\n{A},4\nTotal,4\n", {"--header": [A, "Total"]}),
 }
@@ -117,6 +117,15 @@ def test_ids_dates_and_codes_beside_a_text_never_stop(read, other):
     assert read(read_texts, "a.csv", f"x,text\n{other},{A}\n{other},{B}\n") == [A, B]
 
 
+@pytest.mark.parametrize("name", ["remarks", "0"])
+def test_a_pandas_index_shows_the_header(read, name):
+    assert read(read_texts, "a.csv", f",{name}\n0,{A}\n1,{B}\n") == [A, B]
+
+
+def test_a_stray_note_is_no_column_of_prose(read):
+    assert len(read(read_texts, "a.csv", f"text,notes\n{A},{B}\n" + f"{C},\n" * 20)) == 21
+
+
 def test_a_known_pair_leaves_other_prose_aside(read):
     content = f"sentence1_parse\tsentence1\tsentence2\n( {A} )\t{A}\t{B}\n"
     assert read(read_texts, "a.tsv", content) == [(A, B)]
@@ -171,6 +180,11 @@ def test_a_text_that_is_not_there_makes_a_bad_row(tmp_path, name, content):
     errors = []
     assert list(Source(None, on_error=errors.append).read(tmp_path / name, texts)) == [A]
     assert [str(error).count(f"{name}, line 3: ") for error in errors] == [1]
+
+
+def test_half_of_a_pair_makes_a_bad_row():
+    with pytest.raises(XLNetError, match=r"row 2: .*missing"):
+        list(read_texts([{"question": A, "sentence": B}, {"question": C}]))
 
 
 def test_a_fault_in_an_unused_column_spoils_nothing(read):

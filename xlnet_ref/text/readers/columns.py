@@ -139,19 +139,17 @@ class Columns:
         fault = BadFileError if found else BadValueError
         raise fault(f"cannot tell which column holds the {role}. {self.listing()} {step}{other}.")
 
-    def require_no_other_text(
-        self,
-        role: str,
-        option: str = "text_column",
-        spare: Collection[int] = (),
-        pairs: bool = False,
-    ) -> None:
+    def require_no_other_text(self, role: str, spare: Collection[int] = ()) -> None:
         """Prose that would go unused may be what the user meant, or a part of it."""
         unused = [i for i, column in self.free.items() if column.holds_prose and i not in spare]
-        unused = [index for index in unused if index not in self.kept.values()]
-        if unused and getattr(self.options, option) is None:
+        least = len(self.all[self.roles[role]].cells) / 10  # fewer are stray notes
+        unused = [
+            i for i in unused if i not in self.kept.values() and len(self.all[i].cells) >= least
+        ]
+        if unused and self.options.text_column is None:
             found = sorted([self.roles[role], *unused])
-            self.take(role, found, option, self.as_pair(found) if pairs else "")
+            takes_pairs = role == "text" and "target" not in self.roles
+            self.take(role, found, "text_column", self.as_pair(found) if takes_pairs else "")
 
     def as_pair(self, found: Sequence[int]) -> str:
         if len(found) < 2 or "pair" in self.roles:
@@ -214,7 +212,7 @@ def assign_text(
         columns.take("label", found, "label_column", several if found else "")
     if not is_known_pair:
         labels = [i for i, x in columns.free.items() if x.name in names.LABELS and x.words <= 5]
-        columns.require_no_other_text("text", spare=() if label else labels, pairs=True)
+        columns.require_no_other_text("text", spare=() if label else labels)
 
 
 def _possible_texts(columns: Columns) -> list[int]:

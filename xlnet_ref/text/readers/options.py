@@ -17,7 +17,7 @@ NO_SEPARATOR = "none"
 def advice(**options: str | int) -> str:
     """Options for a message, so that they can be pasted into a shell or a call."""
     flags = FLAGS.get() or {}
-    return " ".join(
+    return (" " if flags else " and ").join(
         spelled(name, shlex.quote(value) if name in flags and isinstance(value, str) else value)
         for name, value in options.items()
     )

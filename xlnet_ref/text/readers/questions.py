@@ -206,9 +206,8 @@ def _find_options(columns: Columns) -> None:
     for index, column in columns.free.items():
         if match := names.OPTION_COLUMN.fullmatch(column.name):
             role = f"option {match[1] or match[2]:0>2}"
-            columns.take(
-                role, [columns.roles[role], index] if role in columns.roles else [index], ""
-            )
+            earlier = [columns.roles[role]] if role in columns.roles else []
+            columns.take(role, [*earlier, index], "")
     if not any(role.startswith("option ") for role in columns.roles):
         raise BadValueError(
             f"found no options. {columns.listing()} "

@@ -15,6 +15,7 @@ from .values import BadFileError, is_value
 DELIMITERS = "\t;,|"
 ONE_COLUMN = "\ud800"  # the delimiter that no line contains
 UNCLOSED, STRAY = "a quote is never closed", "a quote neither ends its cell nor is doubled"
+_NAMES = {",": "comma", ";": "semicolon"}
 csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
 
 
@@ -108,7 +109,7 @@ def delimiter_of(source: Source, *, one_column: bool) -> str:
     best = [x for x, share in shares.items() if share == max(shares.values()) and share > 0.5]
     # Every row may still have one that is also prose's own: "1,5" or "well, yes".
     loose = [x for x in shares if all(len(record.cells) > 1 for record in parsed[x])]
-    readings = [advice(delimiter=delimiter) for delimiter in best or loose]
+    readings = [advice(delimiter=_NAMES.get(x, x)) for x in best or loose]
     if one_column and not best:
         if not loose or source.format == "tsv":
             return ONE_COLUMN
@@ -164,15 +165,19 @@ def _has_quoting(source: Source, delimiter: str, before: int) -> bool:
         fits = all(text.count("\t") + 1 == width for text in record.raw if text.strip())
         return fits and (width > 1 or bool(record.fault) or not record.raw[1:])
 
-    as_text = any(
-        x.raw and splits_plainly(x) and (x.has_bare_quote or len(x.cells) != width) for x in records
+    as_text = sum(
+        bool(x.raw) and splits_plainly(x) and (x.has_bare_quote or len(x.cells) != width)
+        for x in records
     )
     quoted = [record for record in quoted if len(record.cells) == width]
     if not all(map(splits_plainly, quoted)):
         return True
-    as_quoting = 2 * len(quoted) > before + len(records) or any('""' in x.raw[0] for x in quoted)
-    if as_text != as_quoting:
-        return as_quoting
+    is_usual = 2 * len(quoted) > before + len(records)
+    as_quoting = sum(is_usual or '""' in record.raw[0] for record in quoted)
+    if as_text > 2 * as_quoting:
+        return False
+    if as_quoting and not as_text:
+        return True
     # Excel also quotes a cell for its commas.
     if not as_text and all(re.search("[,;\r\n]", "".join(record.cells)) for record in quoted):
         return True

@@ -35,7 +35,7 @@ def read_rows(
         raw = _object_rows(source, _dicts(source, read_objects(source, used), fields, parts))
     else:
         raw = table_rows(source, one_column=len(fields) == 1)
-    assigned, passed_over = None, set[str]()
+    assigned, not_alone = None, set[str]()
     for source.line, columns, values in raw:
         if source.keep:
             source.kept = dict.fromkeys(source.keep)
@@ -49,11 +49,8 @@ def read_rows(
             if columns is not assigned:
                 assigned, columns.roles = None, {}
                 assign(columns)
-                if "text" in columns.roles and columns.title(columns.roles["text"]) in passed_over:
-                    raise BadValueError("the key that holds the other rows' text is missing.")
+                _require_same_text(columns, not_alone)
                 assigned, source.columns = columns, source.columns or columns.summary()
-                if "text" in columns.roles and len(passed_over) < 1000:
-                    passed_over |= {column.title for column in columns.free.values()}
         except BadValueError as error:
             if values is None:
                 raise
@@ -61,6 +58,18 @@ def read_rows(
         else:
             if values is not None:
                 yield source.line, {role: values[index] for role, index in columns.roles.items()}
+
+
+def _require_same_text(columns: Columns, not_alone: set[str]) -> None:
+    """An object that lacks its text must not be read by a key that others had beside theirs."""
+    if "text" not in columns.roles:
+        return
+    title = columns.title(columns.roles["text"])
+    if title in not_alone and "pair" not in columns.roles:
+        raise BadValueError(f"a text that earlier rows have beside {title!r} is missing. Add it.")
+    if len(not_alone) < 1000:
+        not_alone |= {column.title for column in columns.free.values()}
+        not_alone |= {title} - {"text"} if "pair" in columns.roles else set()
 
 
 def _find_kept(source: Source, columns: Columns) -> None:

@@ -63,7 +63,7 @@ class Source:
         self.columns, self.skipped = "", Counter[str]()
         self.known = names.known(self.options)  # these make a row a header
         self.decoder: Decoder | None = None
-        self.has_quoting = True  # until a table shows that its quotes are text
+        self.has_quoting: bool | None = None  # of the last table that had quotes
 
     def read(self, data: Data, reader: Callable[["Source"], Iterator[Item]]) -> Iterator[Item]:
         count = 0

@@ -58,6 +58,7 @@ def columns_of(records: Sequence[Record], titles: Sequence[str]) -> list[Column]
 
 
 def table_delimiter(source: Source, one_column: bool) -> str:
+    source.lines = dropwhile(lambda line: not line[1].strip(), source.lines)
     first = first_records(source, ONE_COLUMN)[:1]
     if hint := first and re.fullmatch(r'(?i)sep=([^"])[,;\t]*', first[0].cells[0]):  # Excel's
         source.lines = dropwhile(lambda line: line[0] <= first[0].line, source.lines)
@@ -102,7 +103,8 @@ def _header_rows(source: Source, head: Sequence[Record]) -> tuple[int, int]:
     given, top = source.options.header, head[:_MAX_TITLE_ROWS]
     if given is False:
         return 0, 0
-    if (index := named_header(source, head)) is None:
+    index = named_header(source, head)
+    if index is None and (index := _pandas_header(top)) is None:
         index = next((i for i, record in enumerate(top) if record.filled > 1), 0)
         if not given and not index:
             _refuse_title(top, index)
@@ -122,6 +124,18 @@ def _header_rows(source: Source, head: Sequence[Record]) -> tuple[int, int]:
             body[0].line,
         )
     return index, index + 1
+
+
+def _pandas_header(top: Sequence[Record]) -> int | None:
+    """Its first cell is empty, above the index."""
+    for index, record in enumerate(top[:-1]):
+        if record.cells[1:] and not record.cells[0] and record.filled == len(record.cells) - 1:
+            below = top[index + 1 :]
+            is_name = word_count(record.cells[1]) <= 3
+            return index if is_name and all(x.cells[0].isdecimal() for x in below) else None
+        if record.filled > 1:
+            break
+    return None
 
 
 def _is_header(source: Source, first: Record, below: Sequence[Record]) -> bool:
