@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from xlnet_ref.atomic import new_folder
 from xlnet_ref.cli.common import at_least
-from xlnet_ref.errors import XLNetError, import_extra
+from xlnet_ref.errors import XLNetError, import_extra, spelled
 from xlnet_ref.files.job import Job
 from xlnet_ref.files.results import arrow_tables
 from xlnet_ref.tasks.task import TASKS
@@ -49,7 +49,10 @@ def _opened(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, li
     path = os.path.abspath(path) if os.path.exists(path) else os.fspath(path)
     try:
         files = pa.dataset.dataset(path, schema=pa.schema([])).files
-        kind = options.format or Path(files[0] if files else "").suffix.lower()[1:]
+        kinds = {options.format or Path(file).suffix.lower()[1:] for file in files}
+        if len(kinds) > 1:
+            raise XLNetError(f"Ray reads one format, but {path} holds several. Split it up.")
+        kind = next(iter(kinds), "")
         if kind == "parquet":
             names = pa.dataset.dataset(path, partitioning="hive").schema.names
             return data.read_parquet(path), names
@@ -58,9 +61,12 @@ def _opened(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, li
         reading = pa.csv.ReadOptions(
             encoding=options.encoding or "utf8", skip_rows=options.skip_lines or 0
         )
+        delimiter, quotes = options.delimiter or ("\t" if kind == "tsv" else ","), options.quotes
+        if quotes is None and os.path.exists(path):
+            quotes = _has_quoting(path, options, delimiter)
         parsing = pa.csv.ParseOptions(
-            delimiter=options.delimiter or ("\t" if kind == "tsv" else ","),
-            quote_char=options.quotes is not False and '"',
+            delimiter=delimiter,
+            quote_char=quotes is not False and '"',
             newlines_in_values=True,
         )
         layout = pa.dataset.CsvFileFormat(parsing, read_options=reading)
@@ -72,6 +78,28 @@ def _opened(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, li
     as_text = pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
     rules = {"read_options": reading, "parse_options": parsing, "convert_options": as_text}
     return data.read_csv(path, **rules), names
+
+
+def _has_quoting(path: str, options: ReadOptions, delimiter: str) -> bool:
+    """Arrow pairs any two quotes and joins the rows between them, so our reader looks first."""
+    from xlnet_ref.text.readers.records import records_of
+    from xlnet_ref.text.readers.source import Source
+
+    found: set[bool | None] = set()
+    step = f"Pass {spelled('quotes', False)} if quotes are text."
+
+    def records(source: Source) -> Iterator[Any]:
+        for record in records_of(source, delimiter):
+            if record.fault:
+                raise source.problem(record.line, f"{record.fault}. Fix it. {step}")
+            yield record
+        found.add(source.has_quoting)
+
+    for _ in Source(options).read(path, records):
+        pass
+    if found >= {True, False}:
+        raise XLNetError(f"Only some files in {path} quote their cells. Save them alike. {step}")
+    return False not in found
 
 
 def apply(

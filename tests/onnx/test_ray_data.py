@@ -4,10 +4,12 @@ import pytest
 
 from tests.local_ray import on_ray  # noqa: F401
 from tests.tasks.helpers import TAGS, model
-from xlnet_onnx.ray_data import mapped_rows, pool
+from xlnet_onnx.ray_data import _has_quoting, mapped_rows, pool
+from xlnet_ref import XLNetError
 from xlnet_ref.files.cells import to_json
 from xlnet_ref.files.job import Job
 from xlnet_ref.tasks.task import TASKS
+from xlnet_ref.text.readers import ReadOptions
 
 # One cluster for everything, because starting it takes longer than the work.
 JOBS = """
@@ -89,3 +91,13 @@ def test_a_workers_batches_share_one_schema_whatever_their_rows(task, head, opti
 def test_workers_fill_the_cluster_and_leave_a_cpu_to_read_with(cpus, threads, workers, expected):
     count, needs = pool([{"CPU": count} for count in cpus], "cpu", threads, workers)
     assert count == expected and count * needs["num_cpus"] <= sum(cpus) - 1
+
+
+def test_stray_quotes_are_judged_before_arrow_pairs_them(tmp_path):
+    def has_quoting(content):
+        (tmp_path / "a.tsv").write_text("id\ttext\n" + content)
+        return _has_quoting(str(tmp_path / "a.tsv"), ReadOptions(), "\t")
+
+    assert has_quoting('1\t"a ""b"""\n') and not has_quoting('1\t"Go," he said\n')
+    with pytest.raises(XLNetError, match="lines 2 to 4 are one row or several"):
+        has_quoting('1\t"a\n2\tb\n3\tc"\n')

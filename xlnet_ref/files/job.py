@@ -14,6 +14,7 @@ from ..tasks.inputs import Texts
 from ..tasks.task import Record, Task, TaskOptions
 from ..text.readers import Data, ReadOptions
 from ..text.readers.source import Source
+from ..text.readers.values import BadFileError, BadValueError
 
 ERROR = "error"
 _SAMPLE = "A Café's 1,299 naïve <unk> words."
@@ -75,7 +76,10 @@ class Job:
         source = Source(self.reading, self.keep, lambda _: None)
         source.name, source.format, source.content = name, "memory", [dict.fromkeys(header)]
         source.types = [None] * len(header)
-        list(self.shared.read(source))
+        try:
+            list(self.shared.read(source))
+        except (BadFileError, BadValueError) as error:
+            raise XLNetError(f"{name}: {error}") from None
         return source.columns
 
     def results(self, inputs: Sequence[Input]) -> Iterator[tuple[Input, Any]]:
