@@ -71,6 +71,7 @@ def test_a_file_of_theirs_under_a_name_that_we_need_stops_the_write(tmp_path):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege there")
 def test_an_input_is_never_replaced(tmp_path):
     folder = fill(tmp_path / "out", {"config.json": CONFIG, "model.safetensors": "old", "a/b": ""})
     (tmp_path / "links").mkdir()
@@ -88,6 +89,11 @@ def test_a_folder_that_appears_during_the_work_stays(tmp_path, overwrite, files)
     with pytest.raises(XLNetError, match="already exists"):
         save(tmp_path / "out", overwrite=overwrite, meanwhile=lambda: fill(tmp_path / "out", files))
     assert contents(tmp_path) == {f"out/{name}": text for name, text in files.items()}
+
+
+def test_a_folder_that_a_file_browser_has_seen_is_empty(tmp_path):
+    save(fill(tmp_path / "out", {".DS_Store": "", "desktop.ini": ""}), overwrite=False)
+    assert (tmp_path / "out/config.json").exists() and (tmp_path / "out/.DS_Store").exists()
 
 
 def test_an_empty_folder_is_filled_from_within_as_a_mount_point_must_be(tmp_path):
@@ -116,6 +122,7 @@ def test_a_failure_while_files_change_places_restores_them(tmp_path, monkeypatch
     assert contents(tmp_path) == before
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_sigterm_leaves_nothing_behind(tmp_path):
     program = """
 import pathlib, signal

@@ -20,7 +20,7 @@ from xlnet_onnx.cli import main
 
 def held():
     links = [f"/proc/self/fd/{n}" for n in os.listdir("/proc/self/fd")]
-    files = [os.path.realpath(link) for link in links if os.path.isfile(link)]
+    files = [os.readlink(link) for link in links if os.path.isfile(link)]
     lines = Path("/proc/self/maps").read_text().splitlines()
     return {*files, *(line.split(maxsplit=5)[-1] for line in lines)}
 

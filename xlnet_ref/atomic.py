@@ -13,6 +13,7 @@ from .errors import XLNetError, spelled
 
 PARTIAL = ".partial"
 LOCK = ".xlnet-ref.lock"
+_LEFT_BEHIND = (LOCK, "lost+found", ".DS_Store", "Thumbs.db", "desktop.ini")
 
 Inputs = Iterable[str | os.PathLike[str] | None]  # files and folders that the work reads
 # The files in a folder that we can tell we wrote. The one that marks it as whole comes first.
@@ -105,9 +106,9 @@ def check_folder(folder: Path, *, overwrite: bool, own: OwnFiles, inputs: Inputs
 
 
 def is_empty(folder: Path) -> bool:
-    """Or missing. What a killed writer or a new file system leaves there does not count."""
+    """Or missing. What a killed writer, a file browser or a file system leaves does not count."""
     return not folder.exists() or all(
-        path.name in (LOCK, "lost+found") or path.match(f".*{PARTIAL}") for path in folder.iterdir()
+        path.name in _LEFT_BEHIND or path.match(f".*{PARTIAL}") for path in folder.iterdir()
     )
 
 

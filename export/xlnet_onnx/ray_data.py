@@ -16,6 +16,7 @@ from xlnet_ref.errors import XLNetError, import_extra, spelled
 from xlnet_ref.files.job import Job
 from xlnet_ref.files.results import arrow_tables
 from xlnet_ref.tasks.task import TASKS
+from xlnet_ref.text.coverage import FIRST_ROWS, UnknownTextError
 from xlnet_ref.text.readers import LOG, ReadOptions
 
 from .running.backend import OnnxBackend, Settings
@@ -161,7 +162,11 @@ def _run(job: Job, args: argparse.Namespace) -> None:
         columns = job.columns(args.input, names)
         results = _mapped(dataset, job, args.workers)
         try:
+            first = dataset.limit(FIRST_ROWS).iter_batches(batch_format="pyarrow")
+            list(job.covered((each for rows in first for each in job.read(rows)), args.input))
             results.write_parquet(folder, mode="error", min_rows_per_file=FILE_ROWS)
+        except UnknownTextError:
+            raise
         except Exception as error:  # Ray wraps a worker's error in several of its own
             ours = re.findall(r"XLNetError: (.*)", "".join(traceback.format_exception(error)))
             cause = ours[-1] if ours else str(error).strip().rpartition("\n")[2]

@@ -13,6 +13,7 @@ import xlnet_ref
 from tests.checkpoint.files import edit_json
 from tests.models import random_model
 from xlnet_ref import XLNetError, XLNetWarning
+from xlnet_ref.cli.main import main
 
 PARITY = Path(__file__).parents[1] / "parity"
 FOUR, FIVE = (PARITY / f"transformers{n}/xlnet-SequenceClassification" for n in (4, 5))
@@ -158,3 +159,15 @@ def test_text_that_the_vocabulary_cannot_spell(model_type, tmp_path):
     with pytest.raises(XLNetError, match="100% of the characters in corpus"):
         xlnet_ref.pretrain(["привет мир"] * 99, source=language, out=tmp_path / "a", **QUICK)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("known_rows", [0, 5000])
+def test_a_file_that_the_vocabulary_cannot_spell_stops(tmp_path, capsys, known_rows):
+    random_model("bare", text=True).save(tmp_path / "model")
+    (texts := tmp_path / "texts.txt").write_text(
+        "a\n" * known_rows + f"{'привет' * 500}\n" * 3, "utf-8"
+    )
+    words = ["embed", str(tmp_path / "model"), "--input", str(texts), "--on-error=mark"]
+    assert main([*words, "--output", str(tmp_path / "out.npy")]) == 2
+    assert "of the characters in" in capsys.readouterr().err
+    assert known_rows or {path.name for path in tmp_path.iterdir()} == {"model", "texts.txt"}

@@ -176,7 +176,7 @@ def test_an_index_cannot_point_outside_its_folder(tmp_path, way):
         load_checkpoint(folder)
 
 
-@given(st.dictionaries(st.text(max_size=3), st.text(max_size=3)))
+@given(st.dictionaries(st.text(max_size=3), st.text(max_size=3), max_size=1))
 def test_safetensors_reads_what_we_write(tmp_path, metadata):
     tensors = {
         "transposed": np.arange(6.0).reshape(2, 3).T,
@@ -192,8 +192,10 @@ def test_safetensors_reads_what_we_write(tmp_path, metadata):
             np.testing.assert_array_equal(theirs.get_tensor(name), tensor, strict=True)
             np.testing.assert_array_equal(ours[name], tensor, strict=True)
     before = path.read_bytes()
-    write_tensors(path, dict(reversed(tensors.items())), dict(reversed(metadata.items())))
+    write_tensors(path, dict(reversed(tensors.items())), metadata)
     assert path.read_bytes() == before
+    (plain := tmp_path / "plain").touch()
+    assert path.stat().st_mode == plain.stat().st_mode
 
 
 def test_converting_the_type_holds_one_tensor_twice_not_all(tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -130,17 +129,6 @@ def test_a_missing_tokenizer_is_named_for_a_task_a_conversion_and_a_bundle(tmp_p
     scores = [each.classify(["a name"])[0].score for each in models]
     scores.append(json.loads(capsys.readouterr().out.splitlines()[0])["score"])
     assert scores == pytest.approx([expected] * 3, abs=1e-5)
-
-
-def test_numbered_labels_take_their_names_with_a_warning(tmp_path):
-    examples, start = [("a name", "good"), ("a value", "bad")], random_model("sequence", text=True)
-    with pytest.warns(XLNetWarning, match="LABEL_0 is bad, LABEL_1 is good.*label_names"):
-        xlnet_ref.finetune(
-            "classify", examples, source=start, epochs=1, quiet=True, out=tmp_path / "a"
-        )
-    with warnings.catch_warnings(action="error"):
-        options = {"label_names": ["good", "bad"], "quiet": True, "out": tmp_path / "b"}
-        xlnet_ref.finetune("classify", examples, source=start, epochs=1, **options)
 
 
 def test_a_weights_file_under_any_name(tmp_path):

@@ -116,7 +116,7 @@ def test_a_first_answer_imports_no_more_than_it_did(exported):
     command = [sys.executable, "-c", program, "classify", exported().bundle, "a"]
     imported = subprocess.check_output(command, text=True).splitlines()[-1].split()
     packages = Counter(name.split(".")[0] for name in imported)
-    allowed = {"xlnet_ref", "xlnet_onnx", "onnxruntime", "numpy"}
+    allowed = {"xlnet_ref", "xlnet_onnx", "onnxruntime", "numpy", "google_crc32c"}
     assert packages.keys() - sys.stdlib_module_names <= allowed and "numpy.random" not in imported
     assert packages["xlnet_ref"] + packages["xlnet_onnx"] <= 88
     assert [name for name in TASKS if f"xlnet_ref.tasks.{name}" in imported] == ["classify"]

@@ -86,6 +86,7 @@ def test_the_best_model_is_kept_and_the_run_stops_early_also_across_a_resume(tun
     options = {"eval": CONTRARY, "steps": 60, "eval_every": 4, "keep_best": "loss", "patience": 3}
     whole = tune(out="whole", **options)
     losses = {x["step"]: x["held_out_loss"] for x in whole.log if "held_out_loss" in x}
+    del losses[0]  # random weights are never kept
     best = min(losses, key=losses.get)
     assert (whole.measures["best_step"], whole.measures["steps"]) == (best, best + 12)
     assert best + 12 < 60

@@ -172,7 +172,9 @@ def test_a_berts_rows_of_ids_start_at_its_first_position(tmp_path, monkeypatch):
     bert, seen, run = random_model(text=True, dtype="float32", **settings), [], NumpyTrainer.run
 
     def noting(trainer, batch, *rest):
-        seen.append(batch.segment.real_BT.sum(axis=1) if batch.segment.real_BT[:, 0].all() else None)
+        seen.append(
+            batch.segment.real_BT.sum(axis=1) if batch.segment.real_BT[:, 0].all() else None
+        )
         return run(trainer, batch, *rest)
 
     monkeypatch.setattr(NumpyTrainer, "run", noting)

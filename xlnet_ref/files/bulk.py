@@ -12,6 +12,7 @@ from ..atomic import check_file
 from ..errors import XLNetError, warn
 from ..options import Options, choice, option, switch
 from ..tasks.task import Record
+from ..text.coverage import UnknownTextError
 from . import results
 from .cells import line, to_json
 from .job import ERROR, Input, Job
@@ -55,7 +56,7 @@ def run(job: Job, request: Request, options: BulkOptions) -> None:
         raise XLNetError("--resume and --overwrite are about a file. Name it with --output.")
     items = job.shared.items(request.texts) if request.texts else []
     given = [Input(item, f"TEXT {n}") for n, item in enumerate(items, 1)]
-    inputs = job.read(request.input) if request.input else iter(given)
+    inputs = job.covered(job.read(request.input), request.input) if request.input else iter(given)
     with _Progress(job, request.input, prints=options.output is None) as progress:
         if options.output is not None:
             _write(job, Path(options.output), request, options, inputs, progress)
@@ -90,6 +91,8 @@ def _results(job: Job, inputs: Iterator[Input]) -> Iterator[list[tuple[Input, An
                 chunk.append(each)
                 if (size := size + _size(each.item) + smallest) >= CHUNK_CHARACTERS:
                     break
+        except UnknownTextError:  # these rows have no result worth giving
+            raise
         except XLNetError as error:
             fault = error
         try:

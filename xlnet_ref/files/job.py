@@ -10,8 +10,9 @@ import numpy as np
 
 from ..call.backend import Backend
 from ..errors import BackendError, XLNetError
-from ..tasks.inputs import Texts
+from ..tasks.inputs import Texts, require_pair
 from ..tasks.task import Record, Task, TaskOptions
+from ..text.coverage import covered
 from ..text.readers import Data, ReadOptions
 from ..text.readers.source import Source
 from ..text.readers.values import BadFileError, BadValueError
@@ -49,11 +50,13 @@ class Job:
             backend.config.problem_type,
             backend.modules and [*backend.modules.files.values()],
         ]
-        parts += (
-            [text.encode(_SAMPLE), len(text), text.layout.cuts_left, *vars(text.manner).values()]
-            if text
-            else []
-        )
+        if text:
+            manner = text.manner
+            parts += [text.encode(_SAMPLE), len(text), text.layout.cuts_left]
+            parts += [manner.like, manner.segment_ids, manner.special_tokens]
+            # Only where they differ from what `like` alone gives, which is all that old jobs had.
+            usual = manner.as_transformers == bool(manner.like) and not manner.window
+            parts += [] if usual else [manner.rules, manner.window, manner.max_length]
         return f"{zlib.crc32(repr(parts).encode()):08x}"
 
     def read(self, data: Data) -> Iterator[Input]:
@@ -65,11 +68,18 @@ class Job:
             for item in source.read(data, self.shared.read):
                 yield from bad
                 bad.clear()
+                if self.task.name == "classify":
+                    require_pair(self.backend.tokenizer, item, source.name)
                 yield Input(item, source.place(source.line), source.kept)
         except XLNetError:
             yield from bad
             raise
         yield from bad
+
+    def covered(self, inputs: Iterator[Input], name: object) -> Iterator[Input]:
+        """A file's inputs, unless the vocabulary lacks most of their characters."""
+        text = self.backend.text
+        return covered(text, inputs, name, lambda each: each.item) if text else inputs
 
     def columns(self, name: str, header: Sequence[str]) -> str:
         """Which of a table's columns will be read. It raises if that is not settled."""

@@ -109,7 +109,7 @@ def _labelling(given: Evaluation) -> Measures:
 
     pairs: list[tuple[Any, Any]] = []
     for (example, want), got in given.paired(
-        given.examples(readers.read_labelled, split), classify
+        given.examples(partial(readers.read_labelled, classes=config.labels), split), classify
     ):
         pairs.append((want, got.labels) if several else (want[0], got.label))
         if several and (wrong := {*want} ^ {*got.labels}):

@@ -7,7 +7,11 @@ from ..errors import XLNetError
 from .tokenizer import Tokenizer
 
 Row = TypeVar("Row")
-FIRST_ROWS = 1000
+FIRST_ROWS, FIRST_CHARACTERS = 1000, 50_000  # a file is first judged at one of these
+
+
+class UnknownTextError(XLNetError):
+    """The vocabulary lacks most characters of a file."""
 
 
 def strings_in(value: Any) -> Iterator[str]:
@@ -22,27 +26,27 @@ def strings_in(value: Any) -> Iterator[str]:
 class Coverage:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._characters = self._unknown = 0  # without whitespace
+        self.characters = self._unknown = 0  # without whitespace
         self._example = ""
 
     def add(self, value: Any) -> Self:
         for text in strings_in(value):
             text = text.replace("<mask>", " ").replace("[MASK]", " ")  # blanks to fill
             unknown = self._tokenizer.unknown(text)
-            self._characters += _visible(text)
+            self.characters += _visible(text)
             self._unknown += sum(map(_visible, unknown))
             self._example = max([self._example, *unknown], key=len)[:40]
         return self
 
     @property
     def is_poor(self) -> bool:
-        return 2 * self._unknown > self._characters
+        return 2 * self._unknown > self.characters
 
     def require(self, name: object) -> None:
         """Different texts would look alike to the model, and get the same confident answer."""
         if self.is_poor:
-            raise XLNetError(
-                f"{self._unknown / self._characters:.0%} of the characters in {name} are unknown "
+            raise UnknownTextError(
+                f"{self._unknown / self.characters:.0%} of the characters in {name} are unknown "
                 f"to the model's vocabulary, such as {self._example!r}. Use a model for this "
                 "language, or write the texts as in its training: a protein model may need a "
                 "space between residues."
@@ -55,12 +59,13 @@ def covered(
     name: object,
     texts: Callable[[Row], Any] = lambda row: row,
 ) -> Iterator[Row]:
-    """A file's rows. It stops after the first 1,000, or at the end, if most of them is unknown."""
-    coverage = Coverage(tokenizer)
+    """A file's rows. It stops after the first ones, or at the end, if most of them is unknown."""
+    coverage, is_judged = Coverage(tokenizer), False
     for count, row in enumerate(rows, 1):
         coverage.add(texts(row))
-        if count == FIRST_ROWS:
-            coverage.require(f"the first {FIRST_ROWS:,} rows of {name}")
+        if not is_judged and (count == FIRST_ROWS or coverage.characters >= FIRST_CHARACTERS):
+            coverage.require(f"the first {count:,} row(s) of {name}")
+            is_judged = True
         yield row
     coverage.require(name)
 

@@ -179,19 +179,22 @@ class Corpus:
     path: Path
     start: int
     size: int
-    _coded: Ints
     _mapping: mmap.mmap
 
     @classmethod
     def open(cls, path: Path, start: int = 0, stop: int | None = None) -> "Corpus":
         with path.open("rb") as file:
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        coded = np.frombuffer(mapping, "<i4")[start:stop]
-        return cls(path, start, len(coded), coded, mapping)
+        return cls(path, start, len(range(len(mapping) // 4)[start:stop]), mapping)
+
+    def close(self) -> None:
+        """Windows cannot remove a file that is mapped."""
+        self._mapping.close()
 
     def read(self, start: int, count: int, direction: int) -> tuple[Ints, Mask]:
         """Tokens, forwards (1) or backwards (-1), and which of them come first in a sentence."""
-        coded = self._coded[(start + direction * np.arange(-1, count)) % self.size]
+        place_N = self.start + (start + direction * np.arange(-1, count)) % self.size
+        coded = np.frombuffer(self._mapping, "<i4")[place_N]
         if sys.platform != "win32":  # or else every page that was read would count as our memory
             self._mapping.madvise(mmap.MADV_DONTNEED)
         starts = coded % 2 == 1

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +27,7 @@ from .loop import Part, Record, Schedule
 from .numpy_trainer import NumpyTrainer
 from .options import TrainingOptions
 from .rows import ByLength, Passages, Recipe, Rows, Sampler, Sequences, TwoSegments, recipe_for
-from .run_folder import Output, Progress, Trained, launched, open_run
+from .run_folder import Output, Progress, RunFolder, Trained, launched, open_run
 from .start import Origin, language_model, model_settings, rng_for, size_for, starting_point
 from .supervision import train
 from .trainer import NEXT_SENTENCE_HEAD, Batch, NewTrainer, Trainer
@@ -189,22 +190,29 @@ def run_pretraining(new_trainer: NewTrainer, data: Any, options: PretrainOptions
         with open_run(output, model, settings, ranks, tokenize) as run:
             if (progress := run.progress).result is None:
                 kind = Sequences if ids else TwoSegments if model.config.has_memory else Passages
-                job = _job(kind, output, model, recipe, options)
-                for name in options.given().keys() & {"sampler", "eval_sampler"}:
-                    run.check_function(name, partial(job.probe, name == "eval_sampler"))
-                next_head = (
-                    _next_sentence_head(model.config, schedule.seed) if recipe.next_sentence else {}
-                )
-                weights, measuring = (
-                    model.tensors | next_head,
-                    Measuring(job.check, job.report, job.start),
-                )
-                progress = train(job, weights, new_trainer, schedule, run, measuring)
-                del job, measuring  # Windows cannot remove a mapped file
+                with _job(kind, output, model, recipe, options) as job:
+                    progress = _train(job, new_trainer, schedule, run, recipe, options)
             if ranks.leads and run.progress.result is not None:
                 for name in sources:
                     (output.folder / name).unlink(missing_ok=True)
             return progress
+
+
+def _train(
+    job: CorpusBatches,
+    new_trainer: NewTrainer,
+    schedule: Schedule,
+    run: RunFolder,
+    recipe: Recipe,
+    options: PretrainOptions,
+) -> Progress:
+    for name in options.given().keys() & {"sampler", "eval_sampler"}:
+        run.check_function(name, partial(job.probe, name == "eval_sampler"))
+    weights = run.model.tensors
+    if recipe.next_sentence:
+        weights = weights | _next_sentence_head(run.model.config, schedule.seed)
+    measuring = Measuring(job.check, job.report, job.start)
+    return train(job, weights, new_trainer, schedule, run, measuring)
 
 
 def _write_corpora(
@@ -229,27 +237,34 @@ def _write_corpora(
             )
 
 
+@contextmanager
 def _job(
     kind: type[Rows], output: Output, model: Checkpoint, recipe: Recipe, options: PretrainOptions
-) -> CorpusBatches:
-    corpus, held_out = Corpus.open(output.folder / TOKENS), None
-    spared = min(int(corpus.size * HELD_OUT_SHARE), MOST_HELD_OUT)
-    if (output.folder / HELD_OUT_TOKENS).exists():
-        held_out = Corpus.open(output.folder / HELD_OUT_TOKENS)
-    elif spared >= recipe.length:
-        cut = corpus.size - spared
-        if kind is Sequences:  # between two of them
-            cut += int(corpus.read(cut, recipe.length, 1)[1].argmax())
-        corpus, held_out = Corpus.open(corpus.path, 0, cut), Corpus.open(corpus.path, cut)
-    output.say(f"Training on {corpus.size:,} tokens.")
-    measured = None
-    if held_out:
-        count = max(min(recipe.batch_size, held_out.size // recipe.length), 1)
-        plain = replace(recipe, bi_data=False, next_sentence=False, accumulate=1, batch_size=count)
-        measured = kind(held_out, model, plain, options.eval_sampler or options.sampler)
-    arguments = corpus, model, recipe, options.sampler
-    rows = ByLength(*arguments, options.seed) if kind is Sequences else kind(*arguments)
-    return CorpusBatches(model.config, rows, measured)
+) -> Iterator[CorpusBatches]:
+    with ExitStack() as files:
+
+        def opened(name: str, start: int = 0, stop: int | None = None) -> Corpus:
+            return files.enter_context(closing(Corpus.open(output.folder / name, start, stop)))
+
+        corpus, held_out, measured = opened(TOKENS), None, None
+        spared = min(int(corpus.size * HELD_OUT_SHARE), MOST_HELD_OUT)
+        if (output.folder / HELD_OUT_TOKENS).exists():
+            held_out = opened(HELD_OUT_TOKENS)
+        elif spared >= recipe.length:
+            cut = corpus.size - spared
+            if kind is Sequences:  # between two of them
+                cut += int(corpus.read(cut, recipe.length, 1)[1].argmax())
+            corpus, held_out = opened(TOKENS, 0, cut), opened(TOKENS, cut)
+        output.say(f"Training on {corpus.size:,} tokens.")
+        if held_out:
+            count = max(min(recipe.batch_size, held_out.size // recipe.length), 1)
+            plain = replace(
+                recipe, bi_data=False, next_sentence=False, accumulate=1, batch_size=count
+            )
+            measured = kind(held_out, model, plain, options.eval_sampler or options.sampler)
+        arguments = corpus, model, recipe, options.sampler
+        rows = ByLength(*arguments, options.seed) if kind is Sequences else kind(*arguments)
+        yield CorpusBatches(model.config, rows, measured)
 
 
 def _next_sentence_head(config: ModelConfig, seed: int) -> dict[str, Array]:

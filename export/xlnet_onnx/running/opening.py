@@ -27,9 +27,7 @@ def open_bundle(bundle: Bundle, settings: Settings) -> OnnxBackend:
     if device.is_gpu:
         _require_stored_answers(backend, device)
         if manifest.format_version < 3:
-            warn(
-                f"{bundle.folder} is an older bundle: it runs partly on the CPU. Export it again."
-            )
+            warn(f"{bundle.folder} is an older bundle: it runs partly on the CPU. Export it again.")
     return backend
 
 

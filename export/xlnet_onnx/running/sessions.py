@@ -1,16 +1,17 @@
 """onnxruntime sessions for a bundle's graphs."""
 
+import mmap
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
+from xlnet_ref.checkpoint.model_files import opened
 from xlnet_ref.errors import BackendError, NotFiniteError, XLNetError
 
 from .bundle import EXPORT_AGAIN, WEIGHTS, Bundle, check_files, read_manifest
@@ -18,23 +19,28 @@ from .devices import Device, explained
 from .forks import ProcessLock
 from .program import FREE_MEMORY, DeviceArray, Program
 
+SAMPLE = 16  # bytes, from all over the weights
+
 
 class MappedFile:
     """onnxruntime maps the weights, so it would read whatever is written over them."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            self._descriptor = os.open(path, os.O_RDONLY)
-        except OSError as error:
-            raise XLNetError(f"{path} cannot be read: {error}. {EXPORT_AGAIN}") from error
-        self.close = weakref.finalize(self, os.close, self._descriptor)
-        self._status = os.fstat(self._descriptor)
+        with opened(path) as file:
+            self._descriptor = os.dup(file.fileno())
+            self._content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._close = weakref.finalize(self, os.close, self._descriptor)
+        self._status, self._sample = os.fstat(self._descriptor), self._sample_now()
+
+    def _sample_now(self) -> bytes:
+        return self._content[:: len(self._content) // SAMPLE | 1]
 
     def require_unchanged(self) -> None:
-        """It is this very file that counts, whatever has taken its name."""
+        """Of this very file, whatever has taken its name. `cp -p` may leave the time as it was."""
         now, then = os.fstat(self._descriptor), self._status
-        if (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
+        is_same = (now.st_size, now.st_mtime_ns) == (then.st_size, then.st_mtime_ns)
+        if not (is_same and self._sample_now() == self._sample):
             raise BackendError(
                 f"{self.path} has changed while it was in use. Load the bundle again. To replace "
                 "one that is in use, export over it or move the new files there, and do not copy."
@@ -42,6 +48,10 @@ class MappedFile:
 
     def is_in_place(self) -> bool:
         return self.path.exists() and os.path.samestat(self.path.stat(), self._status)
+
+    def close(self) -> None:
+        self._content.close()
+        self._close()
 
 
 class Sessions:
@@ -125,7 +135,8 @@ class LoadedSessions(Sessions):
     ) -> None:
         super().__init__(bundle, device, packs_weights=packs_weights)
         self._roles = [role for role in roles if role in self.graphs]
-        self._process, self._loading = os.getpid(), _in_background(self._load)
+        self._process = os.getpid()
+        self._loading: _Background | None = _Background(self._load)
 
     def opened(self, role: str) -> Program:
         self.wait()
@@ -136,16 +147,18 @@ class LoadedSessions(Sessions):
             with self._lock:
                 if self._process != os.getpid():
                     self._load_again()
-        self._loading.result()
+        if loading := self._loading:
+            loading.finish()
+            self._loading = None
 
     def _load(self) -> None:
         folder, manifest = self.bundle.folder, self.bundle.manifest
-        weights = _in_background(lambda: check_files(self.bundle, [WEIGHTS]))
+        weights = _Background(lambda: check_files(self.bundle, [WEIGHTS]))
         try:
             check_files(self.bundle, [self.graphs[role] for role in self._roles])
             self._open = {role: self._start(role) for role in self._roles}
         finally:
-            weights.result()
+            weights.finish()
         # An export takes the manifest away first, and brings the new one last.
         is_same = read_manifest(folder).fingerprint == manifest.fingerprint
         if not (is_same and self._weights.is_in_place()):
@@ -164,21 +177,28 @@ class LoadedSessions(Sessions):
             raise BackendError(
                 f"A forked process must open its bundle again, and cannot. {error} {advice}"
             ) from error
-        self._loading = Future()
-        self._loading.set_result(None)
-        self._process = os.getpid()
+        self._loading, self._process = None, os.getpid()
 
 
-def _in_background(work: Callable[[], None]) -> Future[None]:
-    def run() -> None:
+class _Background(threading.Thread):
+    """Work that starts at once. concurrent.futures would do, but is slow to import."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        super().__init__()
+        self._work = work
+        self._error: Exception | None = None
+        self.start()
+
+    def run(self) -> None:
         try:
-            work()
-            outcome.set_result(None)
-        except XLNetError as error:  # no fault of an input's, whichever call meets it
-            outcome.set_exception(BackendError(str(error)))
-        except BaseException as error:
-            outcome.set_exception(error)
+            self._work()
+        except Exception as error:
+            self._error = error
+        del self._work  # it holds the sessions, which hold this
 
-    outcome: Future[None] = Future()
-    threading.Thread(target=run).start()
-    return outcome
+    def finish(self) -> None:
+        self.join()
+        if isinstance(self._error, XLNetError):  # no fault of an input's, whichever call meets it
+            raise BackendError(str(self._error)) from self._error
+        if self._error:
+            raise self._error

@@ -23,7 +23,7 @@ from tests.onnx.bundles import RELEASED, edit_manifest
 from xlnet_onnx.building import exporter
 from xlnet_onnx.cli import main
 from xlnet_onnx.graph import backbone, layer, relative
-from xlnet_onnx.running.bundle import bundle_files
+from xlnet_onnx.running.bundle import bundle_files, describe_file, read_manifest
 from xlnet_ref import XLNetError
 
 
@@ -213,8 +213,9 @@ def test_nothing_in_a_bundle_can_point_outside_it(bundle):
         if tensor.external_data:
             tensor.external_data[0].value = "../weights.bin"
     (bundle / "engine.onnx").write_bytes(model.SerializeToString())
-    files = manifest["files"] | {"engine.onnx": {"bytes": model.ByteSize()}}
+    files = manifest["files"] | {"engine.onnx": describe_file(bundle / "engine.onnx")}
     edit_manifest(bundle, files=files)
+    edit_manifest(bundle, stored={"fingerprint": read_manifest(bundle).fingerprint})
     with pytest.raises(XLNetError, match="could not open"):
         xlnet_onnx.load(bundle)([[9, 4, 3]])
     edit_manifest(bundle, files=files | {"../weights.bin": files["weights.bin"]})

@@ -1,7 +1,5 @@
 """onnxruntime equals NumPy, at shapes that export never saw."""
 
-import warnings
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -118,8 +116,8 @@ def test_a_row_is_as_exact_beside_one_that_is_far_larger(tmp_path, precision):
     checkpoint = random_checkpoint("bare", dtype="float32")
     checkpoint.tensors["word_embedding.weight"][30:] *= 300
     xlnet_ref.Model(checkpoint).save(tmp_path / "model")
-    with warnings.catch_warnings(action="ignore"):  # int8 does serve this model badly
-        xlnet_onnx.export(tmp_path / "model", tmp_path / "bundle", precision)
+    tolerance = 1 if precision == "int8" else None  # int8 does serve this model badly
+    xlnet_onnx.export(tmp_path / "model", tmp_path / "bundle", precision, tolerance=tolerance)
     engine, ids = xlnet_onnx.load(tmp_path / "bundle"), np.arange(20, 40).reshape(2, 10)
     alone = [engine(row[None]).last_hidden_state[0] for row in ids]
     assert_allclose(engine(ids).last_hidden_state, alone, atol=2e-5)

@@ -156,7 +156,7 @@ def test_cuda_gets_its_settings_runs_at_once_and_prints_nothing(monkeypatch, cap
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [Cuda.provider])
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Skip loading CUDA"))
-    monkeypatch.setattr(devices, "cuda_gpus", lambda: ["one", "another"])
+    monkeypatch.setattr(devices, "cuda_gpus", lambda: [CudaGpu("card", (9, 0))] * 2)
     assert find_device("cuda:1").place == ("cuda", 1)
     assert asked == [(Cuda.provider, {"use_tf32": "0", "sdpa_kernel": "18", "device_id": "1"})]
     assert not capsys.readouterr().out

@@ -304,7 +304,7 @@ def test_nothing_is_answered_from_weights_that_were_written_over(exported, serve
     weights = shutil.copytree(exported().bundle, tmp_path / "bundle") / "weights.bin"
     engine = xlnet_onnx.load(weights.parent, threads=1)
     client, before, status = serve(engine), engine.classify("a"), weights.stat()
-    weights.touch()
+    weights.chmod(0o600)
     assert engine.classify("a") == before
     weights.write_bytes(weights.read_bytes()[::-1])
     os.utime(weights, ns=(status.st_atime_ns, status.st_mtime_ns))  # as `cp -p` may leave it
