@@ -46,10 +46,12 @@ def check_file(
     read. `overwrite` is None for a command without that option.
     """
     if path.exists():
+        inputs = list(inputs)
         read = _existing(inputs)
         if not path.is_file():
             raise XLNetError(f"{path} is not an ordinary file. Name a file to write to.")
-        if any(map(path.samefile, read)):
+        is_stdin = "-" in inputs and os.path.samestat(path.stat(), os.fstat(0))
+        if is_stdin or any(map(path.samefile, read)):
             raise XLNetError(f"{path} is also an input. Name another file to write to.")
         if not is_own(path):
             if any(map(path.samefile, _with_contents(read))):
@@ -203,9 +205,12 @@ def _explained(path: Path) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
+        step = "Check the free space and the permissions"
+        if os.name == "nt" and isinstance(error, PermissionError):
+            step = "Close any program that has it open, check the permissions"
         raise XLNetError(
             f"Cannot write {path}: {error.strerror or error}. What was there is unchanged. "
-            "Check the free space and the permissions, or choose another place."
+            f"{step}, or choose another place."
         ) from error
 
 

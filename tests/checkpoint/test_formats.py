@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import sys
 import tracemalloc
 import zipfile
 
@@ -165,6 +166,7 @@ def test_a_pickle_never_runs_code(tmp_path, zipped, protocol):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege there")
 @pytest.mark.parametrize("way", ["parent", "absolute", "link"])
 def test_an_index_cannot_point_outside_its_folder(tmp_path, way):
     folder, outside = copied("sharded", tmp_path), copied("float16", tmp_path) / "model.safetensors"

@@ -154,14 +154,14 @@ def test_a_marked_vector_is_nan(run):
 
 
 KILLED = """
-import os, signal, sys
+import os, sys
 from xlnet_ref.cli import main
 from xlnet_ref.files import bulk, journal
 bulk.CHUNK_CHARACTERS, append, count = 160, journal.Journal._append, iter(range(9))
 def dying(self, entry):
     if next(count) == 3:
         self._file.write(b'{"inputs": "12'), self._file.flush()
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(9)  # as a kill does, it cleans up nothing
     append(self, entry)
 journal.Journal._append = dying
 main.main(sys.argv[1:])
@@ -176,7 +176,7 @@ def test_a_killed_job_resumes_to_the_same_bytes(run, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", root)
     command = "embed model --input in.csv --keep id --output"
     argv = f"{command} a.parquet".split()
-    assert subprocess.run([sys.executable, "-c", KILLED, *argv]).returncode == -9
+    assert subprocess.run([sys.executable, "-c", KILLED, *argv]).returncode == 9
     assert not Path("a.parquet").exists()
 
     from xlnet_ref.cli.main import main

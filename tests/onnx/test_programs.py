@@ -63,6 +63,7 @@ def test_a_few_texts_give_the_same_scores_without_packing(exported, capsys, monk
     assert options.get_session_config_entry("session.disable_prepacking") == "1"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 @pytest.mark.parametrize("ending", ["closed pipe", "Ctrl-C"])
 def test_a_run_that_is_cut_short_ends_quietly(exported, tmp_path, ending):
     path = tmp_path / "texts.txt"

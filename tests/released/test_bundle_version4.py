@@ -1,7 +1,7 @@
 """A bundle of format version 4, and the run that it is from. Never regenerate them: add a folder.
 
 `run` is `finetune("regress", EXAMPLES, **OPTIONS)`, stopped after step 3. It has version 4 of the
-training state and version 2 of `xlnet_ref_manner`. `losses.json` is from a run that was not stopped.
+training state and version 2 of `xlnet_ref_manner`. `losses.json` is from an unbroken run.
 """
 
 import json

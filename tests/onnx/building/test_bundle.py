@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -148,6 +149,17 @@ def test_a_model_that_transformers_saved_keeps_its_steps(tmp_path):
     assert tmp_path / "bundle/1_Pooling/config.json" in bundle_files(tmp_path / "bundle")
 
 
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows guards open files")
+def test_windows_keeps_a_bundle_whole_while_it_is_open(exported, tmp_path):
+    bundle = shutil.copytree(exported().bundle, tmp_path / "bundle")
+    engine, before = xlnet_onnx.load(bundle), sorted(bundle.iterdir())
+    with pytest.raises(XLNetError, match="has it open"):
+        xlnet_onnx.export(exported("token").source, bundle, overwrite=True)
+    assert sorted(bundle.iterdir()) == before
+    assert xlnet_onnx.load(bundle).classify(["a text"]) == engine.classify(["a text"])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="an open file cannot be replaced there")
 @pytest.mark.parametrize("version", [1, 2])
 def test_an_open_engine_answers_from_one_model_for_its_whole_life(exported, tmp_path, version):
     original = RELEASED if version == 1 else exported("language").bundle
@@ -159,6 +171,7 @@ def test_an_open_engine_answers_from_one_model_for_its_whole_life(exported, tmp_
     assert engine.generate("a", max_new_tokens=3) == untouched.generate("a", max_new_tokens=3)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege there")
 def test_a_bundle_opens_from_the_hubs_cache_and_by_its_id(exported, tmp_path, monkeypatch):
     constants = pytest.importorskip("huggingface_hub.constants")
     repository = tmp_path / "models--someone--tiny"

@@ -1,4 +1,3 @@
-import signal
 import socket
 import subprocess
 import sys
@@ -42,7 +41,7 @@ def server_process():
                 assert line.startswith("Serving on http://127.0.0.1:"), line + process.stderr.read()
                 yield process, line.split()[-1]
             finally:
-                process.send_signal(signal.SIGKILL)
+                process.kill()
 
     return start
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -252,6 +253,7 @@ def test_a_fault_is_logged_without_the_callers_text(exported, serve, caplog):
     assert text not in caplog.text
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_sigterm_lets_requests_finish_and_the_log_stays_empty(exported, server_process):
     body = {"inputs": "private", "parameters": {"max_new_tokens": 200, "temperature": 1, "seed": 0}}
     with (
@@ -300,6 +302,7 @@ def test_a_fault_of_the_backend_is_logged_and_fails_the_health_check(
     assert client.get("/health").status_code == client.head("/health").status_code == 503
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a mapped file cannot be written over there")
 def test_nothing_is_answered_from_weights_that_were_written_over(exported, serve, tmp_path):
     weights = shutil.copytree(exported().bundle, tmp_path / "bundle") / "weights.bin"
     engine = xlnet_onnx.load(weights.parent, threads=1)
@@ -333,6 +336,7 @@ def test_a_pass_over_the_memory_limit_is_refused_and_scoring_stays_under_it(expo
     assert client.post("/score", json=body).is_success and client.get("/health").is_success
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_shutdown_has_a_deadline(exported, server_process):
     body = {"inputs": ["a"] * 256, "parameters": {"max_new_tokens": 10**6}}
     flags = "--shutdown-seconds=1", f"--max-new-tokens={10**6}"
