@@ -12,6 +12,7 @@ from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.families import FAMILIES
 from xlnet_ref.checkpoint.names import shapes
+from xlnet_ref.text.tokenizer import Tokenizer
 from xlnet_ref.text.vocabulary import train_tokenizer
 
 SIZES = {"d_model": 16, "n_layer": 2, "n_head": 2, "d_head": 8, "d_inner": 24, "mem_len": None}
@@ -21,6 +22,12 @@ HEADS = ("bare", "language", "sequence", "token", "choice", "span", "beam")
 @cache
 def small_tokenizer():
     return train_tokenizer("\n".join(topics.values()).splitlines()[:1500], 400)
+
+
+@cache
+def authors_tokenizer():
+    """The small vocabulary under the authors' rules, which respell quotes and drop accents."""
+    return Tokenizer(small_tokenizer().__getstate__()["model"])
 
 
 def random_checkpoint(head="language", *, seed=0, dtype="float64", text=False, **settings):

@@ -76,8 +76,12 @@ def test_each_format_holds_what_json_prints(run, command):
     assert json_lines(Path("a.jsonl").read_text()) == pq.read_table("a.parquet").to_pylist() == rows
     with open("a.csv", newline="") as file:
         for cells, row in zip(csv.DictReader(file), rows, strict=True):
-            assert {k: v if isinstance(row[k], str) else json.loads(v.lower() if v in (
-                "True", "False") else v) for k, v in cells.items()} == row  # fmt: skip
+            for name, value in row.items():
+                if isinstance(value, str):
+                    assert cells[name] == as_spreadsheet_text(value)
+                else:
+                    is_bool = isinstance(value, bool)
+                    assert json.loads(cells[name].lower() if is_bool else cells[name]) == value
     outputs = {"a.csv", "a.jsonl", "a.parquet"}
     assert set(os.listdir()) == {"in.csv", *outputs, *(f".{name}.job" for name in outputs)}
 

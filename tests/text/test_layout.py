@@ -65,7 +65,7 @@ def test_a_question_that_fills_the_window_is_refused():
 
 def test_a_label_never_sits_on_a_lone_space():
     tokenizer = small_tokenizer()
-    ids, firsts = words.align_words(tokenizer, ["The", "(", "\x07", "", "."])
+    ids, firsts = words.align_words(tokenizer, ["The", "(", "\t", "", "."])
     assert "▁" in map(tokenizer.piece, ids)
     pieces = [None if n is None else tokenizer.piece(ids[n]) for n in firsts]
     assert pieces == ["▁The", "(", None, None, "."]

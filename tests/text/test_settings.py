@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.checkpoint.files import FIXTURES, edit_json
-from tests.models import small_tokenizer
+from tests.models import authors_tokenizer
 from tests.text.vocabularies import small_wordpiece
 from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer
 from xlnet_ref.checkpoint.tokenizer_saving import json_fault, save_tokenizer
@@ -71,9 +71,10 @@ def test_a_json_without_the_penalty_on_commas_is_found(tmp_path):
 
 @pytest.mark.parametrize("part", ["normalizer", "post_processor", "model"])
 def test_other_faults_in_a_json_are_found(tmp_path, part):
-    save_tokenizer(small_tokenizer(), tmp_path)
+    save_tokenizer(authors_tokenizer(), tmp_path)
+    assert not json_fault(tmp_path, authors_tokenizer())
     edit_json(tmp_path / "tokenizer.json", **{part: None})
-    assert json_fault(tmp_path, small_tokenizer())
+    assert json_fault(tmp_path, authors_tokenizer())
 
 
 @pytest.mark.parametrize("like", [None, "transformers"])

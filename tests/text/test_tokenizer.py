@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.checkpoint.files import FIXTURES
-from tests.models import small_tokenizer
+from tests.models import authors_tokenizer, small_tokenizer
 from xlnet_ref.checkpoint.tokenizer_files import load_tokenizer
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.text.spiece import Normalizer
@@ -97,7 +97,7 @@ def test_what_comes_before_does_not_shift_a_word(before):
 
 
 def test_offsets_point_into_the_original():
-    tokenizer = tokenizers()[0]
+    tokenizer = authors_tokenizer().with_tokens(["[E1]"])
     parts = covered(tokenizer, " ``cafe\u0301''\t 中文 😀 a[E1]")
     assert "".join(parts) == "``cafe\u0301''中文😀a[E1]"
     assert {"``", "''", "中文", "😀", "[E1]"} <= set(parts)

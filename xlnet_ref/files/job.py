@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,9 +13,11 @@ from ..errors import BackendError, XLNetError
 from ..tasks.inputs import Texts, require_pair
 from ..tasks.task import Record, Task, TaskOptions
 from ..text.coverage import covered
-from ..text.readers import Data, ReadOptions
-from ..text.readers.source import Source
+from ..text.readers import ReadOptions
 from ..text.readers.values import BadFileError, BadValueError
+
+if TYPE_CHECKING:
+    from ..text.readers import Data
 
 ERROR = "error"
 _SAMPLE = "A Café's 1,299 naïve <unk> words."
@@ -59,8 +61,10 @@ class Job:
             parts += [] if usual else [manner.rules, manner.window, manner.max_length]
         return f"{zlib.crc32(repr(parts).encode()):08x}"
 
-    def read(self, data: Data) -> Iterator[Input]:
+    def read(self, data: "Data") -> Iterator[Input]:
         """Bad rows come in their places, and a fault that ends the file is raised after them."""
+        from ..text.readers.source import Source  # a task on given texts never waits for it
+
         bad: list[Input] = []
         source = Source(self.reading, self.keep, lambda e: bad.append(Input(e, "", source.kept)))
         self.kept_types = source.kept_types
@@ -83,6 +87,8 @@ class Job:
 
     def columns(self, name: str, header: Sequence[str]) -> str:
         """Which of a table's columns will be read. It raises if that is not settled."""
+        from ..text.readers.source import Source
+
         source = Source(self.reading, self.keep, lambda _: None)
         source.name, source.format, source.content = name, "memory", [dict.fromkeys(header)]
         source.types = [None] * len(header)
