@@ -138,7 +138,11 @@ MISTAKES = {
         "penalized(logits_V, seen,",
         "penalized(logits_V, new,",
     ),
-    "a new window takes filled blanks for open ones": ("tasks/fill", "turns[turn:]", "turns"),
+    "a new window takes filled blanks for open ones": (
+        "tasks/fill",
+        "turns[self._turn :]",
+        "turns",
+    ),
 }
 
 

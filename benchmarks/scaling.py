@@ -48,7 +48,7 @@ def prepare(folder: Path, tokens: int, rows: int) -> None:
     from xlnet_ref.checkpoint.config import ModelConfig
     from xlnet_ref.checkpoint.folder import Checkpoint
     from xlnet_ref.checkpoint.initial import initial_tensors
-    from xlnet_ref.text.vocabulary import train_tokenizer
+    from xlnet_ref.text.tokenizer.training import train_tokenizer
 
     lines = [line for line in "\n".join(topics.values()).splitlines() if len(line.split()) > 3]
     tokenizer = train_tokenizer(lines, 2000)

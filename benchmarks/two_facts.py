@@ -14,7 +14,7 @@ import numpy as np
 
 import xlnet_ref
 from xlnet_ref.checkpoint.config import ModelConfig
-from xlnet_ref.text.vocabulary import train_tokenizer
+from xlnet_ref.text.tokenizer.training import train_tokenizer
 
 COLOURS, FILLERS = ["red", "blue"], ["cat", "dog", "hen", "owl"]
 HALF = 6  # words, each one token

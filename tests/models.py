@@ -12,8 +12,8 @@ from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.families import FAMILIES
 from xlnet_ref.checkpoint.names import shapes
-from xlnet_ref.text.tokenizer import Tokenizer
-from xlnet_ref.text.vocabulary import train_tokenizer
+from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
+from xlnet_ref.text.tokenizer.training import train_tokenizer
 
 SIZES = {"d_model": 16, "n_layer": 2, "n_head": 2, "d_head": 8, "d_inner": 24, "mem_len": None}
 HEADS = ("bare", "language", "sequence", "token", "choice", "span", "beam")

@@ -12,8 +12,8 @@ import pytest
 
 from xlnet_onnx.running.bundle import bundle_files
 from xlnet_ref import XLNetError
-from xlnet_ref.atomic import check_file, check_folder, guarded_file, new_folder
 from xlnet_ref.checkpoint.save import checkpoint_files
+from xlnet_ref.files.atomic import check_file, check_folder, guarded_file, new_folder
 
 RELEASED = Path(__file__).parent / "released/version1"
 CONFIG = json.dumps({"xlnet_ref_format": 1})
@@ -126,7 +126,7 @@ def test_a_failure_while_files_change_places_restores_them(tmp_path, monkeypatch
 def test_sigterm_leaves_nothing_behind(tmp_path):
     program = """
 import pathlib, signal
-from xlnet_ref.atomic import new_file, new_folder
+from xlnet_ref.files.atomic import new_file, new_folder
 with new_folder(pathlib.Path("out"), overwrite=False, own=lambda _: []) as folder:
     with new_file(folder / "weights") as path:
         path.write_text("half")

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from .conformance.verdict import check_port
     from .model import Model, load
     from .training.finetuning import finetune
+    from .training.initial_model import create
     from .training.optimizer import AdamW
     from .training.pretraining import pretrain
-    from .training.start import create
 else:
     __getattr__ = importing_on_use(
         __name__,

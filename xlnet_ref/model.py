@@ -19,14 +19,14 @@ from .checkpoint.initial import add_tokens
 from .checkpoint.load import load_checkpoint
 from .checkpoint.names import to_tensors
 from .checkpoint.save import save_checkpoint
+from .methods import Tasks
 from .options import as_keywords
 from .spec import model as spec
 from .spec.arrays import Array
 from .spec.config import Run
 from .tasks.attribute import AttributeOptions, Attribution, attribute
 from .tasks.inputs import collected
-from .tasks.methods import Tasks
-from .text.tokenizer import Tokenizer
+from .text.tokenizer.tokenizer import Tokenizer
 
 
 def load(

@@ -18,7 +18,7 @@ from pathlib import Path
 import xlnet_onnx
 from xlnet_ref import XLNetError
 from xlnet_ref.checkpoint.load import locate
-from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer
+from xlnet_ref.text.tokenizer.loading import find_tokenizer
 
 from . import ours
 from .cases import SMALL, TRAINED, cases, lessons

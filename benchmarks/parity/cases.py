@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xlnet_ref.tasks import metrics
-from xlnet_ref.tasks.methods import backend_of
+from xlnet_ref.evaluation import metrics
+from xlnet_ref.evaluation.text_metrics import text_measures
+from xlnet_ref.methods import backend_of
 from xlnet_ref.tasks.schemes import AGGREGATIONS
 from xlnet_ref.tasks.task import tasks_of
-from xlnet_ref.tasks.text_metrics import text_measures
 
 from .data import CLASSES
 

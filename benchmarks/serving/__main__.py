@@ -14,8 +14,8 @@ import xlnet_ref
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.initial import initial_tensors
-from xlnet_ref.checkpoint.tokenizer_files import load_tokenizer
 from xlnet_ref.text.readers import read_texts
+from xlnet_ref.text.tokenizer.loading import load_tokenizer
 
 from .callers import Load, load, started
 

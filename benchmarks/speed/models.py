@@ -13,10 +13,10 @@ from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.initial import initial_tensors
 from xlnet_ref.checkpoint.save import save_checkpoint
-from xlnet_ref.checkpoint.tokenizer_files import load_tokenizer
-from xlnet_ref.text.description import to_sentencepiece
-from xlnet_ref.text.pieces import SPACE, SPECIAL_PIECES
-from xlnet_ref.text.tokenizer import Tokenizer
+from xlnet_ref.text.tokenizer.description import to_sentencepiece
+from xlnet_ref.text.tokenizer.loading import load_tokenizer
+from xlnet_ref.text.tokenizer.pieces import SPACE, SPECIAL_PIECES
+from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
 
 THREADS = 2
 TWO_THREADS = Device(threads=THREADS)

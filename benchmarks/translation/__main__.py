@@ -19,7 +19,7 @@ import torch
 
 import xlnet_onnx
 import xlnet_ref
-from xlnet_ref.text.vocabulary import train_tokenizer
+from xlnet_ref.text.tokenizer.training import train_tokenizer
 
 from . import multi30k
 from .peer import Peer, train_peer

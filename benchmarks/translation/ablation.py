@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import xlnet_onnx
-from xlnet_ref.text.vocabulary import train_tokenizer
+from xlnet_ref.text.tokenizer.training import train_tokenizer
 
 from . import multi30k
 

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import sacrebleu
 
-from xlnet_ref.tasks.decoding import MASK
+from xlnet_ref.decoding.blanks import MASK
 from xlnet_ref.text.readers import read_paired
 
 RECIPE = {"size": "mini", "batch_size": 64, "label_smoothing": 0.1}

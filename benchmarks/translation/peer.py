@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from xlnet_ref.tasks.beams import Beams, Goal, beam_search
+from xlnet_ref.decoding.beams import Beams, Goal, beam_search
 from xlnet_ref.text.layout import pad_right
-from xlnet_ref.training.example_batches import Epochs
+from xlnet_ref.training.data.batches import Epochs
 
 WIDTH, HEADS, LAYERS, INNER = 128, 4, 2, 200  # as many parameters as mini has
 LONGEST = 256

@@ -26,9 +26,9 @@ from xlnet_ref.cli.common import (
     new_program,
     run_program,
 )
-from xlnet_ref.files.cells import to_json
 from xlnet_ref.tasks.task import TASKS, tasks_of
 from xlnet_ref.text import readers
+from xlnet_ref.text.formatting import to_json
 from xlnet_ref.text.readers import ReadOptions
 
 from .ray_data import add_ray_options

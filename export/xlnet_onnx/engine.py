@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from xlnet_ref.call.labels import has_labels, loss_for
 from xlnet_ref.call.request import Keywords, Output, named_logits, parse_request
 from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.methods import Tasks
 from xlnet_ref.spec.model import Logits, real_rows
-from xlnet_ref.tasks.methods import Tasks
 
 from .running.backend import OnnxBackend
 from .running.opening import reopened

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from xlnet_ref.atomic import new_folder
+from xlnet_ref.bulk.job import BulkJob
+from xlnet_ref.bulk.writers import arrow_tables
 from xlnet_ref.cli.common import at_least
 from xlnet_ref.errors import XLNetError, import_extra, spelled
-from xlnet_ref.files.job import Job
-from xlnet_ref.files.results import arrow_tables
+from xlnet_ref.files.atomic import new_folder
 from xlnet_ref.tasks.task import TASKS
 from xlnet_ref.text.coverage import FIRST_ROWS, UnknownTextError
 from xlnet_ref.text.readers import LOG, ReadOptions
@@ -84,6 +84,7 @@ def _opened(path: str | os.PathLike[str], options: ReadOptions) -> tuple[Any, li
 
 def _has_quoting(path: str, options: ReadOptions, delimiter: str) -> bool:
     """Arrow pairs any two quotes and joins the rows between them, so our reader looks first."""
+    from xlnet_ref.text.readers.opening import read_source
     from xlnet_ref.text.readers.records import records_of
     from xlnet_ref.text.readers.source import Source
 
@@ -97,7 +98,7 @@ def _has_quoting(path: str, options: ReadOptions, delimiter: str) -> bool:
             yield record
         found.add(source.has_quoting)
 
-    for _ in Source(options).read(path, records):
+    for _ in read_source(Source(options), path, records):
         pass
     if found >= {True, False}:
         raise XLNetError(f"Only some files in {path} quote their cells. Save them alike. {step}")
@@ -128,7 +129,7 @@ def apply(
         raise XLNetError('Give "stop" or "mark" as on_error, and a list of columns as keep.')
     if not isinstance(task, str) or task not in TASKS:
         raise XLNetError(f"There is no task {task!r:.40}. Use one of {', '.join(TASKS)}.")
-    from xlnet_ref.tasks.methods import backend_of  # with every task, which a command does without
+    from xlnet_ref.methods import backend_of  # with every task, which a command does without
 
     from .engine import Engine
 
@@ -140,7 +141,7 @@ def apply(
     )
     shared = record.input.of(**{x.name: keywords.pop(x.name, None) for x in fields(record.input)})
     asked = record.option_class.of(**keywords), shared, options, keep, on_error == "mark"
-    return _mapped(dataset, Job(backend, record, *asked), workers)
+    return _mapped(dataset, BulkJob(backend, record, *asked), workers)
 
 
 def add_ray_options(parser: argparse.ArgumentParser) -> None:
@@ -150,7 +151,7 @@ def add_ray_options(parser: argparse.ArgumentParser) -> None:
     add("--workers", type=at_least(1), metavar="N", help="default: as many as fit")
 
 
-def _run(job: Job, args: argparse.Namespace) -> None:
+def _run(job: BulkJob, args: argparse.Namespace) -> None:
     if args.input in (None, "-") or args.output is None or args.resume or args.overwrite:
         raise XLNetError(
             "--ray needs --input FILE and a new folder as --output. It takes no --resume or "
@@ -182,7 +183,7 @@ def _run(job: Job, args: argparse.Namespace) -> None:
         temporary.mkdir(exist_ok=True)  # Ray leaves no folder where there were no rows
 
 
-def _mapped(dataset: Any, job: Job, workers: int | None) -> Any:
+def _mapped(dataset: Any, job: BulkJob, workers: int | None) -> Any:
     import ray.data
 
     if job.shared.joins_rows:
@@ -199,7 +200,7 @@ def _mapped(dataset: Any, job: Job, workers: int | None) -> Any:
         _Worker,
         fn_constructor_args=[
             job.backend.origin(threads=settings.threads or 1),
-            partial(Job, **asked),
+            partial(BulkJob, **asked),
         ],
         batch_size=BATCH_ROWS,
         batch_format="pyarrow",
@@ -233,7 +234,7 @@ def pool(
 
 
 class _Worker:
-    def __init__(self, origin: tuple[Any, ...], job_on: Callable[[OnnxBackend], Job]) -> None:
+    def __init__(self, origin: tuple[Any, ...], job_on: Callable[[OnnxBackend], BulkJob]) -> None:
         import ray
 
         # Ray hides the other GPUs from CUDA, but not from Vulkan.
@@ -245,7 +246,7 @@ class _Worker:
         return mapped_rows(self.job, batch)
 
 
-def mapped_rows(job: Job, table: Any) -> Any:
+def mapped_rows(job: BulkJob, table: Any) -> Any:
     """One Arrow table of results."""
     try:
         found = job.results(list(job.read(table)))

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from tests.checkpoint.files import FIXTURES, copied
 from tests.fuzzing import works_or_raises_our_error
 from xlnet_ref.checkpoint.load import load_checkpoint
-from xlnet_ref.checkpoint.tokenizer_files import load_tokenizer
-from xlnet_ref.checkpoint.tokenizer_saving import save_tokenizer
+from xlnet_ref.text.tokenizer.loading import load_tokenizer
+from xlnet_ref.text.tokenizer.saving import save_tokenizer
 
 edits = st.lists(
     st.tuples(

@@ -9,9 +9,9 @@ import pytest
 
 import xlnet_ref
 from xlnet_ref import XLNetError, XLNetWarning
-from xlnet_ref.checkpoint import keys
 from xlnet_ref.checkpoint.config_file import check_keys
 from xlnet_ref.checkpoint.families import FAMILIES
+from xlnet_ref.files import known_keys
 
 SAVED = Path(__file__).parents[1] / "parity/transformers5"
 LORA, SENTENCES = "xlnet-lora-beside", "bert-unigram-sentences"
@@ -127,11 +127,11 @@ def test_the_lists_have_every_key_of_the_libraries():
 
     for name, family in FAMILIES.items():
         check_keys(transformers.AutoConfig.for_model(name).to_dict(), family, name)
-    keys.GENERATION.check(transformers.GenerationConfig().to_dict(), "generation", "")
-    assert {each.name for each in dataclasses.fields(peft.LoraConfig)} <= keys.ADAPTER.known
-    assert {*models.Transformer.config_keys} <= keys.SENTENCE.known
+    known_keys.GENERATION.check(transformers.GenerationConfig().to_dict(), "generation", "")
+    assert {each.name for each in dataclasses.fields(peft.LoraConfig)} <= known_keys.ADAPTER.known
+    assert {*models.Transformer.config_keys} <= known_keys.SENTENCE.known
     for step in (models.Pooling, models.Dense, models.Normalize):
-        assert {*step.config_keys} <= keys.SENTENCE_STEP.known
+        assert {*step.config_keys} <= known_keys.SENTENCE_STEP.known
 
 
 def test_every_task_that_cuts_follows_the_side():

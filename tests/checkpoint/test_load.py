@@ -15,8 +15,8 @@ from xlnet_ref.checkpoint.families import XLNET
 from xlnet_ref.checkpoint.initial import add_tokens
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.save import save_checkpoint
-from xlnet_ref.checkpoint.tokenizer_saving import save_tokenizer
 from xlnet_ref.errors import XLNetError, XLNetWarning
+from xlnet_ref.text.tokenizer.saving import save_tokenizer
 
 EMBEDDING = "transformer.word_embedding.weight"
 

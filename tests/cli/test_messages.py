@@ -22,8 +22,8 @@ EVERY_TASK = [f"{program} {task}" for program in ("xlnet-ref", "xlnet-onnx") for
 # A module may spell flags out only if these commands alone reach it. Others call `spelled`.
 SPELLED_OUT = {
     "xlnet_ref/cli/tasks.py": EVERY_TASK,
-    "xlnet_ref/files/bulk.py": EVERY_TASK,
-    "xlnet_ref/files/journal.py": EVERY_TASK,
+    "xlnet_ref/bulk/runner.py": EVERY_TASK,
+    "xlnet_ref/bulk/journal.py": EVERY_TASK,
     "xlnet_ref/cli/conformance.py": ["xlnet-ref trace"],
     "xlnet_ref/cli/explain.py": ["xlnet-ref explain"],
     "xlnet_ref/cli/attribute.py": ["xlnet-ref attribute"],

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from tests.tasks.helpers import TAGS, TEXTS, model
+from xlnet_ref.bulk import chunks
 from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import new_program, run_program
-from xlnet_ref.files import bulk
 
 NLI = ("contradiction", "entailment")
 MODELS = {
@@ -56,7 +56,7 @@ def test_each_input_gets_one_line(run, command, tmp_path, monkeypatch):
     path.write_text("\n".join(texts) + "\n")
     assert len(run(*command, *texts, "--json")) == 3
     from_arguments = run(*command, *texts)
-    monkeypatch.setattr(bulk, "CHUNK_CHARACTERS", 50)
+    monkeypatch.setattr(chunks, "CHUNK_CHARACTERS", 50)
     assert run(*command, "--input", path) == from_arguments and len(from_arguments) == 3
 
 

@@ -17,12 +17,12 @@ import pytest
 from tests.cli.test_tasks import load
 from tests.models import random_model
 from tests.tasks.helpers import model
+from xlnet_ref.bulk import chunks
+from xlnet_ref.bulk.job import BulkJob
+from xlnet_ref.bulk.journal import open_journal
 from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import new_program, run_program
-from xlnet_ref.files import bulk
-from xlnet_ref.files.cells import as_spreadsheet_text, line, to_json
-from xlnet_ref.files.job import Job
-from xlnet_ref.files.journal import open_journal
+from xlnet_ref.text.formatting import as_spreadsheet_text, line, to_json
 
 pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
 
@@ -47,7 +47,7 @@ COMMANDS = [
 def run(capsys, tmp_path, monkeypatch):
     """Runs in a folder that has in.csv, in chunks of about three rows."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(bulk, "CHUNK_CHARACTERS", 160)
+    monkeypatch.setattr(chunks, "CHUNK_CHARACTERS", 160)
     Path("in.csv").write_text(TABLE)
 
     def run(line, status=0, load=load):
@@ -160,8 +160,8 @@ def test_a_marked_vector_is_nan(run):
 KILLED = """
 import os, sys
 from xlnet_ref.cli import main
-from xlnet_ref.files import bulk, journal
-bulk.CHUNK_CHARACTERS, append, count = 160, journal.Journal._append, iter(range(9))
+from xlnet_ref.bulk import chunks, journal
+chunks.CHUNK_CHARACTERS, append, count = 160, journal.Journal._append, iter(range(9))
 def dying(self, entry):
     if next(count) == 3:
         self._file.write(b'{"inputs": "12'), self._file.flush()
@@ -193,8 +193,8 @@ def test_a_killed_job_resumes_to_the_same_bytes(run, monkeypatch):
         assert main(argv + refused) == 2
     assert main(["embed", "other", *argv[2:], "--resume"]) == 2
 
-    seen, embed = [], Job._run
-    monkeypatch.setattr(Job, "_run", lambda job, texts: seen.extend(texts) or embed(job, texts))
+    seen, embed = [], BulkJob._run
+    monkeypatch.setattr(BulkJob, "_run", lambda job, texts: seen.extend(texts) or embed(job, texts))
     assert main([*argv, "--resume"]) == 0
     assert TEXTS[0] not in seen and TEXTS[-1] in seen
     assert main(f"{command} b.parquet".split()) == 0
@@ -360,8 +360,8 @@ def test_json_has_no_infinity():
 
 
 def test_many_labels_do_not_multiply_by_the_rows(run, monkeypatch):
-    monkeypatch.setattr(bulk, "CHUNK_CHARACTERS", 131_072)
-    monkeypatch.setattr(bulk, "CHUNK_SCORES", 5_000)
+    monkeypatch.setattr(chunks, "CHUNK_CHARACTERS", 131_072)
+    monkeypatch.setattr(chunks, "CHUNK_SCORES", 5_000)
     wide = model("sequence", labels=tuple(map(str, range(1000))))
 
     def peak(rows):

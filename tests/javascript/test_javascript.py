@@ -15,9 +15,9 @@ import xlnet_onnx
 import xlnet_ref
 from tests.checkpoint.files import FIXTURES
 from tests.models import random_checkpoint
-from xlnet_ref.checkpoint.tokenizer_files import load_tokenizer
 from xlnet_ref.tasks.inputs import token_pair
 from xlnet_ref.text import layout
+from xlnet_ref.text.tokenizer.loading import load_tokenizer
 
 pytestmark = pytest.mark.skipif(not os.environ.get("XLNET_TEST_JS"), reason="run `make test-js`")
 

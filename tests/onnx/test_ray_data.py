@@ -6,9 +6,9 @@ from tests.local_ray import on_ray  # noqa: F401
 from tests.tasks.helpers import TAGS, model
 from xlnet_onnx.ray_data import _has_quoting, mapped_rows, pool
 from xlnet_ref import XLNetError
-from xlnet_ref.files.cells import to_json
-from xlnet_ref.files.job import Job
+from xlnet_ref.bulk.job import BulkJob
 from xlnet_ref.tasks.task import TASKS
+from xlnet_ref.text.formatting import to_json
 from xlnet_ref.text.readers import ReadOptions
 
 # One cluster for everything, because starting it takes longer than the work.
@@ -67,7 +67,9 @@ def test_two_cpus_give_the_engines_rows(exported, on_ray, tmp_path):  # noqa: F8
 def test_a_workers_batches_share_one_schema_whatever_their_rows(task, head, options):
     pa = pytest.importorskip("pyarrow")
     made, record = model(head, labels=TAGS) if task == "tag" else model(head), TASKS[task]
-    job = Job(made._backend, record, record.options(**options), record.input(), None, ["id"], True)
+    job = BulkJob(
+        made._backend, record, record.options(**options), record.input(), None, ["id"], True
+    )
     row = {"id": 1, "context": "A block.", "question": "A <mask>?", "options": ["a", "b"]}
     good = mapped_rows(job, pa.Table.from_pylist([row]))
     bad = mapped_rows(job, pa.Table.from_pylist([row | {"question": ["no text"]}]))

@@ -17,8 +17,8 @@ from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.losses import log_softmax
 from xlnet_ref.spec.objectives import plm
 from xlnet_ref.text import layout
+from xlnet_ref.training.data.pretraining_rows import span_targets
 from xlnet_ref.training.optimizer import AdamW
-from xlnet_ref.training.rows import span_targets
 
 IDS = np.array([[11, 12, 13, 14, 15]])
 

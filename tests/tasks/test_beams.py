@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tests.models import random_model
 from tests.tasks.helpers import model
 from xlnet_ref import XLNetError
+from xlnet_ref.decoding.beams import Beams, Goal, beam_search, repeating
 from xlnet_ref.spec.losses import log_softmax
-from xlnet_ref.tasks.beams import Beams, Goal, beam_search, repeating
 
 WORDS, END = 4, 0
 seeds = st.lists(st.integers(0, 999), min_size=1, max_size=3)
@@ -29,7 +29,8 @@ class Table:
         self.rows = [[seed] for seed in seeds]
 
     def next_logits(self):
-        return np.array([log_p(row) + 3 for row in self.rows])
+        logits = np.array([log_p(row) + 3 for row in self.rows])
+        return iter(np.split(logits, range(3, len(logits), 3)))  # a block may part a text's beams
 
     def advance(self, parents, tokens):
         self.rows = [[*self.rows[n], token] for n, token in zip(parents, tokens, strict=True)]
@@ -40,7 +41,7 @@ def search(seeds, limit, size=0, **options):
         values[repeating(tokens, size)] = -np.inf
 
     goals = [Goal(limit + n, lambda new: new[-1] == END, constrain) for n in range(len(seeds))]
-    return beam_search(Table(seeds), goals, Beams(**options))
+    return [best for best, *_ in beam_search(Table(seeds), goals, Beams(**options))]
 
 
 def every_text(limit, size=0):

@@ -4,7 +4,6 @@ import pytest
 from tests.models import random_checkpoint
 from tests.tasks.helpers import model, softmax
 from xlnet_ref import Model, permutation_masks
-from xlnet_ref.tasks import decoding
 
 TEXT = "The <mask> is <mask> object"
 
@@ -40,7 +39,7 @@ def test_blanks_are_scored_jointly(monkeypatch):
         assert filling.score == pytest.approx(
             softmax(out.logits[0])[[0, 1], filling.token_ids].prod()
         )
-    monkeypatch.setattr(decoding, "MAX_LOGITS", 1000)
+    monkeypatch.setattr("xlnet_ref.decoding.decoder.MAX_LOGITS", 1000)
     monkeypatch.setattr(lm._backend, "batch_tokens", 20)
     assert [f.token_ids for f in lm.fill([TEXT], top_k=7)[0]] == [f.token_ids for f in found]
 

@@ -14,7 +14,8 @@ from tests.models import small_tokenizer
 from tests.tasks.helpers import LONG, model, spy
 from xlnet_ref import Model, permutation_masks
 from xlnet_ref.checkpoint.load import load_checkpoint
-from xlnet_ref.tasks.decoding import Sampling, Writer
+from xlnet_ref.decoding.sampling import Sampling
+from xlnet_ref.decoding.streaming import Writer
 
 GREEDY = Path(__file__).with_name("greedy")
 CASES = [json.loads(line) for line in (GREEDY / "tokens.jsonl").read_text().splitlines()]

@@ -5,7 +5,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.tasks import metrics, schemes
+from xlnet_ref.evaluation import metrics
+from xlnet_ref.tasks import schemes
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the references warn of empty classes
 

@@ -14,7 +14,7 @@ from tests.models import random_model
 from xlnet_onnx import cli, ray_data
 from xlnet_ref import XLNetError
 from xlnet_ref.cli.main import main
-from xlnet_ref.tasks.methods import Tasks, method
+from xlnet_ref.methods import Tasks, method
 from xlnet_ref.tasks.task import TASKS
 
 PAGE = (Path(__file__).parents[2] / "docs/contributing.md").read_text("utf-8")

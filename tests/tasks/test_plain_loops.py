@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.models import generators, random_checkpoint, random_model
 from tests.spec.on_paper import theta_of
 from xlnet_ref import Model, paper
-from xlnet_ref.tasks.decoding import Sampling
+from xlnet_ref.decoding.sampling import Sampling
 
 WORDS = 9  # so few that tokens repeat
 words = st.integers(0, WORDS - 1)

@@ -6,7 +6,6 @@ import pytest
 from tests.models import random_model
 from tests.tasks.helpers import LONG, TEXTS, model, softmax
 from xlnet_ref import XLNetWarning
-from xlnet_ref.tasks import decoding
 from xlnet_ref.tasks.score import _one_pass
 
 
@@ -46,7 +45,7 @@ def test_a_random_order_does_not_depend_on_the_other_texts():
 def test_windows_with_full_memory_equal_one_pass_and_say_so(monkeypatch):
     lm = model("language", mem_len=1000)
     (whole,) = lm.score([LONG])
-    monkeypatch.setattr(decoding, "MAX_LOGITS", 2000)
+    monkeypatch.setattr("xlnet_ref.decoding.decoder.MAX_LOGITS", 2000)
     with pytest.warns(XLNetWarning, match="left to right in windows"):
         (cut,) = lm.score([LONG], window=32)
     assert whole.windows == 1 < cut.windows

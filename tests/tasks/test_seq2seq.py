@@ -13,9 +13,9 @@ from tests.tasks.helpers import LONG, TEXTS, model
 from xlnet_ref import XLNetError, XLNetWarning, load, permutation_masks
 from xlnet_ref.checkpoint.config import Seq2Seq
 from xlnet_ref.cli.main import main
+from xlnet_ref.evaluation.text_metrics import text_measures
 from xlnet_ref.spec.losses import log_softmax
 from xlnet_ref.tasks import seq2seq as task
-from xlnet_ref.tasks.text_metrics import text_measures
 
 WINDOW = 24
 TEMPLATE = "The <mask> is<mask><mask> a value <mask>."

@@ -9,11 +9,11 @@ from hypothesis import given
 from tests.checkpoint.files import edit_json
 from tests.text.test_tokenizer import texts
 from tests.text.vocabularies import LINES, sentencepiece_model, small_wordpiece
-from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer
-from xlnet_ref.checkpoint.tokenizer_saving import save_tokenizer
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.text.settings import TextSettings
-from xlnet_ref.text.tokenizer import Tokenizer
+from xlnet_ref.text.tokenizer.loading import find_tokenizer, load_tokenizer
+from xlnet_ref.text.tokenizer.saving import save_tokenizer
+from xlnet_ref.text.tokenizer.settings import TextSettings
+from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
 
 TEXTS = [*LINES[400:430], "中文 é x.y"]
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "\u2028", "the", "The", "##m"]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tests.models import small_tokenizer
 from xlnet_ref import XLNetError
 from xlnet_ref.text import layout, words
-from xlnet_ref.text.settings import MIN_WINDOW
+from xlnet_ref.text.tokenizer.settings import MIN_WINDOW
 
 SEP, CLS, PAD = 4, 3, 5
 

@@ -10,9 +10,9 @@ import pytest
 from tests.checkpoint.files import FIXTURES, edit_json
 from tests.models import authors_tokenizer
 from tests.text.vocabularies import small_wordpiece
-from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer
-from xlnet_ref.checkpoint.tokenizer_saving import json_fault, save_tokenizer
 from xlnet_ref.errors import XLNetError
+from xlnet_ref.text.tokenizer.loading import find_tokenizer, load_tokenizer
+from xlnet_ref.text.tokenizer.saving import json_fault, save_tokenizer
 
 SAVED = Path(__file__).with_name("saved")
 FOLDERS = ["xlnet4", "xlnet5", "bert4", "bert5"]

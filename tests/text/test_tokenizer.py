@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from tests.checkpoint.files import FIXTURES
 from tests.models import authors_tokenizer, small_tokenizer
-from xlnet_ref.checkpoint.tokenizer_files import load_tokenizer
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.text.spiece import Normalizer
+from xlnet_ref.text.tokenizer.loading import load_tokenizer
+from xlnet_ref.text.tokenizer.spiece import Normalizer
 
 TRICKY = [*" \t\n\0\x01\u200b\u0301\ud800▁`'İΣﬁ½´中😀é", "[E1]", "<sep>", "2008,", "19,", "the"]
 texts = st.lists(st.sampled_from(TRICKY) | st.characters(), max_size=30).map("".join)

@@ -5,10 +5,10 @@ import pytest
 
 from tests.checkpoint.files import FIXTURES, copied, edit_json
 from tests.models import small_tokenizer
-from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer, load_tokenizer
-from xlnet_ref.checkpoint.tokenizer_saving import save_tokenizer
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.text.tokenizer import Tokenizer
+from xlnet_ref.text.tokenizer.loading import find_tokenizer, load_tokenizer
+from xlnet_ref.text.tokenizer.saving import save_tokenizer
+from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
 
 TRANSFORMERS_IDS = json.loads((FIXTURES / "tokenizer_ids.json").read_bytes())
 TEXTS = [*TRANSFORMERS_IDS, "zero\u200bwidth \x01 ２ [e1] CAFÉ"]

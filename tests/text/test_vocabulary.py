@@ -5,11 +5,11 @@ from pydoc_data.topics import topics
 
 import pytest
 
-from xlnet_ref.checkpoint.tokenizer_files import find_tokenizer
-from xlnet_ref.checkpoint.tokenizer_saving import save_tokenizer
 from xlnet_ref.errors import XLNetError
-from xlnet_ref.text import vocabulary
-from xlnet_ref.text.vocabulary import train_tokenizer
+from xlnet_ref.text.tokenizer import training
+from xlnet_ref.text.tokenizer.loading import find_tokenizer
+from xlnet_ref.text.tokenizer.saving import save_tokenizer
+from xlnet_ref.text.tokenizer.training import train_tokenizer
 
 LINES = topics["class"].splitlines()
 
@@ -48,7 +48,7 @@ def test_more_letters_than_tokens():
 
 
 def test_a_large_corpus_is_sampled_to_its_end(monkeypatch):
-    monkeypatch.setattr(vocabulary, "SAMPLE_SIZE", 100)
+    monkeypatch.setattr(training, "SAMPLE_SIZE", 100)
     train_tokenizer(["imports are not measured"], 64)
     tracemalloc.start()
     tokenizer = train_tokenizer((f"{'az'[n // 10000]} {n}" for n in range(20000)), 64)

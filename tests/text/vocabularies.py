@@ -9,9 +9,9 @@ from pydoc_data.topics import topics
 
 import sentencepiece
 
-from xlnet_ref.text.description import Origin, describe_wordpiece
-from xlnet_ref.text.pieces import SPECIAL_PIECES
-from xlnet_ref.text.tokenizer import Tokenizer
+from xlnet_ref.text.tokenizer.description import Origin, describe_wordpiece
+from xlnet_ref.text.tokenizer.pieces import SPECIAL_PIECES
+from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
 
 LINES = "\n".join(topics.values()).splitlines()[:1500]
 

@@ -11,9 +11,9 @@ from pydoc_data.topics import topics
 import pytest
 
 from tests.models import SIZES, small_tokenizer
-from xlnet_ref.checkpoint.tokenizer_saving import save_tokenizer
 from xlnet_ref.cli import training
 from xlnet_ref.cli.common import new_program, run_program
+from xlnet_ref.text.tokenizer.saving import save_tokenizer
 from xlnet_ref.training.loop import add_gradients
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
 from xlnet_ref.training.ranks import Ranks

@@ -13,7 +13,7 @@ from tests.training.runs import REVIEWS, THINGS
 from xlnet_ref import XLNetError
 from xlnet_ref.checkpoint.config import MULTI_LABEL, ModelConfig, Seq2Seq
 from xlnet_ref.spec.losses import cross_entropy
-from xlnet_ref.training.criterion import Criterion, LossOptions, criterion_for, probe
+from xlnet_ref.training.losses import Criterion, LossOptions, criterion_for, probe
 
 LOGITS = np.array([[1.0, -2.0, 0.5], [0.0, 3.0, -1.0], [200.0, 0.0, -200.0]])
 WEIGHTS = np.array([0.5, 4.0, 1.5])

@@ -21,8 +21,8 @@ from tests.training.runs import (
 from xlnet_ref.checkpoint.config import MULTI_LABEL, ModelConfig
 from xlnet_ref.text.readers import Labelled, Question, Span, Tagged
 from xlnet_ref.training import held_out
-from xlnet_ref.training.example_batches import ExampleBatches, epoch_batches
-from xlnet_ref.training.examples import Encoder
+from xlnet_ref.training.data.batches import ExampleBatches, epoch_batches
+from xlnet_ref.training.data.examples import Encoder
 
 LONG = " ".join(THINGS * 6)
 QUESTIONS = [

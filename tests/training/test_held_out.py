@@ -16,7 +16,7 @@ from tests.training.test_criterion import EXAMPLES
 from xlnet_ref import XLNetError
 from xlnet_ref.checkpoint.safetensors_file import read_tensors
 from xlnet_ref.text.readers import Labelled, Scored
-from xlnet_ref.training.dataset import split
+from xlnet_ref.training.data.dataset import split
 from xlnet_ref.training.held_out import Checking, Measuring
 from xlnet_ref.training.run_folder import STATE
 

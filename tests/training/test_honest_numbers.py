@@ -12,12 +12,12 @@ import xlnet_ref
 from tests.models import random_model, small_tokenizer
 from tests.training.test_retraining import BACKENDS, STILL, TEXTS
 from xlnet_ref import XLNetError
+from xlnet_ref.evaluation import metrics
+from xlnet_ref.evaluation.text_metrics import bleu_tokenizer, text_measures
 from xlnet_ref.spec import layer
-from xlnet_ref.tasks import metrics
-from xlnet_ref.tasks.text_metrics import bleu_tokenizer, text_measures
 from xlnet_ref.text.readers import Labelled, ReadOptions
-from xlnet_ref.text.vocabulary import train_tokenizer
-from xlnet_ref.training.dataset import split
+from xlnet_ref.text.tokenizer.training import train_tokenizer
+from xlnet_ref.training.data.dataset import split
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
 
 VALUES = np.random.default_rng(0).normal(size=(len(TEXTS), 2))

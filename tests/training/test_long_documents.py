@@ -8,8 +8,8 @@ from tests.models import random_checkpoint
 from tests.training.runs import THINGS, gradients
 from xlnet_ref import Model
 from xlnet_ref.text.readers import Choices, Labelled, Tagged
-from xlnet_ref.training.example_batches import ExampleBatches
-from xlnet_ref.training.examples import Encoder
+from xlnet_ref.training.data.batches import ExampleBatches
+from xlnet_ref.training.data.examples import Encoder
 
 WINDOW = 16
 TEXTS = [

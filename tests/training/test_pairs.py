@@ -23,8 +23,8 @@ from tests.training.runs import (
 )
 from xlnet_ref import XLNetError, XLNetWarning
 from xlnet_ref.text.readers import Paired
-from xlnet_ref.training import pairs
-from xlnet_ref.training.criterion import Criterion
+from xlnet_ref.training.data import seq2seq
+from xlnet_ref.training.losses import Criterion
 from xlnet_ref.training.trainer import Outcome
 
 PAIRS = [
@@ -40,9 +40,9 @@ def tune(folder, examples=PAIRS, package=xlnet_ref, **options):
 
 def job_of(texts, random_orders=0.0, criterion=None):
     start = random_checkpoint(text=True)
-    examples = [pairs.encoded(Paired(pair, 0), start.tokenizer) for pair in texts]
-    model = pairs.taught(start, examples, WINDOW, None)
-    return model, pairs.PairBatches(model, examples, [], 8, 1, 0, criterion, random_orders)
+    examples = [seq2seq.encoded(Paired(pair, 0), start.tokenizer) for pair in texts]
+    model = seq2seq.taught(start, examples, WINDOW, None)
+    return model, seq2seq.PairBatches(model, examples, [], 8, 1, 0, criterion, random_orders)
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.2])

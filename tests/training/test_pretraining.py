@@ -16,12 +16,12 @@ from tests.training.runs import (
     write_corpus,
     write_reviews,
 )
-from xlnet_ref.training import supervision
-from xlnet_ref.training.corpus import Corpus, corpus_lines, write_tokens
+from xlnet_ref.training import train
+from xlnet_ref.training.data.corpus import Corpus, corpus_lines, write_tokens
+from xlnet_ref.training.data.pretraining_rows import Recipe, TwoSegments
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
 from xlnet_ref.training.pretraining import CorpusBatches, _next_sentence_head
-from xlnet_ref.training.rows import Recipe, TwoSegments
-from xlnet_ref.training.supervision import plot_loss
+from xlnet_ref.training.train import plot_loss
 from xlnet_ref.training.trainer import State, UpdateRule
 
 RECIPE = Recipe(
@@ -100,7 +100,7 @@ def test_a_model_that_knows_only_frequencies_has_the_unigram_loss(corpus):
 
 def test_it_beats_the_unigram_model_and_leaves_a_model(pretrain, tmp_path, capsys, monkeypatch):
     pytest.importorskip("matplotlib")
-    monkeypatch.setattr(supervision, "plot_loss", plot_loss)
+    monkeypatch.setattr(train, "plot_loss", plot_loss)
     (tmp_path / "corpus.txt").write_text("the name of the class is a list of code\n" * 400)
     budget = ["--length", 16, "--steps", 80, "--learning-rate", 0.02, "--dropout", 0]
     result, _ = result_of(capsys, *pretrain, *budget)
@@ -131,7 +131,7 @@ def test_each_ablation_changes_the_result(pretrain, capsys):
 
 
 def test_without_matplotlib_there_is_a_warning(pretrain, capsys, monkeypatch):
-    monkeypatch.setattr(supervision, "plot_loss", plot_loss)
+    monkeypatch.setattr(train, "plot_loss", plot_loss)
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert "needs matplotlib" in result_of(capsys, *pretrain, *SHORT)[1]
 

@@ -13,7 +13,7 @@ from xlnet_ref import XLNetError, XLNetWarning
 from xlnet_ref.cli import training
 from xlnet_ref.cli.common import new_program
 from xlnet_ref.text.readers import ReadOptions
-from xlnet_ref.training.corpus import Source
+from xlnet_ref.training.data.corpus import Source
 from xlnet_ref.training.finetuning import FinetuneOptions
 from xlnet_ref.training.pretraining import PretrainOptions
 

@@ -15,7 +15,7 @@ import xlnet_ref
 from tests.models import generators, random_checkpoint, random_model
 from xlnet_ref import Model, XLNetError, XLNetWarning
 from xlnet_ref.cli.main import main
-from xlnet_ref.training.labels import best_assignment
+from xlnet_ref.training.heads import best_assignment
 
 TEXTS = [f"the {a} of {b}" for a in ("class", "name", "value", "object") for b in "abcdefgh"]
 STILL = {"steps": 1, "learning_rate": 1e-12}  # so the first model is saved

@@ -10,9 +10,9 @@ from tests.models import generators, random_checkpoint, small_tokenizer
 from xlnet_ref.call.backend import plain_segment
 from xlnet_ref.spec import objectives
 from xlnet_ref.spec.losses import IGNORED
-from xlnet_ref.training import rows
-from xlnet_ref.training.corpus import Corpus, corpus_files, corpus_lines, write_tokens
-from xlnet_ref.training.rows import Recipe, TwoSegments
+from xlnet_ref.training.data import pretraining_rows
+from xlnet_ref.training.data.corpus import Corpus, corpus_files, corpus_lines, write_tokens
+from xlnet_ref.training.data.pretraining_rows import Recipe, TwoSegments
 
 RECIPE = Recipe(
     objective="plm",
@@ -48,7 +48,9 @@ def test_masks_equal_the_authors(shared):
     for case in range(20):
         given = {name: cases[f"c{case}/in/{name}"] for name in ("inputs", "is_masked", "index")}
         is_marker_T = np.isin(given["inputs"], [SEP, CLS])
-        rank_T, target_T = rows.ranks_and_targets(given["index"], given["is_masked"], is_marker_T)
+        rank_T, target_T = pretraining_rows.ranks_and_targets(
+            given["index"], given["is_masked"], is_marker_T
+        )
         shown, label_BP = objectives.plm(
             plain_segment(given["inputs"][None]), rank_T[None], target_T[None]
         )
@@ -61,7 +63,7 @@ def test_masks_equal_the_authors(shared):
 
 @given(generators, st.integers(1, 8), st.integers(1, 4))
 def test_blocks_share_one_shuffle(rng, size, blocks):
-    rank_NS = rows.block_shuffle(size * blocks, size, rng).reshape(blocks, size)
+    rank_NS = pretraining_rows.block_shuffle(size * blocks, size, rng).reshape(blocks, size)
     assert sorted(rank_NS[0]) == list(range(size))
     np.testing.assert_array_equal(rank_NS, rank_NS[0] + size * np.arange(blocks)[:, None])
 
@@ -70,7 +72,9 @@ def test_blocks_share_one_shuffle(rng, size, blocks):
 def test_spans_are_whole_words_within_the_share(rng, share):
     word_T = np.repeat(np.arange(40), rng.integers(1, 4, 40))
     eligible_T = word_T != 20
-    chosen_T = rows.span_targets(eligible_T, np.diff(word_T, prepend=-1) > 0, share, rng)
+    chosen_T = pretraining_rows.span_targets(
+        eligible_T, np.diff(word_T, prepend=-1) > 0, share, rng
+    )
     assert set(word_T[chosen_T]).isdisjoint(word_T[~chosen_T])
     assert not chosen_T[~eligible_T].any()
     goal = min(round(share * len(word_T)), eligible_T.sum())
@@ -79,7 +83,9 @@ def test_spans_are_whole_words_within_the_share(rng, share):
 
 def test_a_span_of_n_words_has_odds_of_one_in_n():
     everywhere_T = np.ones(120_000, bool)
-    chosen_T = rows.span_targets(everywhere_T, everywhere_T, 1 / 6, np.random.default_rng(0))
+    chosen_T = pretraining_rows.span_targets(
+        everywhere_T, everywhere_T, 1 / 6, np.random.default_rng(0)
+    )
     count_N = np.bincount([len(list(run)) for chosen, run in groupby(chosen_T) if chosen])[1:6]
     np.testing.assert_allclose(count_N / count_N[0], 1 / np.arange(1, 6), atol=0.04)
 
@@ -87,7 +93,7 @@ def test_a_span_of_n_words_has_odds_of_one_in_n():
 @given(generators, st.integers(0, 100), st.integers(0, 1))
 def test_each_row_continues_its_own_text(counting, rng, step, part):
     rows = rows_of(counting)
-    now, later = rows.batch(step, part, rng), rows.batch(step + 1, part, rng)
+    now, later = (rows.batch(step, part, rng), rows.batch(step + 1, part, rng))
     for row, direction in enumerate([1, 1, -1, -1]):
         token_T = now.segment.token_BT[row]
         reused = np.concatenate([token_T[:16], later.segment.token_BT[row, :16]])

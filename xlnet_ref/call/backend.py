@@ -15,7 +15,8 @@ from ..spec.backbone import Segment
 from ..spec.heads import last_real
 from ..spec.memory import Memory
 from ..spec.model import Logits, real_rows
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer.tokenizer import Tokenizer
+from .checks import check_size
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -150,3 +151,23 @@ def reading_summary(config: ModelConfig, segment: Segment) -> Segment:
     first = config.summary_type == "first"
     position_B = segment.real_BT.argmax(axis=1) if first else last_real(segment.real_BT)
     return replace(segment, read_BN=position_B[:, None])
+
+
+def memory_bound(config: ModelConfig, window: int) -> int:
+    return config.mem_len or window
+
+
+def remembered(mems: Mems | None) -> int:
+    return mems.length if mems else 0
+
+
+def keeping(segment: Segment, mems: Mems | None, count: int, bound: int) -> Segment:
+    """Add the segment's first `count` tokens to the memory, and keep the last `bound` of that."""
+    stop = remembered(mems) + count
+    return replace(segment, keep=slice(max(0, stop - bound), stop))
+
+
+def checked(backend: Backend, segment: Segment, mems: Mems | None) -> Segment:
+    batch, length = segment.token_BT.shape
+    check_size(backend.config, batch, length, segment.target_BP.shape[1], remembered(mems))
+    return segment

@@ -19,7 +19,7 @@ from ..spec.arrays import Array, Mask, leaves
 from ..spec.backbone import Segment
 from ..spec.config import Run
 from ..spec.ops import take_rows
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer.tokenizer import Tokenizer
 from . import checks
 from .backend import Backend, Identity, Mems
 from .request import Keywords, id_shapes, parse_request

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import XLNetError
+from ..files.known_keys import ADAPTER
+from ..files.reading import Stored, damaged, read_json
 from ..spec.arrays import Array
 from .config import ModelConfig
 from .folder import open_weights
-from .keys import ADAPTER
 from .matching import Found, short_name
-from .model_files import Stored, damaged, read_json
 
 SETTINGS, WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
 _HEADS = {

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ..errors import XLNetError, warn
+from ..files.known_keys import CONFIG
 from ..spec.config import Config
 from .config import (
     MULTI_LABEL,
@@ -18,7 +19,6 @@ from .config import (
     numbered_labels,
 )
 from .families import FAMILIES, XLNET, Family
-from .keys import CONFIG
 
 FORMAT_VERSION = 1  # of the keys that we add to transformers' config: `dropatt` and `objective`
 SEQ2SEQ, SEQ2SEQ_VERSION = "xlnet_ref_seq2seq", 1

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..spec.arrays import Array
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer.tokenizer import Tokenizer
 from .config import ModelConfig
 from .sentence import SentenceModules
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ..errors import XLNetError
-from .model_files import Stored, damaged, read_bytes, read_json
+from ..files.reading import Stored, damaged, read_bytes, read_json
 from .safetensors_file import open_safetensors
 
 CONFIG, AUTHORS_CONFIG = "config.json", "xlnet_config.json"

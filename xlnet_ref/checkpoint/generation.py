@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .keys import GENERATION
-from .model_files import read_json
+from ..files.known_keys import GENERATION
+from ..files.reading import read_json
 
 FILE, KEY = "generation_config.json", "xlnet_ref_generation"
 END_OF_TEXT = 2  # </s>, where transformers stops unless the files name another token

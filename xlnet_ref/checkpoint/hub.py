@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import XLNetError, import_extra, warn
-from . import adapter, generation, tokenizer_files
+from ..text.tokenizer import loading
+from . import adapter, generation
 from .config_file import require_known_type
 from .folder import AUTHORS_CONFIG, CONFIG
 from .sentence import MODULES, PROMPTS
@@ -18,14 +19,14 @@ _TIMEOUT = 10  # seconds
 _MANIFEST = "manifest.json"
 # Without any of these that the repository has, the model would load and answer wrongly.
 _ESSENTIAL = (
-    *(name for name in tokenizer_files.FILES if name != tokenizer_files.NAMES),
+    *(name for name in loading.FILES if name != loading.NAMES),
     MODULES,
     "sentence_*_config.json",
     PROMPTS,
     generation.FILE,
     adapter.SETTINGS,
 )
-_SMALL = (CONFIG, AUTHORS_CONFIG, *_ESSENTIAL, tokenizer_files.NAMES)
+_SMALL = (CONFIG, AUTHORS_CONFIG, *_ESSENTIAL, loading.NAMES)
 _WEIGHTS_BY_PREFERENCE = (
     r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?",
     r"pytorch_model(-\d+-of-\d+)?\.bin(\.index\.json)?",
@@ -58,7 +59,7 @@ def download(model_id: str, revision: str | None) -> Path:
 
 def download_tokenizer(model_id: str) -> Path:
     """A folder with a checkpoint's tokenizer, and its config to tell how that is read."""
-    return _snapshot(model_id, None, lambda *_: [CONFIG, *tokenizer_files.FILES], lambda _: True)
+    return _snapshot(model_id, None, lambda *_: [CONFIG, *loading.FILES], lambda _: True)
 
 
 def download_bundle(model_id: str, revision: str | None) -> Path:

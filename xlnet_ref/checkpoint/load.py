@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import OptionError, XLNetError, spelled, warn
+from ..files.reading import Stored, read_json
 from ..spec.arrays import Array
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer.loading import TRAINED_BY, SavedBy, find_tokenizer, for_model, load_tokenizer
+from ..text.tokenizer.tokenizer import Tokenizer
 from . import hub, matching, tf_checkpoint
 from .adapter import Adapter, find_adapter
 from .config import ModelConfig, numbered_labels, with_labels
@@ -26,10 +28,8 @@ from .folder import (
     open_weights,
 )
 from .generation import with_generation
-from .model_files import Stored, read_json
 from .names import shapes
 from .sentence import model_folder, read_modules
-from .tokenizer_files import TRAINED_BY, SavedBy, find_tokenizer, for_model, load_tokenizer
 
 
 def load_checkpoint(

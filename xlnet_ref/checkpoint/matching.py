@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..errors import XLNetError, warn
+from ..files.reading import Stored
 from .config import ModelConfig, numbered_labels
 from .families import HEADS, Family
-from .model_files import Stored
 from .names import Shape, head_shapes, shapes
 
 Found = dict[str, Stored]  # by name, without the backbone's prefix

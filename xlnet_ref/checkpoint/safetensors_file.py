@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..atomic import new_file
 from ..errors import XLNetError
-from .model_files import Stored, damaged, number_type, opened
+from ..files.atomic import new_file
+from ..files.reading import Stored, damaged, number_type, opened
 
 _TYPES = {
     "BOOL": "bool",

@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ..atomic import Inputs, check_folder, new_file, new_folder
 from ..errors import XLNetError
+from ..files.atomic import Inputs, check_folder, new_file, new_folder
+from ..files.reading import read_json
+from ..text.tokenizer.saving import save_tokenizer
 from . import generation
 from .adapter import refuse_adapter
 from .config_file import config_json
 from .contents import Checkpoint
 from .folder import CONFIG, SAFETENSORS
-from .model_files import read_json
 from .names import backbone_prefix, shapes
 from .safetensors_file import write_tensors
 from .sentence import read_modules, write_modules
-from .tokenizer_saving import save_tokenizer
 
 
 def check_model_folder(folder: Path, *, overwrite: bool, inputs: Inputs = ()) -> None:

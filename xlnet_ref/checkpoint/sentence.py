@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..atomic import new_file
+from ..files.atomic import new_file
+from ..files.known_keys import SENTENCE, SENTENCE_ARGUMENTS, SENTENCE_MODEL, SENTENCE_STEP, Keys
+from ..files.reading import damaged, read_bytes, read_json
 from ..spec.arrays import Array
 from .folder import CONFIG, SAFETENSORS, open_weights
-from .keys import SENTENCE, SENTENCE_ARGUMENTS, SENTENCE_MODEL, SENTENCE_STEP, Keys
-from .model_files import damaged, read_bytes, read_json
 
 MODULES, SETTINGS = "modules.json", "sentence_bert_config.json"
 PROMPTS = "config_sentence_transformers.json"

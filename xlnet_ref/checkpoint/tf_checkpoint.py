@@ -18,8 +18,8 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from ..errors import XLNetError
+from ..files.reading import Stored, damaged, number_type, read_bytes, read_numbers
 from .families import XLNET
-from .model_files import Stored, damaged, number_type, read_bytes, read_numbers
 
 MAX_VARIABLES = 100_000
 _MAX_NAME = 1000

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import XLNetError
-from .model_files import Stored, number_type, opened, read_numbers
+from ..files.reading import Stored, number_type, opened, read_numbers
 
 # fmt: off
 _LITERALS = {

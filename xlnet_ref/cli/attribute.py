@@ -9,10 +9,10 @@ from pathlib import Path
 
 from ..errors import XLNetError
 from ..explain import highlights
-from ..files.cells import to_json
 from ..model import Model
 from ..tasks.attribute import AttributeOptions
 from ..tasks.inputs import Pairs
+from ..text.formatting import to_json
 from ..text.readers import ReadOptions
 from .common import Commands, Parser, add_command, add_flags, from_flags
 
@@ -34,6 +34,7 @@ def register(commands: Commands, load: Load, add_model_options: Callable[[Parser
 
 
 def _attribute(load: Load, args: argparse.Namespace) -> None:
+    from ..text.readers.opening import read_source
     from ..text.readers.source import Source
 
     if bool(args.texts) == (args.input is not None):
@@ -43,8 +44,8 @@ def _attribute(load: Load, args: argparse.Namespace) -> None:
             raise XLNetError(f"{args.out} must end in .html.")
         highlights.check_page(args.out, [args.input])
     pairs, options = from_flags(Pairs, args), from_flags(AttributeOptions, args).given()
-    texts = pairs.items(args.texts) or Source(from_flags(ReadOptions, args)).read(
-        args.input, pairs.read
+    texts = pairs.items(args.texts) or read_source(
+        Source(from_flags(ReadOptions, args)), args.input, pairs.read
     )
     model, results = load(args), []
     coloured = (sys.stdout.isatty() or "FORCE_COLOR" in os.environ) and "NO_COLOR" not in os.environ

@@ -18,7 +18,7 @@ from ..errors import FLAGS, XLNetError, XLNetWarning
 from ..options import Given, Options, comma_separated, rule_of
 from ..startup import INTERRUPTED
 from ..text.readers import LOG
-from ..text.settings import TRANSFORMERS
+from ..text.tokenizer.settings import TRANSFORMERS
 from ..version import __version__
 
 MISMATCH, MISTAKE, PIPE_CLOSED = 1, 2, 141

@@ -3,8 +3,8 @@
 import argparse
 from collections.abc import Sequence
 
+from ..methods import backend_of
 from ..model import Model, load
-from ..tasks.methods import backend_of
 from . import attribute, conformance, convert, explain, tasks, training
 from .common import (
     Parser,

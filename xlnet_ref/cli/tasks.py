@@ -6,14 +6,12 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
+from ..bulk import runner
+from ..bulk.job import BulkJob
 from ..call.backend import Backend
 from ..errors import XLNetError
-from ..files import bulk
-from ..files.cells import line, to_json
-from ..files.job import Job
-from ..tasks.measures import measure
-from ..tasks.report import tables
 from ..tasks.task import TASKS, Task
+from ..text.formatting import line, to_json
 from ..text.readers import ReadOptions
 from .common import Commands, Parser, add_command, add_flags, from_flags
 
@@ -21,7 +19,7 @@ Load = Callable[[argparse.Namespace], Backend]
 # What may differ when a job is resumed: it changes no result, or its effect shows in the inputs.
 _FREE = {
     *("run", "model", "texts", "input", "json", "threads", "pack_weights", "workers"),
-    *(entry.name for kind in (bulk.BulkOptions, ReadOptions) for entry in fields(kind)),
+    *(entry.name for kind in (runner.BulkOptions, ReadOptions) for entry in fields(kind)),
 }
 
 
@@ -48,14 +46,13 @@ def register(
         parser = command(task.name, task.summary, task.example, partial(_run, task))
         parser.add_argument("texts", nargs="*", default=[], metavar="TEXT")
         parser.add_argument("--input", metavar="FILE", help="read the inputs from it; - is stdin")
-        add_flags(parser, task.input, task.option_class, bulk.BulkOptions, ReadOptions)
+        add_flags(parser, task.input, task.option_class, runner.BulkOptions, ReadOptions)
         parsers.append(parser)
     if not only:
-        from ..tasks.methods import EvaluateOptions  # which imports every task
+        from ..evaluation.evaluate import EvaluateOptions  # which imports every task
 
         summary = "Measure a model on a file with answers."
-        run = partial(_evaluate, EvaluateOptions)
-        parser = command("evaluate", summary, "dev.tsv --json", run)
+        parser = command("evaluate", summary, "dev.tsv --json", _evaluate)
         parser.add_argument("file", metavar="FILE", help="examples with their answers; - is stdin")
         add_flags(parser, EvaluateOptions, ReadOptions)
     return parsers
@@ -64,22 +61,30 @@ def register(
 def _run(task: Task[..., Any], load: Load, args: argparse.Namespace) -> None:
     if bool(args.texts) == (args.input is not None):
         raise XLNetError("Give either TEXT after the model, or --input FILE (- is standard input).")
-    options, output = from_flags(task.option_class, args), from_flags(bulk.BulkOptions, args)
+    options, output = from_flags(task.option_class, args), from_flags(runner.BulkOptions, args)
     given = from_flags(task.input, args), from_flags(ReadOptions, args)
     keep = [*dict.fromkeys(output.keep or ())]
-    job = Job(load(args), task, options, *given, keep, output.on_error == "mark")
+    job = BulkJob(load(args), task, options, *given, keep, output.on_error == "mark")
     if elsewhere := vars(args).get("runner"):  # xlnet-onnx can hand a job to Ray
         elsewhere(job, args)
     elif hasattr(options, "stream") and not (args.input or args.json or output.given()):
-        bulk.stream(job, args.texts)
+        runner.stream(job, args.texts)
     else:
         flags = {name: x for name, x in vars(args).items() if x is not None and name not in _FREE}
         settings = {"--" + name.replace("_", "-"): value for name, value in flags.items()}
-        bulk.run(job, bulk.Request(args.texts, args.input, args.model, args.json, settings), output)
+        runner.run(
+            job, runner.Invocation(args.texts, args.input, args.model, args.json, settings), output
+        )
 
 
-def _evaluate(kind: type[Any], load: Load, args: argparse.Namespace) -> None:
-    given, reading = replace(from_flags(kind, args), progress=True), from_flags(ReadOptions, args)
+def _evaluate(load: Load, args: argparse.Namespace) -> None:
+    from ..evaluation.evaluate import EvaluateOptions, measure
+    from ..evaluation.report import tables
+
+    given, reading = (
+        replace(from_flags(EvaluateOptions, args), progress=True),
+        from_flags(ReadOptions, args),
+    )
     measures = measure(load(args), args.file, reading, given, given, targets=given.targets)
     if args.json:
         print(to_json(measures))

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..files.cells import to_json
+from ..evaluation.report import tables
 from ..options import Options
-from ..tasks.report import tables
+from ..text.formatting import to_json
 from ..training.finetuning import TRAINING_TASKS, FinetuneOptions, run_finetuning
 from ..training.held_out import START
 from ..training.numpy_trainer import NumpyTrainer

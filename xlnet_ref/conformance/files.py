@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..atomic import Inputs, check_file, guarded_file
 from ..checkpoint.safetensors_file import open_safetensors, read_tensors, write_tensors
 from ..errors import XLNetError
+from ..files.atomic import Inputs, check_file, guarded_file
 from .cases import CASE, as_case
 from .trace import INPUT, Trace
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..atomic import check_file, guarded_file
+from ..files.atomic import check_file, guarded_file
 from ..tasks.attribute import Attribution
 from ..text.words import join_words
 

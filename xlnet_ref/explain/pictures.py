@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from ..drawing import FAINT, INK, picture
 from ..errors import XLNetError, spelled
+from ..files.pictures import FAINT, INK, picture
 from ..spec.arrays import Array, Ints
 from .scene import Guesses, HeadTerms, Scene
 

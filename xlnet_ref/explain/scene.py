@@ -18,8 +18,8 @@ from ..spec.losses import log_softmax
 from ..spec.masks import stream_masks
 from ..spec.relative import look_up_offsets, offsets
 from ..text import layout
-from ..text.pieces import SPACE
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer.pieces import SPACE
+from ..text.tokenizer.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)

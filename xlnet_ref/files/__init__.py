@@ -1,1 +1,1 @@
-"""Users' tables and texts in, results out, and the bulk job with its journal."""
+"""Any program's file handling: safe writing, checked reading, and the keys that files may have."""

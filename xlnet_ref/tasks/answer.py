@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ..call.backend import Backend
+from ..call.backend import Backend, checked
 from ..checkpoint.config import ModelConfig
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError
 from ..options import number, option, whole
 from ..spec.losses import sigmoid
-from ..text import layout, readers
+from ..text import layout
 from ..text.layout import AnswerWindow
-from ..text.settings import WINDOW
-from ..text.tokenizer import Span
-from . import inputs, metrics, pipeline_spans
-from .measures import Evaluation, Measures
+from ..text.tokenizer.settings import WINDOW
+from ..text.tokenizer.tokenizer import Span
+from . import inputs, pipeline_spans
 from .spans import Findings, beam_search, span_search
 from .task import Task, TaskOptions
-from .windows import checked, in_batches, in_groups, segment_of
+from .windows import in_batches, in_groups, segment_of
 
 MAX_ANSWER_LENGTH = 64
 
@@ -154,24 +153,6 @@ def _cells(result: Answer, _: ModelConfig) -> list[Any]:
     return [cell for each in (result, *others) for cell in (each.answer, each.score)]
 
 
-def _measures(given: Evaluation) -> Measures:
-    def split(each: readers.Question) -> tuple[list[str], Any]:
-        if each.answers is None:
-            raise XLNetError(
-                f"{given.name} gives no answers for question {each.id!r:.60}. Add them, or "
-                f"pass {spelled('label_column')}."
-            )
-        return [span.text for span in each.answers], (each.question, each.context)
-
-    pairs = []
-    for (each, want), got in given.paired(given.examples(readers.read_questions, split), answer):
-        pairs.append((want, got.answer))
-        if not metrics.squad([want], [got.answer])["exact_match"]:
-            where = {"id": each.id, "question": each.question, "context": each.context}
-            given.mistake(where, want, got.answer, got.score)
-    return given.measured(metrics.squad, pairs)
-
-
 TASK = Task(
     name="answer",
     summary="Answer questions with a span of their context.",
@@ -183,5 +164,4 @@ TASK = Task(
     result=Answer,
     json=asdict,
     cells=_cells,
-    measures=_measures,
 )

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..call.backend import Mems, reading_summary
+from ..call.backend import Mems, checked, reading_summary
 from ..call.numpy_backend import NumpyBackend
 from ..errors import OptionError, XLNetError
 from ..options import option, whole
@@ -21,11 +21,11 @@ from ..spec.arrays import Array, Ints
 from ..spec.backbone import Segment
 from ..spec.config import Run
 from ..text import layout
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer.tokenizer import Tokenizer
 from ..text.words import split_words
 from . import inputs
 from .task import TaskOptions
-from .windows import checked, segments, summary_logits
+from .windows import segments, summary_logits
 
 POINTS = (16, 32, 64, 128, 256)  # on the line, by default: the first that is enough
 TOLERANCE = 0.02  # of the logit's change, or of 0.1 if that is more

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..call.backend import Backend
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError
 from ..spec.losses import log_softmax
-from ..text import layout, readers
-from . import inputs, metrics
-from .measures import Evaluation, Measures
+from ..text import layout
+from . import inputs
 from .task import Cutting, Record, Task
 from .windows import Document, in_groups, summary_logits
 
@@ -54,23 +53,6 @@ def _json(result: Choice) -> Record:
     return record | {"scores": result.scores}
 
 
-def _measures(given: Evaluation) -> Measures:
-    def split(each: readers.Choices) -> tuple[int, Any]:
-        if each.answer is None:
-            raise given.problem(
-                each.line, f"no answer is given. Add it, or pass {spelled('label_column')}."
-            )
-        return each.answer, (each.context, each.question, each.options)
-
-    pairs = []
-    for (each, want), got in given.paired(given.examples(readers.read_choices, split), choose):
-        pairs.append((want, got.index))
-        if want != got.index:
-            where = {"line": each.line, "question": each.question, "context": each.context}
-            given.mistake(where, each.options[want], got.option, got.score)
-    return given.measured(metrics.accuracy, pairs)
-
-
 TASK = Task(
     name="choose",
     summary="Answer multiple-choice questions.",
@@ -82,5 +64,4 @@ TASK = Task(
     result=Choice,
     json=_json,
     cells=lambda result, _: [result.index, result.option, result.score],
-    measures=_measures,
 )

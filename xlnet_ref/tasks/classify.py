@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -15,9 +13,8 @@ from ..options import number
 from ..spec.arrays import Array
 from ..spec.losses import log_softmax, sigmoid
 from ..text import layout, readers
-from . import inputs, metrics
-from .measures import Evaluation, Measures, no_effect
-from .task import Cutting, Record, Task
+from . import inputs
+from .task import Cutting, Task
 from .windows import summary_logits
 
 
@@ -84,44 +81,6 @@ def _cells(result: Classification, config: ModelConfig) -> list[Any]:
     return [cell for name in names for cell in (name, result.scores[name])]
 
 
-def _measures(given: Evaluation) -> Measures:
-    problem = given.backend.config.problem
-    if problem != MULTI_LABEL and "threshold" in given.options.given():
-        raise no_effect("threshold", "classify")
-    return _regression(given) if problem == REGRESSION else _labelling(given)
-
-
-def _where(example: "readers.Labelled | readers.Scored") -> Record:
-    texts = [example.text] if isinstance(example.text, str) else example.text
-    return {"line": example.line, **dict(zip(("text", "text_pair"), texts, strict=False))}
-
-
-def _labelling(given: Evaluation) -> Measures:
-    find, config = given.label_finder(), given.backend.config
-    several = config.problem == MULTI_LABEL
-
-    def split(example: readers.Labelled) -> tuple[list[str], Any]:
-        if len(example.labels) != 1 and not several:
-            raise given.problem(
-                example.line, f"{len(example.labels)} labels, but the model gives one. Keep one."
-            )
-        return [find(label, example.line) for label in example.labels], example.text
-
-    pairs: list[tuple[Any, Any]] = []
-    for (example, want), got in given.paired(
-        given.examples(partial(readers.read_labelled, classes=config.labels), split), classify
-    ):
-        pairs.append((want, got.labels) if several else (want[0], got.label))
-        if several and (wrong := {*want} ^ {*got.labels}):
-            surest = max(abs((name in want) - got.scores[name]) for name in wrong)
-            given.mistake(_where(example), *pairs[-1], surest)
-        elif not several and want[0] != got.label:
-            given.mistake(_where(example), *pairs[-1], got.score)
-    measures = given.measured(metrics.multi_label if several else metrics.classification, pairs)
-    by_class = metrics.by_label if several else metrics.by_class
-    return measures | (by_class(config.labels, pairs) if given.per_class else {})
-
-
 def in_order(example: "readers.Scored", labels: Sequence[str]) -> list[float]:
     """The example's targets as the model gives them: by name, or else as they stand."""
     named = dict(zip(example.names, example.values, strict=False))
@@ -131,30 +90,6 @@ def in_order(example: "readers.Scored", labels: Sequence[str]) -> list[float]:
             f"for each with {spelled('label_column')}."
         )
     return [named[name] for name in labels] if {*named} == {*labels} else [*example.values]
-
-
-def _regression(given: Evaluation) -> Measures:
-    """With several targets, each measure is the mean of theirs."""
-    labels = given.backend.config.labels
-
-    def split(example: readers.Scored) -> tuple[list[float], Any]:
-        try:
-            return in_order(example, labels), example.text
-        except XLNetError as error:
-            raise given.problem(example.line, str(error)) from None
-
-    examples = given.examples(partial(readers.read_scored, targets=labels), split)
-    pairs = []
-    for (example, want), got_C in given.paired(examples, text_logits):
-        pairs.append((want, got := got_C.tolist()))
-        shown = (want, got) if labels[1:] else (want[0], got[0])
-        given.mistake(_where(example), shown[0], shown[1], float(np.abs(got_C - want).max()))
-    each = {
-        name: given.measured(metrics.correlation, ((want[n], got[n]) for want, got in pairs))
-        for n, name in enumerate(labels)
-    }
-    means = {key: fmean(own[key] for own in each.values()) for key in each[labels[0]]}
-    return means | {"count": len(pairs)} | ({"per_class": each} if given.per_class else {})
 
 
 TASK = Task(
@@ -167,5 +102,4 @@ TASK = Task(
     run=classify,
     result=Classification,
     cells=_cells,
-    measures=_measures,
 )

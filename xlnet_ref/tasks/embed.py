@@ -18,7 +18,7 @@ from ..spec.backbone import Segment
 from ..spec.heads import last_real
 from ..spec.losses import sigmoid
 from ..text import layout
-from ..text.settings import MIN_WINDOW
+from ..text.tokenizer.settings import MIN_WINDOW
 from . import inputs
 from .task import Cutting, Task
 from .windows import Document, Windows, joined, read_documents, weighted_mean

@@ -7,102 +7,36 @@ computed, and keys that carry their own positions can be kept in any order.
 from __future__ import annotations  # or they would import np.random, which is slow
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import chain
 
 import numpy as np
 
-from ..call.backend import Backend, Mems
+from ..call.backend import Backend, checked
+from ..decoding.beams import Beams, Goal, Hypothesis, beam_search
+from ..decoding.blanks import MASK, around_blanks, with_blanks
+from ..decoding.decoder import (
+    KEPT_TOKENS,
+    Decoder,
+    asking_for,
+    is_causal,
+    logits_in_blocks,
+)
+from ..decoding.sampling import Sampling
 from ..errors import XLNetError
 from ..options import check_whole, whole
 from ..spec.arrays import Array, Ints
-from ..spec.backbone import Segment
+from ..spec.losses import log_softmax
 from ..spec.masks import CONTEXT, visible_in_order
 from ..text import layout
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer.tokenizer import Tokenizer
 from . import inputs
-from .decoding import (
-    KEPT_TOKENS,
-    MASK,
-    RANDOM,
-    Order,
-    Sampling,
-    around_blanks,
-    asking_for,
-    asking_next,
-    in_order,
-    is_causal,
-    log_probabilities,
-    order_option,
-    taken,
-    with_blanks,
-)
+from .orders import RANDOM, Order, in_order, order_option
 from .task import Record, Task, TaskOptions
-from .windows import checked, remembered, segment_of
-
-
-class Rereading:
-    """Reads the whole window again for each blank. `blanks` lists the open ones, in their order."""
-
-    def __init__(self, backend: Backend, length: int, blanks: list[int]) -> None:
-        self.backend = backend
-        self.rank_T = np.full(length, CONTEXT)
-        self.rank_T[blanks] = range(len(blanks))
-
-    def states(self, token_BT: Ints, parent_B: Ints, blank: int) -> Array:
-        """[B, D]. Each beam continues the one that was `parent_B` in the call before."""
-        step = max(1, self.backend.batch_tokens // token_BT.shape[1])
-        batches = (token_BT[start : start + step] for start in range(0, len(token_BT), step))
-        segments = (checked(self.backend, self._segment(some, blank), None) for some in batches)
-        return np.concatenate([self.backend.encode(each, None)[0][:, 0] for each in segments])
-
-    def _segment(self, token_BT: Ints, blank: int) -> Segment:
-        if self.backend.config.objective == "mlm":  # it learned to read <mask> as content
-            tokenizer = self.backend.tokenizer
-            rows = [layout.row(tokenizer, ids) for ids in token_BT.tolist()]
-            read_B1 = np.full((len(rows), 1), len(tokenizer.layout.before) + blank)
-            return replace(segment_of(self.backend, rows), read_BN=read_B1)
-        rank_1T = self.rank_T[None]
-        return asking_for(token_BT, visible_in_order(rank_1T, rank_1T != CONTEXT)[0], blank)
-
-
-class Caching(Rereading):
-    """Reads the context once. After that, each step reads only the token chosen last."""
-
-    def __init__(self, backend: Backend, length: int, blanks: list[int]) -> None:
-        super().__init__(backend, length, blanks)
-        self._unread: list[int] = np.flatnonzero(self.rank_T == CONTEXT).tolist()
-        self._mems: Mems | None = None
-
-    def states(self, token_BT: Ints, parent_B: Ints, blank: int) -> Array:
-        mems, unread = taken(self.backend, self._mems, parent_B), self._unread
-        segment = replace(
-            asking_next(token_BT[:, unread], causal=False),
-            position_BT=np.tile([*unread, blank], (len(token_BT), 1)),
-            keep=slice(0, remembered(mems) + len(unread)),
-        )
-        h_B1D, kept = self.backend.encode(checked(self.backend, segment, mems), mems)
-        self._mems, self._unread = kept if kept.length else None, [blank]
-        return h_B1D[:, 0]
-
-
-def reads_once(backend: Backend, length: int, blanks: int, beams: int) -> bool:
-    """A masked model's context sees each token that is filled in, so its states do change."""
-    can_cache = backend.keeps_positions and backend.config.objective != "mlm"
-    return can_cache and blanks > 1 and beams * length <= KEPT_TOKENS
-
-
-def _reader(backend: Backend, length: int, blanks: list[int], beams: int) -> Rereading:
-    kind = Caching if reads_once(backend, length, len(blanks), beams) else Rereading
-    return kind(backend, length, blanks)
-
+from .windows import segment_of
 
 MIN_BEAMS, MAX_BEAMS = 5, 1000
-
-# From the beams' log-probabilities so far, and those of each allowed word after each beam, to the
-# next beams: (log-probability, the beam that it continues, its word).
-Choose = Callable[[Array, Iterator[tuple[slice, Array]]], list[tuple[float, int, int]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,77 +90,109 @@ def fill(backend: Backend, texts: Iterable[str], options: FillOptions) -> Iterat
         ids, places = with_blanks(tokenizer, parts)
         rng = sampling.new_rng() if is_sampling else np.random.default_rng(seed or 0)
         turns = [places[n] for n in in_order(given, rng, len(places), f"blanks in {text!r:.40}")]
-        choose = partial(_sampled, sampling, rng, beams) if is_sampling else partial(_best, beams)
-        token_BT, score_B = _search(backend, ids, turns, choose, beams, room)
-        return [
-            _filling(tokenizer, parts, token_T, places, score)
-            for token_T, score in zip(token_BT[:count], score_B.tolist(), strict=False)
-        ]
+        filler = _Filler(backend, ids, turns, beams, room)
+        if is_sampling:
+            found = _sampled(filler, sampling, rng, count)
+        else:
+            goal = Goal(len(turns), lambda _: False, filler.constrain)
+            (found,) = beam_search(filler, [goal], Beams(num_beams=beams, length_penalty=0))
+        return [_filling(tokenizer, parts, ids, turns, each) for each in found[:count]]
 
     return inputs.parsed(texts, filled)
 
 
-def _search(
-    backend: Backend, ids: list[int], turns: list[int], choose: Choose, beams: int, room: int
-) -> tuple[Ints, Array]:
-    """The texts with all of their blanks filled, and the log-probabilities of those choices."""
-    tokenizer, places = backend.tokenizer, set(turns)
-    token_BT, score_B, parent_B = np.array([ids]), np.zeros(1), np.zeros(1, np.int64)
-    part, margin = slice(0, 0), room // 4
-    for turn, blank in enumerate(turns):
-        around = max(blank - margin, 0), min(blank + margin + 1, len(ids))
-        if around[0] < part.start or around[1] > part.stop:
-            start = max(0, min(blank - room // 2, len(ids) - room))
-            part = slice(start, min(start + room, len(ids)))
-            still_open = [place - start for place in turns[turn:] if start <= place < part.stop]
-            reader = _reader(backend, part.stop - start, still_open, beams)
-        # A lone space only begins a word, which the next blank would have to spell.
-        barred = tokenizer.special_ids | (set() if blank + 1 in places else tokenizer.space_ids)
-        word_W = np.delete(
-            np.arange(len(tokenizer)),
-            [] if tokenizer.conventions.pipeline_fillings else list(barred),
-        )
-        h_BD = reader.states(token_BT[:, part], parent_B, blank - part.start)
-        allowed = ((rows, log_p[:, word_W]) for rows, log_p in log_probabilities(backend, h_BD))
-        score_B, parent_B, word_B = map(np.array, zip(*choose(score_B, allowed), strict=True))
-        token_BT = token_BT[parent_B]
-        token_BT[:, blank] = word_W[word_B]
-    return token_BT, score_B
+def reads_once(backend: Backend, length: int, blanks: int, beams: int) -> bool:
+    """A masked model's context sees each token that is filled in, so its states do change."""
+    can_cache = backend.keeps_positions and backend.config.objective != "mlm"
+    return can_cache and blanks > 1 and beams * length <= KEPT_TOKENS
 
 
-def _best(
-    beams: int, score_B: Array, allowed: Iterator[tuple[slice, Array]]
-) -> list[tuple[float, int, int]]:
-    found = []
-    for rows, log_p_NW in allowed:
-        total_NW = score_B[rows, None] + log_p_NW
-        count = min(beams, total_NW.size)
-        for flat in np.argpartition(-total_NW.ravel(), count - 1)[:count].tolist():
-            beam, word = divmod(flat, total_NW.shape[1])
-            found.append((float(total_NW[beam, word]), rows.start + beam, word))
-    return sorted(found, key=lambda each: (-each[0], *each[1:]))[:beams]
+class _Filler:
+    """Predicts the blanks at the positions `turns`, in a window that moves along with them."""
+
+    def __init__(
+        self, backend: Backend, ids: list[int], turns: list[int], beams: int, room: int
+    ) -> None:
+        self.turns, self._backend, self._beams, self._room = turns, backend, beams, room
+        self._token_BT, self._turn, self._window = np.array([ids]), 0, slice(0, 0)
+        self._decoder: Decoder | None = None  # or else each step reads the whole window again
+
+    def next_logits(self) -> Iterator[Array]:
+        blank, length, margin = self.turns[self._turn], self._token_BT.shape[1], self._room // 4
+        window = self._window
+        if max(blank - margin, 0) < window.start or min(blank + margin + 1, length) > window.stop:
+            self._move_window(max(0, min(blank - self._room // 2, length - self._room)))
+        if self._decoder:
+            return self._decoder.next_logits()
+        token_BT, blank = self._token_BT[:, self._window], blank - self._window.start
+        step = max(1, self._backend.batch_tokens // token_BT.shape[1])
+        batches = np.split(token_BT, range(step, len(token_BT), step))
+        h_BD = np.concatenate([self._reread(some_BT, blank) for some_BT in batches])
+        return logits_in_blocks(self._backend, h_BD)
+
+    def advance(self, parent_B: Ints, token_B: Ints) -> None:
+        self._token_BT = self._token_BT[parent_B]
+        self._token_BT[:, self.turns[self._turn]] = token_B
+        self._turn += 1
+        if self._decoder:
+            self._decoder.advance(parent_B, token_B)
+
+    def constrain(self, chosen: list[int], log_p_V: Array) -> None:
+        tokenizer = self._backend.tokenizer
+        log_p_V[len(tokenizer) :] = -np.inf
+        if not tokenizer.conventions.pipeline_fillings:
+            log_p_V[[*tokenizer.special_ids]] = -np.inf
+            # A lone space only begins a word, which the next blank would have to spell.
+            if self.turns[len(chosen)] + 1 not in self.turns:
+                log_p_V[[*tokenizer.space_ids]] = -np.inf
+
+    def _move_window(self, start: int) -> None:
+        self._window = window = slice(start, min(start + self._room, self._token_BT.shape[1]))
+        blanks = [at - start for at in self.turns[self._turn :] if start <= at < window.stop]
+        self._rank_T, self._decoder = np.full(window.stop - start, CONTEXT), None
+        self._rank_T[blanks] = range(len(blanks))
+        if reads_once(self._backend, len(self._rank_T), len(blanks), self._beams):
+            context_N = np.flatnonzero(self._rank_T == CONTEXT)
+            context_BN = self._token_BT[:, start + context_N]
+            position_BT = np.tile([*context_N, *blanks], (len(context_BN), 1))
+            self._decoder = Decoder(self._backend, context_BN, False, position_BT=position_BT)
+
+    def _reread(self, token_BT: Ints, blank: int) -> Array:
+        backend, rank_1T = self._backend, self._rank_T[None]
+        if backend.config.objective == "mlm":  # it learned to read <mask> as content
+            rows = [layout.row(backend.tokenizer, ids) for ids in token_BT.tolist()]
+            read_B1 = np.full((len(rows), 1), len(backend.tokenizer.layout.before) + blank)
+            segment = replace(segment_of(backend, rows), read_BN=read_B1)
+        else:
+            segment = asking_for(token_BT, visible_in_order(rank_1T, rank_1T != CONTEXT)[0], blank)
+        return backend.encode(checked(backend, segment, None), None)[0][:, 0]
 
 
 def _sampled(
-    sampling: Sampling,
-    rng: np.random.Generator,
-    samples: int,
-    score_B: Array,
-    allowed: Iterator[tuple[slice, Array]],
-) -> list[tuple[float, int, int]]:
-    found = []
-    for rows, log_p_NW in allowed:
-        for beam, log_p_W in enumerate(log_p_NW, rows.start):
-            for _ in range(samples // len(score_B)):  # at the first blank, all share one beam
-                word = sampling.draw(log_p_W, rng)
-                found.append((float(score_B[beam] + log_p_W[word]), beam, word))
-    return found
+    filler: _Filler, sampling: Sampling, rng: np.random.Generator, count: int
+) -> list[Hypothesis]:
+    samples = [Hypothesis([], 0.0)]
+    for turn in range(1, len(filler.turns) + 1):
+        old, samples, chosen = samples, [], list[tuple[int, int]]()
+        rows = chain.from_iterable(map(log_softmax, filler.next_logits()))
+        for parent, (each, log_p_V) in enumerate(zip(old, rows, strict=True)):
+            filler.constrain(each.tokens, log_p_V)
+            for _ in range(count // len(old)):  # at the first blank, all share one row
+                chosen.append((parent, token := sampling.draw(log_p_V, rng)))
+                samples.append(
+                    Hypothesis([*each.tokens, token], each.score + float(log_p_V[token]))
+                )
+        if turn < len(filler.turns):
+            filler.advance(*np.array(chosen).T)
+    return samples
 
 
 def _filling(
-    tokenizer: Tokenizer, parts: list[str], token_T: Ints, places: list[int], score: float
+    tokenizer: Tokenizer, parts: list[str], ids: list[int], turns: list[int], found: Hypothesis
 ) -> Filling:
-    chosen: list[int] = token_T[places].tolist()
+    token_T = np.array(ids)
+    token_T[turns] = found.tokens
+    chosen: list[int] = token_T[sorted(turns)].tolist()
     surfaces = [tokenizer.surface(id_) for id_ in chosen]
     text, tokens = parts[0], tuple(surface.strip() for surface in surfaces)
     for id_, surface, part in zip(chosen, surfaces, parts[1:], strict=True):
@@ -239,7 +205,7 @@ def _filling(
     if tokenizer.conventions.pipeline_fillings:  # it decodes the ids, so its text is normalized
         text = tokenizer.decode(token_T.tolist())
         tokens = tuple(tokenizer.join([tokenizer.piece(id_)]).strip() for id_ in chosen)
-    return Filling(text=text, score=math.exp(score), tokens=tokens, token_ids=tuple(chosen))
+    return Filling(text=text, score=math.exp(found.score), tokens=tokens, token_ids=tuple(chosen))
 
 
 def _json(results: list[Filling]) -> Record:

@@ -3,39 +3,29 @@
 from __future__ import annotations  # or they would import np.random, which is slow
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 
-from ..call.backend import Backend, Mems
+from ..call.backend import Backend, memory_bound
 from ..call.checks import MAX_WINDOW
 from ..checkpoint.generation import END_OF_TEXT, generation_settings
-from ..checkpoint.keys import GENERATION
+from ..decoding.beams import Beams, Goal, beam_search, check_beams, repeating
+from ..decoding.decoder import KEPT_TOKENS, Decoder, is_causal, require_factorization
+from ..decoding.sampling import GREEDY, Sampling, penalized
+from ..decoding.streaming import Writer
 from ..errors import XLNetError, spelled
+from ..files.known_keys import GENERATION
 from ..options import check_whole, function, number, option, switch, text, whole
-from ..spec.arrays import Array, Ints
+from ..spec.arrays import Array
 from ..text import layout
-from ..text.settings import MIN_WINDOW
+from ..text.tokenizer.settings import MIN_WINDOW
 from . import inputs
-from .beams import Beams, Goal, beam_search, check_beams, repeating
-from .decoding import (
-    GREEDY,
-    KEPT_TOKENS,
-    Sampling,
-    Tokens,
-    Writer,
-    asking_next,
-    ids_of,
-    is_causal,
-    penalized,
-    require_factorization,
-    taken,
-)
+from .inputs import Tokens, ids_of
 from .task import Task, TaskOptions
-from .windows import checked, keeping, memory_bound, remembered
 
 MAX_NEW_TOKENS = 32
 GENERATION_WINDOW = 2048  # wide, as past it the tokens may differ from those of transformers
@@ -157,6 +147,7 @@ def generate_each(
         for index, prompt in enumerate(inputs.parsed(prompts, partial(ids_of, backend)))
     ]
     choices = len(backend.text) if backend.text else backend.config.vocab_size
+    causal, bound = is_causal(backend.config), memory_bound(backend.config, window)
 
     def constrain(prompt: list[int], new: list[int], logits_V: Array) -> None:
         seen = prompt + new
@@ -172,10 +163,11 @@ def generate_each(
         row.new.append(token)
         row.stopped = token in stop_ids or bool(row.writer and row.writer.add(token))
 
-    def drawn(decoder: _Decoder, batch: list[_Row]) -> Iterator[_Row]:
+    def drawn(decoder: Decoder, batch: list[_Row]) -> Iterator[_Row]:
         while batch:
             going = []
-            for place, (row, logits_V) in enumerate(zip(batch, decoder.next_logits(), strict=True)):
+            logits = chain.from_iterable(decoder.next_logits())
+            for place, (row, logits_V) in enumerate(zip(batch, logits, strict=True)):
                 constrain(row.prompt, row.new, logits_V)
                 if can_go_on := logits_V.max() > -np.inf:
                     write(row, sampling.draw(logits_V[:choices], row.rng))
@@ -186,11 +178,10 @@ def generate_each(
             if batch := [batch[place] for place in going]:
                 decoder.advance(np.array(going), np.array([row.new[-1] for row in batch]))
 
-    def searched(decoder: _Decoder, batch: list[_Row]) -> Iterator[_Row]:
-        keys = min(len(batch[0].prompt) + limit, memory_bound(backend.config, window))
-        check_beams(backend.config, options.num_beams, keys)
+    def searched(decoder: Decoder, batch: list[_Row]) -> Iterator[_Row]:
+        check_beams(backend.config, options.num_beams, min(len(batch[0].prompt) + limit, bound))
         goals = [Goal(limit, ends, partial(constrain, row.prompt)) for row in batch]
-        for row, best in zip(batch, beam_search(decoder, goals, options), strict=True):
+        for row, (best, *_) in zip(batch, beam_search(decoder, goals, options), strict=True):
             for token in best.tokens:
                 write(row, token)
             yield row
@@ -203,7 +194,10 @@ def generate_each(
             going = [is_open(row) for row in batch]
             yield from (row for row, goes in zip(batch, going, strict=True) if not goes)
             if batch := list(compress(batch, going)):
-                decoder = _Decoder(backend, [row.prompt for row in batch], reread, window)
+                prompt_BT = layout.pad_left([row.prompt for row in batch], -1)
+                decoder = Decoder(
+                    backend, prompt_BT, causal, reread=reread, window=window, bound=bound
+                )
                 yield from (searched if options.num_beams > 1 else drawn)(decoder, batch)
 
     for row in finished():
@@ -266,41 +260,6 @@ def _batches(
         batch.append(row)
     if batch:
         yield batch
-
-
-class _Decoder:
-    """Each step reads the unread tokens. All rows end in one column, with any padding before."""
-
-    def __init__(
-        self, backend: Backend, prompts: list[list[int]], reread: int, window: int
-    ) -> None:
-        self._backend, self._reread, self._window = backend, reread, window
-        self._bound = memory_bound(backend.config, window)
-        self._unread_BT = layout.pad_left(prompts, -1)
-        self._mems: Mems | None = None
-
-    def next_logits(self) -> Array:
-        backend, causal = self._backend, is_causal(self._backend.config)
-        *early, last = layout.pieces(self._unread_BT.shape[1], self._window - 1)
-        for part in early:
-            segment = asking_next(self._unread_BT[:, part], causal=causal)
-            segment = keeping(segment, self._mems, part.stop - part.start, self._bound)
-            _, self._mems = backend.encode(checked(backend, segment, self._mems), self._mems)
-        unread_BT = self._unread_BT[:, last]
-        length = unread_BT.shape[1]
-        again = min(self._reread - 1, length)
-        # As in transformers, the bound counts the dummy and the tokens that are read again.
-        keys = remembered(self._mems) + length + 1
-        end = keys - 1 - again
-        keep = slice(min(max(0, keys - self._bound), end), end)
-        segment = replace(asking_next(unread_BT, causal=causal), keep=keep)
-        (logits_B1V,), kept = backend.predict(checked(backend, segment, self._mems), self._mems)
-        self._mems, self._unread_BT = kept if kept.length else None, unread_BT[:, length - again :]
-        return logits_B1V[:, 0]
-
-    def advance(self, parent_B: Ints, token_B: Ints) -> None:
-        self._mems = taken(self._backend, self._mems, parent_B)
-        self._unread_BT = np.column_stack([self._unread_BT[parent_B], token_B])
 
 
 TASK = Task(

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
+from ..call import checks
+from ..call.backend import Backend
 from ..call.checks import MAX_WINDOW
 from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError, spelled, warn
 from ..options import Options, option
+from ..spec.arrays import Ints
 from ..text import layout
 from ..text.coverage import Coverage
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer.tokenizer import Tokenizer
 from .windows import CHUNK_SHARE
 
 if TYPE_CHECKING:
@@ -271,3 +274,16 @@ def token_pairs(
     tokenizer: Tokenizer, texts: Iterable[Text], max_length: int | None, side: str | None = None
 ) -> Iterator[tuple[list[int], list[int] | None]]:
     return parsed(texts, lambda value: token_pair(tokenizer, *text_pair(value), max_length, side))
+
+
+Tokens = str | Sequence[int] | Ints  # a text, or its token ids
+
+
+def ids_of(backend: Backend, value: Tokens) -> list[int]:
+    if not is_list(value) or (len(value) and isinstance(value[0], str)):
+        return backend.tokenizer.ids(one_text(value))
+    if not len(value):
+        return []
+    count = len(backend.text) if backend.text else backend.config.vocab_size
+    ids: list[int] = checks.indices("A list of token ids", value, count, ("length",)).tolist()
+    return ids

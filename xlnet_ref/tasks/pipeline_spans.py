@@ -11,8 +11,8 @@ import numpy as np
 
 from ..spec.arrays import Ints, Mask
 from ..text.layout import AnswerWindow
-from ..text.pieces import Token
-from ..text.tokenizer import Span, Tokenizer
+from ..text.tokenizer.pieces import Token
+from ..text.tokenizer.tokenizer import Span, Tokenizer
 from .spans import Findings
 
 WINDOW, OVERLAP, MAX_ANSWER_LENGTH = 384, 128, 15

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..spec.arrays import Array
-from ..text.pieces import Token
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer.pieces import Token
+from ..text.tokenizer.tokenizer import Tokenizer
 
 Entity = tuple[str, int, int]  # its type, its first word, and the word after its last
 

@@ -3,36 +3,29 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ..call import checks
-from ..call.backend import Backend, Mems, plain_segment
+from ..call.backend import Backend, Mems, checked, keeping, memory_bound, plain_segment, remembered
 from ..checkpoint.config import ModelConfig
+from ..decoding.decoder import is_causal, logits_in_blocks, require_factorization
 from ..errors import XLNetError, warn
 from ..options import option, whole
 from ..spec.arrays import Ints
+from ..spec.losses import log_softmax
 from ..spec.masks import CONTEXT
 from ..spec.objectives import plm
-from ..text import layout, readers
-from ..text.settings import WINDOW
-from ..text.tokenizer import Span
+from ..text import layout
+from ..text.tokenizer.settings import WINDOW
+from ..text.tokenizer.tokenizer import Span
 from . import inputs
-from .decoding import (
-    RANDOM,
-    Order,
-    Tokens,
-    ids_of,
-    in_order,
-    is_causal,
-    log_probabilities,
-    order_option,
-    require_factorization,
-)
-from .measures import Evaluation, Measures
+from .inputs import Tokens, ids_of
+from .orders import RANDOM, Order, in_order, order_option
 from .task import Task, TaskOptions
-from .windows import checked, in_batches, keeping, memory_bound, remembered
+from .windows import in_batches
 
 _PADDING = -2  # in place of a rank
 _STEP = 256  # targets in one call, whose memory grows with targets times tokens
@@ -216,34 +209,14 @@ def _one_pass(
         segment = keeping(segment, mems, token_BT.shape[1], bound)
     h_BPD, mems = backend.encode(checked(backend, segment, mems), mems)
     label_N = label_BP[segment.used_BP]
-    log_p_N = np.concatenate(
-        [
-            log_p_NV[np.arange(len(log_p_NV)), label_N[rows]]
-            for rows, log_p_NV in log_probabilities(backend, h_BPD[segment.used_BP])
-        ]
-    )
+    rows = chain.from_iterable(map(log_softmax, logits_in_blocks(backend, h_BPD[segment.used_BP])))
+    log_p_N = np.array([log_p_V[label] for log_p_V, label in zip(rows, label_N, strict=True)])
     ends = np.cumsum(segment.used_BP.sum(axis=1))
     return [values.tolist() for values in np.split(log_p_N, ends[:-1])], mems
 
 
 def _cells(result: Likelihood, _: ModelConfig) -> list[Any]:
     return [f"{result.log_likelihood:.4f}", len(result.tokens), f"{result.perplexity:.2f}"]
-
-
-def _measures(given: Evaluation) -> Measures:
-    read = readers.read_lines(given.data, given.reading, on_error=given.screen.reject)
-    lines = ((None, line) for line in read if line.strip())
-    total, tokens, count = 0.0, 0, 0
-    for _, got in given.paired(lines, score):
-        total, tokens, count = total + got.log_likelihood, tokens + len(got.tokens), count + 1
-    if not tokens:
-        raise given.empty()
-    return {
-        "perplexity": perplexity(total, tokens),
-        "loss": -total / tokens,
-        "tokens": tokens,
-        "count": count,
-    }
 
 
 TASK = Task(
@@ -256,5 +229,4 @@ TASK = Task(
     run=score,
     result=Likelihood,
     cells=_cells,
-    measures=_measures,
 )

@@ -11,29 +11,28 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from ..call.backend import Backend, Mems, every_row, plain_segment
+from ..call.backend import Backend, Mems, checked, every_row, plain_segment, remembered
 from ..checkpoint.config import Seq2Seq
+from ..decoding.beams import (
+    Beams,
+    Goal,
+    Hypothesis,
+    beam_search,
+    beams_option,
+    check_beams,
+    repeating,
+)
+from ..decoding.blanks import MASK, around_blanks, with_blanks
+from ..decoding.decoder import KEPT_TOKENS, Decoder, is_causal
 from ..errors import XLNetError
 from ..options import option, whole
-from ..spec.arrays import Array, Ints
+from ..spec.arrays import Array
 from ..spec.backbone import Segment
-from ..text import layout, readers
-from ..text.tokenizer import Tokenizer
+from ..text import layout
+from ..text.tokenizer.tokenizer import Tokenizer
 from . import inputs
-from .beams import Beams, Goal, Hypothesis, beam_search, beams_option, check_beams, repeating
-from .decoding import (
-    KEPT_TOKENS,
-    MASK,
-    around_blanks,
-    asking_next,
-    is_causal,
-    taken,
-    with_blanks,
-)
-from .measures import Evaluation, Measures
 from .task import Cutting, Task
-from .text_metrics import text_measures
-from .windows import checked, in_batches, remembered
+from .windows import in_batches
 
 if TYPE_CHECKING:
     from ..text.readers.source import Source
@@ -106,44 +105,23 @@ def source_windows(sources: Sequence[Sequence[int]], window: int) -> Iterator[Se
 
 
 @dataclass(frozen=True)
-class _Request:
+class _Plan:
     source: list[int]
     places: Sequence[int]  # the target's positions that are predicted, in turn
     fixed: Mapping[int, int]  # a template's tokens, by position
 
 
-class _Decoder:
-    """Each step reads the token chosen last. Keys keep their positions, so any order will do."""
-
-    def __init__(self, backend: Backend, requests: list[_Request], how: Seq2Seq) -> None:
-        self._backend, self._requests, self._segment_id = backend, requests, int(how.segment_ids)
-        self._mems: Mems | None = None
-        for segment in source_windows([each.source for each in requests], how.window):
-            _, self._mems = backend.encode(checked(backend, segment, self._mems), self._mems)
-        self._start, self._step = remembered(self._mems), 0
-        # Fixed tokens that are not predicted in turn come first in the order.
-        first = [[at for at in each.fixed if at not in each.places] for each in requests]
-        tokens = [[each.fixed[at] for at in ats] for each, ats in zip(requests, first, strict=True)]
-        self._unread_BT, self._position_BT = layout.pad_left(tokens, -1), layout.pad_left(first, 0)
-
-    def next_logits(self) -> Array:
-        backend, mems = self._backend, self._mems
-        asked_B = [each.places[self._step] for each in self._requests]
-        position_BT = np.column_stack([self._position_BT, asked_B])
-        segment = replace(
-            asking_next(self._unread_BT, causal=True),
-            segment_id_BT=np.full_like(position_BT, self._segment_id),
-            position_BT=self._start + position_BT,
-            keep=slice(0, remembered(mems) + self._unread_BT.shape[1]),
-        )
-        (logits_B1V,), self._mems = backend.predict(checked(backend, segment, mems), mems)
-        self._position_BT, self._step = position_BT[:, -1:], self._step + 1
-        return logits_B1V[:, 0]
-
-    def advance(self, parent_B: Ints, token_B: Ints) -> None:
-        self._mems = taken(self._backend, self._mems, parent_B)
-        self._requests = [self._requests[parent] for parent in parent_B.tolist()]
-        self._unread_BT, self._position_BT = token_B[:, None], self._position_BT[parent_B]
+def _decoder(backend: Backend, plans: list[_Plan], how: Seq2Seq) -> Decoder:
+    """With the sources in its cache. Fixed tokens that are not predicted in turn come first."""
+    mems: Mems | None = None
+    for segment in source_windows([plan.source for plan in plans], how.window):
+        _, mems = backend.encode(checked(backend, segment, mems), mems)
+    first = [[at for at in plan.fixed if at not in plan.places] for plan in plans]
+    tokens = [[plan.fixed[at] for at in ats] for plan, ats in zip(plans, first, strict=True)]
+    later_BP = layout.pad_right([plan.places for plan in plans], 0)
+    position_BT = remembered(mems) + np.hstack([layout.pad_left(first, 0), later_BP])
+    unread_BT = layout.pad_left(tokens, -1)
+    return Decoder(backend, unread_BT, True, mems, position_BT, int(how.segment_ids))
 
 
 def seq2seq(
@@ -167,21 +145,21 @@ def seq2seq(
     barred = [*tokenizer.special_ids - {end}, *range(len(tokenizer), config.vocab_size)]
     barred_N = np.array(barred, int)
 
-    def request(value: Any) -> _Request:
+    def request(value: Any) -> _Plan:
         if isinstance(value, Mapping) and "template" in value:
             value = {**value, "text_pair": value["template"]}
         text, template = inputs.text_pair(value)
         source = source_ids(tokenizer, text, options.max_length, options.truncation_side)
         if not (template or text.strip()):  # or a blank line would get a made-up sentence
-            return _Request(source, range(1), {0: end})
+            return _Plan(source, range(1), {0: end})
         if not template:
-            return _Request(source, range(limit), {})
+            return _Plan(source, range(limit), {})
         ids, blanks = _template(tokenizer, template)
         fixed = {at: id_ for at, id_ in enumerate(ids) if at not in blanks}
         # A model that knows only one order cannot be shown the words to the right of a blank.
-        return _Request(source, range(len(ids)) if is_causal(config) else blanks, fixed)
+        return _Plan(source, range(len(ids)) if is_causal(config) else blanks, fixed)
 
-    def constrain(given: _Request, new: list[int], log_p_V: Array) -> None:
+    def constrain(given: _Plan, new: list[int], log_p_V: Array) -> None:
         if (forced := given.fixed.get(given.places[len(new)])) is not None:
             log_p_V[:forced] = log_p_V[forced + 1 :] = -np.inf
             return
@@ -191,21 +169,22 @@ def seq2seq(
         elif options.no_repeat_ngram_size:
             log_p_V[repeating(new, options.no_repeat_ngram_size)] = -np.inf
 
-    def target(given: _Request, best: Hypothesis) -> Target:
+    def target(given: _Plan, best: Hypothesis) -> Target:
         placed = dict(zip(given.places, best.tokens, strict=False)) | dict(given.fixed)
         ids = [placed[at] for at in sorted(placed)]
         text = tokenizer.decode(ids)
         return Target(text=text, token_ids=ids, score=best.score, stopped=ids[-1:] == [end])
 
-    def run(batch: list[_Request]) -> Iterable[Target]:
+    def run(batch: list[_Plan]) -> Iterable[Target]:
         check_beams(config, options.num_beams, keys(batch[0]))
         goals = [
             Goal(len(each.places), lambda new: new[-1] == end, partial(constrain, each))
             for each in batch
         ]
-        return map(target, batch, beam_search(_Decoder(backend, batch, how), goals, options))
+        found = beam_search(_decoder(backend, batch, how), goals, options)
+        return (target(plan, best) for plan, (best, *_) in zip(batch, found, strict=True))
 
-    def keys(given: _Request) -> int:
+    def keys(given: _Plan) -> int:
         return min(len(given.source), MEMORY + how.window) + len(given.places) + len(given.fixed)
 
     room = KEPT_TOKENS * _BASE_STATES // (config.n_layer * config.d_model * options.num_beams)
@@ -231,20 +210,6 @@ def _template(tokenizer: Tokenizer, template: str) -> tuple[list[int], list[int]
     return [*ids, tokenizer.sep_id], blanks
 
 
-def _measures(given: Evaluation) -> Measures:
-    read = partial(readers.read_paired, targets=given.targets, several_targets=True)
-    examples = given.examples(read, lambda x: ([x.text[1], *x.other_targets], x.text[0]))
-
-    def pairs() -> Iterator[tuple[list[str], str]]:
-        for (item, references), found in given.paired(examples, seq2seq):
-            if found.text.split() not in map(str.split, references):
-                where = {"line": item.line, "text": item.text[0]}
-                given.mistake(where, references[0], found.text, found.score)
-            yield references, found.text
-
-    return given.measured(text_measures, pairs())
-
-
 TASK = Task(
     name="seq2seq",
     summary="Write a target for each source: translate, summarize or rewrite it.",
@@ -256,5 +221,4 @@ TASK = Task(
     run=seq2seq,
     result=Target,
     cells=lambda result, _: [result.text],
-    measures=_measures,
 )

@@ -12,7 +12,7 @@ from ..spec.backbone import Segment
 from ..spec.losses import log_softmax
 from ..text import layout
 from ..text.layout import AnswerWindow
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer.tokenizer import Tokenizer
 
 # Which positions share the softmax, and the list of those that can begin or end an answer
 Rules = Callable[[Tokenizer, AnswerWindow], tuple[Mask, Ints]]

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +12,11 @@ from ..errors import spelled, warn
 from ..options import choice
 from ..spec.arrays import Array
 from ..spec.losses import log_softmax
-from ..text import layout, readers
-from ..text.pieces import Token
-from ..text.tokenizer import Span, Tokenizer
+from ..text import layout
+from ..text.tokenizer.pieces import Token
+from ..text.tokenizer.tokenizer import Span, Tokenizer
 from ..text.words import first_tokens, join_words, split_words
-from . import inputs, metrics, schemes
-from .measures import Evaluation, Measures
+from . import inputs, schemes
 from .schemes import AGGREGATIONS, grouped, units
 from .task import Record, Task, TaskOptions
 from .windows import Document, in_groups, joined, logits_reader, read_documents
@@ -187,54 +185,6 @@ def _json(result: Tagging) -> Record:
     return {"entities": entities}
 
 
-def _measures(given: Evaluation) -> Measures:
-    find, labels = given.label_finder(), given.backend.config.labels
-
-    def split(example: readers.Tagged) -> tuple[list[str], Any]:
-        return [find(label, example.line) for label in example.tags], example.words
-
-    read = list(given.paired(given.examples(readers.read_tagged, split), tag))
-    if not read:
-        raise given.empty()
-    gold_tags = [label for (_, want), _ in read for label in want]
-    found_tags = [word.label for _, got in read for word in got.words]
-    has_entities = schemes.is_known(gold_tags)
-    if not has_entities and not schemes.are_numbered(gold_tags):  # for those, `tag` has warned
-        odd = next(label for label in gold_tags if not schemes.is_known([label]))
-        warn(f"There is no entity F1, because {odd!r:.40} is not IOB, IOBES, BILOU or BMES.")
-    pairs = []
-    for (example, want), got in read:
-        text = " ".join(example.words)
-        for gold, found in (_entity_pairs if has_entities else _word_pairs)(want, got):
-            pairs.append((gold, found.label))
-            if gold != found.label:
-                where = {"line": example.line, "text": text, "words": text[found.start : found.end]}
-                given.mistake(where, gold, found.label, found.score)
-    measures: Measures = metrics.accuracy(gold_tags, found_tags) | {"count": len(read)}
-    if not has_entities:
-        return measures | (metrics.by_class(labels, pairs) if given.per_class else {})
-    expected, proposed = ([{pair[side]} - {"O"} for pair in pairs] for side in (0, 1))
-    measures = metrics.entity_scores(expected, proposed) | measures
-    types = sorted({x for pair in pairs for x in pair} - {"O"})
-    return measures | (metrics.by_class(types, pairs, ["O"]) if given.per_class else {})
-
-
-def _word_pairs(want: list[str], got: Tagging) -> Iterator[tuple[str, Tag]]:
-    return zip(want, got.words, strict=True)
-
-
-def _entity_pairs(want: list[str], got: Tagging) -> Iterator[tuple[str, Tag]]:
-    """Each span that either side marks, with its true type and what was found. "O" is neither."""
-    # Under `like`, an offset may include the space before a word.
-    found = {(e.end - len(e.text.lstrip()), e.end): e for e in got.entities}
-    for kind, first, stop in schemes.entities(want):
-        words = got.words[first:stop]
-        start, end, score = words[0].start, words[-1].end, fmean(word.score for word in words)
-        missed = Tag(label="O", score=score, text="", start=start, end=end)
-        yield kind, found.pop((start, end), missed)
-    yield from (("O", entity) for entity in found.values())
-
-
 TASK = Task(
     name="tag",
     summary="Find entities, with character offsets.",
@@ -246,5 +196,4 @@ TASK = Task(
     result=Tagging,
     json=_json,
     cells=lambda result, _: [f"{e.text} ({e.label} {e.start}:{e.end})" for e in result.entities],
-    measures=_measures,
 )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, is_dataclass, replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -14,11 +14,8 @@ from ..checkpoint.families import HEADS
 from ..errors import XLNetError
 from ..options import Keywords, Options, choice, switch, whole
 from ..text.layout import MIN_LENGTH
-from ..text.settings import MIN_WINDOW
+from ..text.tokenizer.settings import MIN_WINDOW
 from .inputs import Texts, warning_of_unknown
-
-if TYPE_CHECKING:
-    from .measures import Evaluation, Measures
 
 Record = dict[str, Any]  # a JSON object
 Result = TypeVar("Result")
@@ -69,7 +66,6 @@ class Task(Generic[Keywords, Result]):
     result: Any  # its type, from which a file's columns follow
     json: Callable[[Result], Record] = fields_of
     cells: Callable[[Result, ModelConfig], list[Any]] | None = None  # to print; or else the JSON's
-    measures: Callable[["Evaluation"], "Measures"] | None = None  # for `evaluate`
 
     @property
     def option_class(self) -> type[TaskOptions]:

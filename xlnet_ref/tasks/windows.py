@@ -13,14 +13,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..call.backend import Backend, Mems, plain_segment
-from ..call.checks import check_size
+from ..call.backend import Backend, Mems, checked, memory_bound, plain_segment
 from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError, spelled
 from ..spec.arrays import Array
 from ..spec.backbone import Segment
 from ..text import layout
-from ..text.tokenizer import Tokenizer
+from ..text.tokenizer.tokenizer import Tokenizer
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
@@ -104,26 +103,6 @@ def in_groups(
 Document = list[layout.Row]  # the windows of one text
 Read = Callable[[Segment, Mems | None], tuple[Iterable[Array], Mems]]  # an array for each row
 Windows = list[tuple[int, Array]]  # each window's length, and what was read from it
-
-
-def memory_bound(config: ModelConfig, window: int) -> int:
-    return config.mem_len or window
-
-
-def remembered(mems: Mems | None) -> int:
-    return mems.length if mems else 0
-
-
-def keeping(segment: Segment, mems: Mems | None, count: int, bound: int) -> Segment:
-    """Add the segment's first `count` tokens to the memory, and keep the last `bound` of that."""
-    stop = remembered(mems) + count
-    return replace(segment, keep=slice(max(0, stop - bound), stop))
-
-
-def checked(backend: Backend, segment: Segment, mems: Mems | None) -> Segment:
-    batch, length = segment.token_BT.shape
-    check_size(backend.config, batch, length, segment.target_BP.shape[1], remembered(mems))
-    return segment
 
 
 def segment_of(backend: Backend, rows: list[layout.Row]) -> Segment:

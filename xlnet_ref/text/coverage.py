@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 from ..errors import XLNetError
-from .tokenizer import Tokenizer
+from .tokenizer.tokenizer import Tokenizer
 
 Row = TypeVar("Row")
 FIRST_ROWS, FIRST_CHARACTERS = 1000, 50_000  # a file is first judged at one of these

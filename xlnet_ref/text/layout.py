@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import XLNetError
 from ..spec.arrays import Ints, Mask
-from .tokenizer import Span, Tokenizer
+from .tokenizer.tokenizer import Span, Tokenizer
 
 MIN_LENGTH = 4  # a pair's special tokens, and one more
 

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from .tokenizer import Span, Tokenizer
+from .tokenizer.tokenizer import Span, Tokenizer
 
 # Chinese and Japanese, with their punctuation
 UNSPACED = "\u2e80-\u9fff\uf900-\ufaff\uff01-\uff0f\uff1a-\uff1f\U00020000-\U0003ffff"

@@ -15,19 +15,19 @@ from ..options import as_keywords, check_whole, option, whole
 from ..text import readers
 from ..text.readers import ReadOptions
 from ..text.readers.screening import Screen
-from ..text.settings import MIN_WINDOW
-from .criterion import LossOptions, probe
-from .dataset import Dataset, Split, read_split, split
-from .examples import Example, Item, are_pairs, labels_of, texts_of
+from ..text.tokenizer.settings import MIN_WINDOW
+from .data.dataset import Dataset, Split, read_split, split
+from .data.examples import Example, Item, are_pairs, labels_of, texts_of
+from .data.seq2seq import PairOptions
 from .held_out import Checking, HeldOutOptions, measuring_for
+from .initial_model import digest, for_finetuning, model_settings, size_for, starting_point
 from .loop import Record, Schedule
+from .losses import LossOptions, probe
 from .numpy_trainer import NumpyTrainer
 from .options import TrainingOptions
-from .pairs import PairOptions
-from .preparing import Prepared, PreparingOptions, as_writer, with_task_head
 from .run_folder import Progress, Trained, launched, open_run
-from .start import digest, for_finetuning, model_settings, size_for, starting_point
-from .supervision import train
+from .task_setup import Prepared, PreparingOptions, as_writer, with_task_head
+from .train import train
 from .trainer import NewTrainer
 
 BATCH_SIZE, EPOCHS, EPOCHS_FROM_SCRATCH = 32, 3, 10

@@ -13,14 +13,13 @@ from ..checkpoint.config import ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.load import load_checkpoint
 from ..errors import OptionError, XLNetError, spelled
+from ..evaluation.evaluate import EvaluateOptions, measure
+from ..evaluation.report import ReportOptions
 from ..options import Options, number, text, whole
 from ..spec.arrays import Array
 from ..spec.backbone import Segment
-from ..tasks.measures import measure
-from ..tasks.methods import EvaluateOptions
-from ..tasks.report import ReportOptions
-from .dataset import Dataset
-from .examples import Item
+from .data.dataset import Dataset
+from .data.examples import Item
 from .loop import Record
 from .run_folder import Output
 from .trainer import Trainer

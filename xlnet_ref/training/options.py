@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 from ..errors import XLNetError, spelled
 from ..options import option
 from ..text.readers import ReadOptions
+from .initial_model import Origin
 from .loop import Batching, Schedule
 from .run_folder import Output
-from .start import Origin
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,15 +21,24 @@ from ..spec.arrays import Array, leaves
 from ..spec.losses import IGNORED
 from ..spec.memory import Memory, kept_keys
 from ..text.readers import ReadOptions
-from .corpus import Corpus, Source, write_ids, write_tokens
+from .data.corpus import Corpus, Source, write_ids, write_tokens
+from .data.pretraining_rows import (
+    ByLength,
+    Passages,
+    Recipe,
+    Rows,
+    Sampler,
+    Sequences,
+    TwoSegments,
+    recipe_for,
+)
 from .held_out import Measuring
+from .initial_model import Origin, language_model, model_settings, rng_for, size_for, starting_point
 from .loop import Part, Record, Schedule
 from .numpy_trainer import NumpyTrainer
 from .options import TrainingOptions
-from .rows import ByLength, Passages, Recipe, Rows, Sampler, Sequences, TwoSegments, recipe_for
 from .run_folder import Output, Progress, RunFolder, Trained, launched, open_run
-from .start import Origin, language_model, model_settings, rng_for, size_for, starting_point
-from .supervision import train
+from .train import train
 from .trainer import NEXT_SENTENCE_HEAD, Batch, NewTrainer, Trainer
 
 QUICK_TOKENS = 4096  # of the held-out text, for the log

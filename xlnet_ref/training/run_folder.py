@@ -12,19 +12,19 @@ from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..atomic import LOCK, PARTIAL, Inputs, is_empty, new_file, new_folder
 from ..checkpoint.contents import Checkpoint
-from ..checkpoint.model_files import damaged
 from ..checkpoint.safetensors_file import open_safetensors, write_tensors
 from ..checkpoint.save import GROUPS, check_model_folder, checkpoint_files, write_checkpoint
 from ..errors import XLNetError, spelled
-from ..files.cells import to_json
+from ..files.atomic import LOCK, PARTIAL, Inputs, is_empty, new_file, new_folder
+from ..files.reading import damaged
 from ..model import Model, load
 from ..options import Options, function, instance, switch, whole
 from ..spec.arrays import Array
+from ..text.formatting import to_json
 from .loop import Record
+from .overwrite import NEW_RUN, check_replaceable, finish_replacing, is_half_replaced, replace_model
 from .ranks import Ranks, joined
-from .replacing import NEW_RUN, check_replaceable, finish_replacing, is_half_replaced, replace_model
 from .trainer import State
 
 PathName = str | os.PathLike[str]

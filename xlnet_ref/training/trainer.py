@@ -13,7 +13,7 @@ from ..spec.answers import Passage
 from ..spec.arrays import Array, Ints
 from ..spec.backbone import Segment
 from ..spec.memory import Memory
-from .criterion import Criterion
+from .losses import Criterion
 
 # The next-sentence head, a `Classifier`. It is trained and resumed, but is no part of the model.
 NEXT_SENTENCE_HEAD = [

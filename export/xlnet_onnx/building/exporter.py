@@ -8,16 +8,16 @@ from dataclasses import asdict, replace
 from itertools import chain, islice
 from pathlib import Path
 
-from xlnet_ref.atomic import check_folder, new_folder
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.config_file import config_json
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.sentence import write_modules
-from xlnet_ref.checkpoint.tokenizer_saving import save_tokenizer
 from xlnet_ref.errors import XLNetError, spelled, warn
+from xlnet_ref.files.atomic import check_folder, new_folder
 from xlnet_ref.text.coverage import Coverage
-from xlnet_ref.text.tokenizer import Tokenizer
+from xlnet_ref.text.tokenizer.saving import save_tokenizer
+from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
 from xlnet_ref.version import __version__
 
 from ..checking.agreement import tolerance_for

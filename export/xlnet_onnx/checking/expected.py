@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from xlnet_ref.call.backend import Backend
-from xlnet_ref.checkpoint.model_files import opened
 from xlnet_ref.conformance.compare import measure
 from xlnet_ref.errors import XLNetError
+from xlnet_ref.files.reading import opened
 from xlnet_ref.tasks.answer import Answer
 from xlnet_ref.tasks.classify import Classification
 from xlnet_ref.tasks.fill import Filling

@@ -14,11 +14,11 @@ from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.names import shapes
-from xlnet_ref.checkpoint.tokenizer_saving import AWKWARD_TEXTS, json_fault
 from xlnet_ref.errors import XLNetError, spelled
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.tasks.inputs import window_for
 from xlnet_ref.text.coverage import covered
+from xlnet_ref.text.tokenizer.saving import AWKWARD_TEXTS, json_fault
 
 from ..running.backend import OnnxBackend, Settings
 from ..running.bundle import MANIFEST, changed_files, find_bundle

@@ -15,7 +15,7 @@ from xlnet_ref.spec.answers import Passage
 from xlnet_ref.spec.arrays import Array, Ints, Mask
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.model import Logits
-from xlnet_ref.text.tokenizer import Tokenizer
+from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
 
 from .encoder import Encoder
 from .sessions import Sessions

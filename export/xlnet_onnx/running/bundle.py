@@ -15,8 +15,8 @@ import numpy as np
 from xlnet_ref.checkpoint import hub
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.config_file import parse_config
-from xlnet_ref.checkpoint.model_files import opened
 from xlnet_ref.errors import XLNetError
+from xlnet_ref.files.reading import opened
 
 from .devices import TARGETS
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from xlnet_ref.checkpoint.config import with_labels
 from xlnet_ref.checkpoint.sentence import MODULES, read_modules
-from xlnet_ref.checkpoint.tokenizer_files import stored_tokenizer
 from xlnet_ref.errors import XLNetError, warn
+from xlnet_ref.text.tokenizer.loading import stored_tokenizer
 
 from .backend import EngineBackend, OnnxBackend, Parts, Settings
 from .bundle import MANIFEST, WEIGHTS, Bundle, check_files, find_bundle

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from xlnet_ref.checkpoint.model_files import opened
 from xlnet_ref.errors import BackendError, NotFiniteError, XLNetError
+from xlnet_ref.files.reading import opened
 
 from .bundle import EXPORT_AGAIN, WEIGHTS, Bundle, check_files, read_manifest
 from .devices import Device, explained

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from xlnet_ref.call.backend import Backend, plain_segment
-from xlnet_ref.checkpoint.tokenizer_saving import AWKWARD_TEXTS
 from xlnet_ref.conformance.compare import measure
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.spec.answers import Passage
 from xlnet_ref.spec.arrays import Array, Ints, Mask
 from xlnet_ref.spec.heads import last_real
+from xlnet_ref.text.tokenizer.saving import AWKWARD_TEXTS
 
 from .bundle import MANIFEST, TOLERANCES, Manifest
 

@@ -16,7 +16,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from xlnet_ref.errors import XLNetError, XLNetWarning
-from xlnet_ref.tasks.methods import backend_of
+from xlnet_ref.methods import backend_of
 from xlnet_ref.version import __version__
 
 from ..engine import Engine

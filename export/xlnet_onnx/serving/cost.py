@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from xlnet_ref.call.backend import Backend
+from xlnet_ref.decoding.blanks import around_blanks, with_blanks
 from xlnet_ref.tasks import fill, pipeline_spans, rerank
-from xlnet_ref.tasks.decoding import around_blanks, with_blanks
 from xlnet_ref.tasks.embed import own_length
 from xlnet_ref.tasks.generate import with_saved
 from xlnet_ref.tasks.inputs import window_for
 from xlnet_ref.tasks.seq2seq import usual_limit
 from xlnet_ref.tasks.task import as_trained
 from xlnet_ref.text.coverage import strings_in
-from xlnet_ref.text.settings import WINDOW
+from xlnet_ref.text.tokenizer.settings import WINDOW
 
-from .scheduler import Call
+from .inputs import Call
 
 _BLANK_TOKENS = 32  # a blank's call of the model costs about as much as reading these
 

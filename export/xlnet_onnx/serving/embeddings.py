@@ -16,13 +16,13 @@ from xlnet_ref.spec.losses import sigmoid
 from xlnet_ref.tasks.classify import Classification
 from xlnet_ref.tasks.embed import named_prompt, own_length
 from xlnet_ref.tasks.rerank import cuts_pairs
-from xlnet_ref.text.settings import WINDOW
-from xlnet_ref.text.tokenizer import Tokenizer
+from xlnet_ref.text.tokenizer.settings import WINDOW
+from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
 from xlnet_ref.version import __version__
 
+from .inputs import Call
 from .limits import RefusalError
 from .messages import Strict, json_response, listed
-from .scheduler import Call
 from .service import Service
 
 _NO_LIMIT = 2**31
@@ -114,8 +114,10 @@ def predictions(result: Classification) -> list[dict[str, Any]]:
 async def vectors(service: Service, texts: list[str], options: EmbedOptions) -> tuple[Array, int]:
     """And how many tokens were read."""
     keywords = options.given("pooling", "layer", "normalize", "prompt_name", "dimensions")
-    jobs = await service.prepare(Call.of("embed", keywords | options.cut(service)), texts)
-    return np.stack(await service.results(jobs)), sum(job.tokens for job in jobs)
+    queued_inputs = await service.prepare(Call.of("embed", keywords | options.cut(service)), texts)
+    return np.stack(await service.results(queued_inputs)), sum(
+        queued.tokens for queued in queued_inputs
+    )
 
 
 def _tokens(tokenizer: Tokenizer, text: str, adds_special: bool) -> list[dict[str, Any]]:

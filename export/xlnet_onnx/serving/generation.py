@@ -9,14 +9,14 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from starlette.responses import Response, StreamingResponse
 
-from xlnet_ref.files.cells import to_json
 from xlnet_ref.options import check_whole
 from xlnet_ref.tasks.generate import GenerateOptions, Generation, end_of_text, with_saved
+from xlnet_ref.text.formatting import to_json
 
+from .inputs import Call, QueuedInput
 from .limits import RefusalError
 from .messages import Strict, error_record, like_inputs, listed
 from .middleware import refusal_for
-from .scheduler import Call, Job
 from .service import Service
 
 
@@ -76,7 +76,7 @@ async def prepare(
     prompts: str | list[str],
     parameters: GenerationParameters,
     stream: bool | None,
-) -> list[Job]:
+) -> list[QueuedInput]:
     options = parameters.given(*_OPTIONS)
     if parameters.do_sample:
         options.setdefault("temperature", 1.0)
@@ -100,7 +100,7 @@ async def prepare(
 
 async def generate(service: Service, request: GenerationRequest, *, as_list: bool) -> Response:
     parameters = request.parameters or GenerationParameters()
-    jobs = await prepare(service, request.inputs, parameters, request.stream)
+    queued_inputs = await prepare(service, request.inputs, parameters, request.stream)
     if request.stream:
         numbers = count(1)
 
@@ -111,8 +111,10 @@ async def generate(service: Service, request: GenerationRequest, *, as_list: boo
                 last = {"index": next(numbers), "token": _token("", special=True)}
                 yield last | _record(service, part, parameters)
 
-        return streamed(service, jobs[0], events, error_record)
-    found = [_record(service, result, parameters) for result in await service.results(jobs)]
+        return streamed(service, queued_inputs[0], events, error_record)
+    found = [
+        _record(service, result, parameters) for result in await service.results(queued_inputs)
+    ]
     return like_inputs([] if as_list else request.inputs, found)
 
 
@@ -145,7 +147,7 @@ def _token(text: str, id_: int | None = None, *, special: bool = False) -> dict[
 
 def streamed(
     service: Service,
-    job: Job,
+    queued: QueuedInput,
     events: Callable[[str | Generation], Iterator[Any]],
     failure: Callable[[RefusalError], Any],
 ) -> Response:
@@ -154,8 +156,8 @@ def streamed(
     async def lines() -> AsyncIterator[str]:
         parts: asyncio.Queue[str | None] = asyncio.Queue()
         loop = asyncio.get_running_loop()
-        job.stream = lambda text: loop.call_soon_threadsafe(parts.put_nowait, text)
-        running = asyncio.ensure_future(service.results([job]))
+        queued.stream = lambda text: loop.call_soon_threadsafe(parts.put_nowait, text)
+        running = asyncio.ensure_future(service.results([queued]))
         running.add_done_callback(lambda _: parts.put_nowait(None))
         try:
             while (text := await parts.get()) is not None:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 from starlette.responses import Response
 
-from xlnet_ref.files.cells import to_json
+from xlnet_ref.text.formatting import to_json
 
 from .limits import RefusalError
 

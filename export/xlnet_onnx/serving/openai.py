@@ -122,12 +122,12 @@ async def _complete(service: Service, request: CompletionRequest) -> Response:
         stop=listed(request.stop) if request.stop else None,
         **request.given("temperature", "top_p", "seed"),
     )
-    jobs = await prepare(service, request.prompt, parameters, request.stream)
+    queued_inputs = await prepare(service, request.prompt, parameters, request.stream)
     head = {"id": f"cmpl-{uuid.uuid4().hex}", "object": "text_completion"}
     common = head | {"created": int(time.time()), "model": service.name}
 
     def usage(results: list[Generation]) -> dict[str, int]:
-        read = sum(len(service.backend.tokenizer.ids(job.value)) for job in jobs)
+        read = sum(len(service.backend.tokenizer.ids(queued.value)) for queued in queued_inputs)
         written = sum(len(result.token_ids) for result in results)
         return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
@@ -141,8 +141,8 @@ async def _complete(service: Service, request: CompletionRequest) -> Response:
         yield "[DONE]"
 
     if request.stream:
-        return streamed(service, jobs[0], events, openai_error)
-    results = await service.results(jobs)
+        return streamed(service, queued_inputs[0], events, openai_error)
+    results = await service.results(queued_inputs)
     choices = [
         _choice(n, x.generated_text if request.echo else x.text, x) for n, x in enumerate(results)
     ]

@@ -9,18 +9,18 @@ from starlette.responses import Response
 
 from xlnet_ref.call.checks import MAX_WINDOW
 from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from xlnet_ref.decoding.blanks import MASK
 from xlnet_ref.tasks import choose, fill, tag
 from xlnet_ref.tasks.answer import Candidate
-from xlnet_ref.tasks.decoding import MASK
 from xlnet_ref.tasks.seq2seq import MAX_TARGET
 from xlnet_ref.tasks.task import tasks_of
-from xlnet_ref.text.settings import MIN_WINDOW
+from xlnet_ref.text.tokenizer.settings import MIN_WINDOW
 
 from .embeddings import EmbedOptions, EmbedRequest, predictions, vectors
 from .generation import BEAMS, BeamParameters, GenerationRequest, generate
+from .inputs import Call
 from .limits import RefusalError
 from .messages import Options, Pair, Question, Strict, invalid, json_response, like_inputs, listed
-from .scheduler import Call
 from .service import Service
 
 _FUNCTIONS = {"softmax": SINGLE_LABEL, "sigmoid": MULTI_LABEL, "none": REGRESSION}

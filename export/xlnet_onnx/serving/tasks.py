@@ -14,8 +14,8 @@ from xlnet_ref.tasks.seq2seq import Sources
 from xlnet_ref.tasks.task import TASKS, Task
 
 from .generation import Generated, GenerationRequest, generate
+from .inputs import Call
 from .messages import Options, Pair, Question, Strict, Templated, like_inputs, listed
-from .scheduler import Call
 from .service import Service
 
 # One input, by its kind. A new kind is read as the one that it derives from.

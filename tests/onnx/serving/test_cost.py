@@ -4,8 +4,8 @@ import pytest
 
 from tests.models import random_model
 from xlnet_onnx.serving.cost import cost
-from xlnet_onnx.serving.scheduler import Call
-from xlnet_ref.tasks.methods import backend_of
+from xlnet_onnx.serving.inputs import Call
+from xlnet_ref.methods import backend_of
 
 TEXT = "The class of an object is bound to a name. " * 12
 BERT = {"model_type": "bert", "max_positions": 512, "objective": "mlm"}

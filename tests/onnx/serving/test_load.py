@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 
 import xlnet_onnx
 from xlnet_onnx.cli import main
-from xlnet_onnx.serving.scheduler import Call, Job, _companions
+from xlnet_onnx.serving.inputs import Call, QueuedInput
+from xlnet_onnx.serving.scheduler import batch_around_first
 from xlnet_ref import XLNetError
 
 LONG = "the value of a name " * 600
@@ -87,8 +88,8 @@ def test_waiting_requests_share_a_batch_and_keep_their_own_answers(exported, ser
 
 @given(st.lists(st.integers(2, 300), min_size=1, max_size=40), st.integers(1, 600))
 def test_a_batch_has_the_first_input_and_keeps_to_the_budget(lengths, budget):
-    jobs = [Job(Call.of("classify", {}), "", length) for length in lengths]
-    batch = _companions(jobs, budget, 32)
+    jobs = [QueuedInput(Call.of("classify", {}), "", length) for length in lengths]
+    batch = batch_around_first(jobs, budget, 32)
     padded = len(batch) * max(job.tokens for job in batch)
     assert batch[0] is jobs[0]
     assert len(batch) == 1 or padded <= min(budget, sum(job.tokens for job in batch) + 32)

@@ -17,7 +17,7 @@ from xlnet_ref.spec.heads import last_real
 from xlnet_ref.spec.losses import IGNORED
 from xlnet_ref.spec.masks import ranks
 from xlnet_ref.spec.memory import Memory, kept_keys
-from xlnet_ref.training.criterion import Criterion
+from xlnet_ref.training.losses import Criterion
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
 from xlnet_ref.training.trainer import NEXT_SENTENCE_HEAD, Batch, State, UpdateRule
 

@@ -4,6 +4,7 @@ import pytest
 
 from xlnet_ref import XLNetError
 from xlnet_ref.text.readers import ReadOptions, read_paired
+from xlnet_ref.text.readers.opening import read_source
 from xlnet_ref.text.readers.paired import sources
 from xlnet_ref.text.readers.source import Source
 
@@ -36,12 +37,12 @@ TABLES = [
 def test_tables_give_their_pairs_and_their_sources(tmp_path, name, content, options):
     (path := tmp_path / name).write_text(content, "utf-8")
     assert [pair.text for pair in read_paired(path, ReadOptions(**options))] == PAIRS
-    assert list(Source(ReadOptions(**options)).read(path, sources)) == [a for a, _ in PAIRS]
+    assert list(read_source(Source(ReadOptions(**options)), path, sources)) == [a for a, _ in PAIRS]
 
 
 def test_a_template_is_read_by_its_name():
     rows = [{"template": "Ein <mask>", "source": "A dog", "target": "Ein Hund"}]
-    assert list(Source(None).read(rows, sources)) == [("A dog", "Ein <mask>")]
+    assert list(read_source(Source(None), rows, sources)) == [("A dog", "Ein <mask>")]
 
 
 def test_two_files_go_line_by_line(tmp_path):

@@ -10,6 +10,7 @@ from xlnet_ref.cli.common import add_flags, from_flags
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.text import readers
 from xlnet_ref.text.readers import ReadOptions, read_labelled, read_texts
+from xlnet_ref.text.readers.opening import read_source
 from xlnet_ref.text.readers.source import Source
 from xlnet_ref.text.readers.texts import texts
 
@@ -106,7 +107,7 @@ def test_class_columns_do_not_settle_the_text(read):
 
 def test_a_kept_column_is_not_unused(tmp_path):
     (tmp_path / "a.csv").write_text(SEARCH)
-    assert list(Source(None, ["query"]).read(tmp_path / "a.csv", texts)) == [B, D]
+    assert list(read_source(Source(None, ["query"]), tmp_path / "a.csv", texts)) == [B, D]
 
 
 @pytest.mark.parametrize(
@@ -178,7 +179,7 @@ def test_a_class_has_its_commonest_spelling():
 def test_a_text_that_is_not_there_makes_a_bad_row(tmp_path, name, content):
     (tmp_path / name).write_text(content)
     errors = []
-    assert list(Source(None, on_error=errors.append).read(tmp_path / name, texts)) == [A]
+    assert list(read_source(Source(None, on_error=errors.append), tmp_path / name, texts)) == [A]
     assert [str(error).count(f"{name}, line 3: ") for error in errors] == [1]
 
 

@@ -11,6 +11,7 @@ from unicodedata import normalize
 from ...errors import spelled
 from . import names
 from .columns import OUTPUT, Columns, Text, assign_text, text_of
+from .opening import read_source
 from .options import NO_SEPARATOR, ReadOptions, advice
 from .rows import Row, read_rows
 from .source import Data, OnError, Source, peek
@@ -64,7 +65,7 @@ def read_labelled(
 ) -> Iterator[Labelled]:
     """A label that is among the `classes` is never split or respelled."""
     source = Source(options, on_error=on_error)
-    return source.read(path, partial(_labelled, classes=_Classes(source.options, classes)))
+    return read_source(source, path, partial(_labelled, classes=_Classes(source.options, classes)))
 
 
 def read_scored(
@@ -75,7 +76,7 @@ def read_scored(
     targets: Sequence[str] = (),
 ) -> Iterator[Scored]:
     """Columns called as all the `targets` are read, unless the options name others."""
-    return Source(options, on_error=on_error).read(path, partial(_scored, usual=targets))
+    return read_source(Source(options, on_error=on_error), path, partial(_scored, usual=targets))
 
 
 def _labelled(source: Source, classes: "_Classes") -> Iterator[Labelled]:

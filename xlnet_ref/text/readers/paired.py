@@ -8,6 +8,7 @@ from typing import Any
 from ...errors import FLAGS, XLNetError, spelled
 from . import names
 from .columns import Columns, Text
+from .opening import read_source
 from .options import ReadOptions
 from .rows import read_rows
 from .source import Data, OnError, Source
@@ -40,7 +41,7 @@ def read_paired(
     if targets is not None:
         return _in_files(path, targets, options, on_error)
     source = Source(options, on_error=on_error)
-    return source.read(path, partial(_in_columns, several=several_targets))
+    return read_source(source, path, partial(_in_columns, several=several_targets))
 
 
 def sources(source: Source) -> Iterator[Text]:
@@ -76,7 +77,10 @@ def _in_files(
     first: Data, second: Data, options: ReadOptions | None, on_error: OnError
 ) -> Iterator[Paired]:
     one, other = Source(options), Source(options)
-    sources, targets = list(one.read(first, _lines)), list(other.read(second, _lines))
+    sources, targets = (
+        list(read_source(one, first, _lines)),
+        list(read_source(other, second, _lines)),
+    )
     if "".join(sources[len(targets) :] + targets[len(sources) :]).strip():
         raise XLNetError(
             f"{one.name} has {len(sources):,} line(s), but {other.name} has {len(targets):,}. "

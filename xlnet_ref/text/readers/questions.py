@@ -13,6 +13,7 @@ from typing import Any
 from ...errors import spelled
 from . import names
 from .columns import Columns
+from .opening import read_source
 from .options import ReadOptions, advice
 from .rows import read_rows
 from .source import Data, OnError, Source
@@ -47,8 +48,8 @@ def read_questions(
     path: Data, options: ReadOptions | None = None, *, on_error: OnError = None
 ) -> Iterator[Question]:
     positions = count(1)
-    return Source(options, on_error=on_error).read(
-        path, lambda source: questions(source, positions)
+    return read_source(
+        Source(options, on_error=on_error), path, lambda source: questions(source, positions)
     )
 
 
@@ -170,7 +171,7 @@ class Choices:
 def read_choices(
     path: Data, options: ReadOptions | None = None, *, on_error: OnError = None
 ) -> Iterator[Choices]:
-    return Source(options, on_error=on_error).read(path, partial(choices, answers=True))
+    return read_source(Source(options, on_error=on_error), path, partial(choices, answers=True))
 
 
 def choices(source: Source, *, answers: bool = False) -> Iterator[Choices]:

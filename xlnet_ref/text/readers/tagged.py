@@ -10,6 +10,7 @@ from ...errors import spelled
 from . import names
 from .columns import Column, Columns
 from .objects import OBJECT_FORMATS
+from .opening import read_source
 from .options import ReadOptions
 from .records import first_records, split
 from .rows import read_rows
@@ -34,7 +35,7 @@ class Tagged:
 def read_tagged(
     path: Data, options: ReadOptions | None = None, *, on_error: OnError = None
 ) -> Iterator[Tagged]:
-    return Source(options, on_error=on_error).read(path, _tagged)
+    return read_source(Source(options, on_error=on_error), path, _tagged)
 
 
 def _tagged(source: Source) -> Iterator[Tagged]:

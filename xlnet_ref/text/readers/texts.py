@@ -7,6 +7,7 @@ from typing import Any
 from ...errors import spelled
 from . import names
 from .columns import Columns, Text, assign_text, text_of
+from .opening import read_source
 from .options import ReadOptions, advice
 from .records import first_records, usual_width
 from .rows import Parts, read_rows
@@ -23,7 +24,7 @@ def read_lines(
 
     In a table, JSON Lines or a list, each text is a document: a blank line follows its lines.
     """
-    return Source(options, on_error=on_error).read(path, _lines)
+    return read_source(Source(options, on_error=on_error), path, _lines)
 
 
 def read_texts(
@@ -33,7 +34,7 @@ def read_texts(
 
     With `conll`, a .txt file or standard input may also have a word and its tag on each line.
     """
-    return Source(options).read(path, partial(texts, conll=conll))
+    return read_source(Source(options), path, partial(texts, conll=conll))
 
 
 def _lines(source: Source) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Predicting tokens one after another: an incremental decoder, sampling and beam search."""

@@ -1,0 +1,1 @@
+"""A model against examples with answers: metrics, reports and mistakes."""

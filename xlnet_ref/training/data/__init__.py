@@ -1,0 +1,1 @@
+"""From examples or a corpus to the batches of each step."""

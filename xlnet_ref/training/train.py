@@ -1,0 +1,252 @@
+"""All that surrounds the steps: the log, its plot, progress, checkpoints and requests to stop."""
+
+import math
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from ..errors import XLNetError, import_extra, spelled, warn
+from ..files.atomic import new_file
+from ..spec.arrays import Array
+from .data.batches import mean_loss
+from .held_out import LOWER_IS_BETTER, PREFIX, START, Measuring
+from .loop import Job, Record, Schedule, take_steps
+from .numpy_trainer import NumpyTrainer
+from .ranks import Stopped
+from .regression import Standardizing, TargetScale
+from .run_folder import PLOT, Progress, RunFolder
+from .self_check import Spec, require_same_model
+from .trainer import NewTrainer, Trainer, UpdateRule
+
+LOG_ENTRIES = 1000  # about this many, however long the run
+CHECKPOINT_SECONDS = 60
+
+
+def train(
+    job: Job,
+    weights: dict[str, Array],
+    new_trainer: NewTrainer,
+    schedule: Schedule,
+    run: RunFolder,
+    measuring: Measuring,
+    frozen: frozenset[str] = frozenset(),
+    scale: TargetScale | None = None,
+) -> Progress:
+    """Go on from wherever the run stands. It has a result even if the callback stops it."""
+    progress, output, config = run.progress, run.output, run.model.config
+    rule = UpdateRule(schedule.weight_decay, schedule.clip, schedule.layer_decay, frozen=frozen)
+    weights = scale.standardized(weights) if scale else weights
+    state, memory = run.restore(weights, frozen, run.ranks.own(job.accumulate))
+    job.memory |= memory
+
+    def in_units(inner: Trainer) -> Trainer:
+        return Standardizing(inner, scale) if scale else inner
+
+    trainer = in_units(inner := new_trainer(config, state, rule))
+    if not isinstance(inner, NumpyTrainer):
+        with np.errstate(all="ignore"):
+            spec = Spec(config, state.weights)
+            require_same_model(inner, spec, in_units(spec), job.small_parts())
+    del state
+    if progress.step:
+        output.say(f"Resuming at step {progress.step:,} of {schedule.steps:,}.")
+    run.ranks.totals(0)  # nothing is written until every rank has read the state
+    if run.ranks.leads:
+        run.rewrite_log()
+    # Overflow is caught below, where it can be explained.
+    with np.errstate(all="ignore"), _stop_requests() as interrupted:
+        if run.ranks.leads and not progress.step:
+            _measure_start(job, trainer, schedule, run, measuring)
+        is_over = measuring.has_stalled(progress.log)
+        if not is_over and _supervise(job, trainer, schedule, run, measuring, interrupted):
+            output.say(
+                f"Stopped after step {progress.step:,}. {spelled('resume')} goes on from there."
+            )
+            raise Stopped
+    result = _conclude(trainer, schedule, run, measuring) if run.ranks.leads else None
+    progress.log, progress.result, result = run.ranks.from_first(
+        (progress.log, progress.result, result)
+    )
+    return replace(progress, result=result)
+
+
+def _measure_start(
+    job: Job, trainer: Trainer, schedule: Schedule, run: RunFolder, measuring: Measuring
+) -> None:
+    """Step 0 makes no update. Its loss is that of the first batch, without dropout."""
+    if check := measuring.check(trainer):
+        loss = mean_loss(trainer, job.parts(0, 0, np.random.default_rng([schedule.seed, 0, 0])))
+        job.memory.clear()
+        idle = {"learning_rate": 0.0, "gradient_norm": 0.0, "tokens_per_second": 0}
+        run.log({"step": 0, "loss": loss, **idle, **{PREFIX + x: check[x] for x in check}})
+        run.progress.start = measuring.start(trainer, check)
+
+
+def _conclude(trainer: Trainer, schedule: Schedule, run: RunFolder, measuring: Measuring) -> Record:
+    progress, checking = run.progress, measuring.options
+    log, best = progress.log, measuring.best_step(progress.log)
+    recent = _recent_loss(log) if log and log[-1]["step"] else fmean(progress.unlogged)
+    result: Record = {"steps": progress.step, "train_loss": recent}
+    if shares := [entry["communication_share"] for entry in log if "communication_share" in entry]:
+        result["communication_share"] = fmean(shares)
+    if (has_stalled := measuring.has_stalled(log)) and progress.step < schedule.steps:
+        run.output.say(
+            f"Stopped early: {checking.watched} was no better in {checking.patience} check(s)."
+        )
+    result |= {} if best is None else {"best_step": best}
+    result |= measuring.report(trainer if best in (None, progress.step) else None)
+    result |= {START + name: value for name, value in progress.start.items()}
+    plot_loss(log, run.output.folder / PLOT, best)
+    if has_stalled or progress.step == schedule.steps:
+        run.finish(result)
+    return result
+
+
+def _supervise(
+    job: Job,
+    trainer: Trainer,
+    schedule: Schedule,
+    run: RunFolder,
+    measuring: Measuring,
+    interrupted: threading.Event,
+) -> bool:
+    """Whether a signal, to any rank, ended the steps."""
+    from tqdm import tqdm
+
+    progress, output, ranks, steps = run.progress, run.output, run.ranks, schedule.steps
+    saved, due = progress.step, time.monotonic() + CHECKPOINT_SECONDS
+    shown: dict[str, str] = {}
+    pause = 0.5 if sys.stderr.isatty() else 10  # seconds; a log file keeps every redrawing
+    bar = tqdm(total=steps, initial=saved, unit="step", mininterval=pause, disable=output.quiet)
+    with bar:
+        for entry in take_steps(job, trainer, schedule, progress.step, ranks):
+            step = progress.step = entry["step"]
+            called_off, best = False, None
+            if ranks.leads:
+                if not math.isfinite(entry["loss"] + entry["gradient_norm"]):
+                    raise _diverged(run, saved)
+                _log(trainer, run, measuring, entry, steps)
+                best = measuring.best_step(progress.log)
+                shown |= _figures(progress.log)
+                bar.set_postfix(shown, refresh=False)
+                bar.update()
+                called_off = output.callback is not None and _says_stop(output.callback(entry))
+                called_off |= measuring.has_stalled(progress.log)
+            every = output.checkpoint_every
+            is_due = step % every == 0 if every else ranks.leads and time.monotonic() >= due
+            saves, stops, signalled = ranks.totals(
+                is_due or best == step, called_off, interrupted.is_set()
+            )
+            if saves or stops or signalled or step == steps:
+                began = time.monotonic()
+                _save(job, trainer, run, saved, with_model=best in (None, step))
+                saved, now = step, time.monotonic()
+                due = now + max(CHECKPOINT_SECONDS, 20 * (now - began))  # 5% of the time at most
+                signalled = ranks.totals(interrupted.is_set())[0]
+            if stops or signalled:
+                return bool(signalled)
+    return False
+
+
+def _says_stop(answer: object) -> bool:
+    """Not just any true value: a callback may well return what its last call did."""
+    return isinstance(answer, bool | np.bool_) and bool(answer)
+
+
+def _save(job: Job, trainer: Trainer, run: RunFolder, saved: int, *, with_model: bool) -> None:
+    memory = run.ranks.gather(job.memory)
+    if run.ranks.leads:
+        state = trainer.state()
+        if not all(np.isfinite(tensor).all() for tensor in state.weights.values()):
+            raise _diverged(run, saved)
+        run.save(state, memory, trainer.weights() if with_model else None)
+
+
+def _log(trainer: Trainer, run: RunFolder, measuring: Measuring, entry: Record, steps: int) -> None:
+    step, unlogged = entry["step"], run.progress.unlogged
+    unlogged.append(entry["loss"])
+    if checks := measuring.options.is_due(step, steps):
+        entry |= {
+            PREFIX + name: x for name, x in measuring.check(trainer).items() if math.isfinite(x)
+        }
+    if checks or step % max(steps // LOG_ENTRIES, 1) == 0:
+        run.log(entry | {"loss": sum(unlogged) / len(unlogged)})
+        unlogged.clear()
+
+
+def _recent_loss(log: list[Record]) -> float:
+    return float(np.mean([entry["loss"] for entry in log[-20:] if entry["step"]]))
+
+
+def _figures(log: list[Record]) -> dict[str, str]:
+    if not log or not log[-1]["step"]:
+        return {}
+    figures = {"loss": f"{_recent_loss(log):.3f}", "tokens/s": f"{log[-1]['tokens_per_second']:,}"}
+    for name, key in (("held-out", "loss"), ("f1", "f1"), ("bleu", "bleu")):
+        if PREFIX + key in log[-1]:
+            figures[name] = f"{log[-1][PREFIX + key]:.3f}"
+    return figures
+
+
+def _diverged(run: RunFolder, saved: int) -> XLNetError:
+    return XLNetError(
+        f"The loss or its gradient is not finite at step {run.progress.step:,}. "
+        f"{run.output.folder} keeps the checkpoint of step {saved:,}. Start again with a lower "
+        f"{spelled('learning_rate')}."
+    )
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """Let Ctrl-C or SIGTERM wait for the next checkpoint. A second one stops at once."""
+    stop = threading.Event()
+
+    def request(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    before = {number: signal.signal(number, request) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def plot_loss(log: list[Record], path: Path, best: int | None = None) -> None:
+    """The losses above, and below them the measures that should rise."""
+    try:
+        plotting = import_extra("matplotlib.figure", "plot", "The loss plot")
+    except XLNetError as error:
+        warn(f"There is no {path.name}. {error}")
+        return
+    found = dict.fromkeys(k.removeprefix(PREFIX) for e in log for k in e if k.startswith(PREFIX))
+    measures = {PREFIX + name: name for name in found if name not in LOWER_IS_BETTER}
+    panels = {"loss": {"loss": "training", PREFIX + "loss": "held out"}}
+    panels |= {"held out": measures} if measures else {}
+    figure = plotting.Figure((6.4, 0.8 + 2.8 * len(panels)), layout="constrained")
+    rows = figure.subplots(len(panels), sharex=True, squeeze=False)
+    for (axes,), (title, curves) in zip(rows, panels.items(), strict=True):
+        for key, label in curves.items():
+            if points := [(entry["step"], entry[key]) for entry in log if key in entry]:
+                style = "-" if key == "loss" else "o-"
+                axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1, markersize=4)
+        if best is not None:
+            axes.axvline(best, color="grey", linestyle=":", label="kept")
+        axes.set(ylabel=title)
+        if axes.lines:
+            axes.legend()
+    axes.set(xlabel="step")
+    with new_file(path) as temporary:
+        figure.savefig(temporary, format="png")
