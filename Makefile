@@ -10,7 +10,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-long test-data test-peers test-ports test-js test-gpu test-windows test-openvino test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity translation
+.PHONY: demo test test-long test-cluster test-data test-peers test-ports test-js test-gpu test-windows test-openvino test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity translation
 
 $(BIN)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
@@ -55,13 +55,20 @@ test: $(BIN)/.dev
 	$(PYTEST)
 
 test-long: $(BIN)/.dev
-	HYPOTHESIS_PROFILE=long $(PYTEST) -m 'hypothesis and not data and not peers'
+	HYPOTHESIS_PROFILE=long $(PYTEST) -m 'hypothesis and not (data or peers or cluster)'
+
+$(BIN)/.cluster: $(BIN)/.dev
+	$(BIN)/pip install --quiet -e '.[mpi,ray]' mpich
+	@touch $@
+
+test-cluster: $(BIN)/.cluster
+	$(PYTEST) -m cluster tests/training tests/onnx
 
 test-data: $(BIN)/.dev
 	XLNET_SHARED=$(SHARED) $(PYTEST) -m data
 
 test-peers: $(PEERS)/.installed
-	$(PEERS)/pytest -q -m peers tests/test_docs.py tests/test_examples.py tests/checkpoint tests/text tests/tasks/test_beams.py \
+	$(PEERS)/pytest -q -m peers tests/test_docs.py tests/test_examples.py tests/checkpoint tests/text tests/decoding \
 		tests/onnx/test_output.py
 
 test-ports: .venv-keras/.installed .venv-paddle/.installed
@@ -74,7 +81,7 @@ js/node_modules/.package-lock.json: js/package-lock.json
 test-js: $(BIN)/.dev js/node_modules/.package-lock.json
 	XLNET_TEST_JS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q tests/javascript
 
-test-gpu: $(BIN)/.dev
+test-gpu: $(BIN)/.cluster
 	bash .ci/gpu $(BIN)
 
 test-windows: $(BIN)/.installed
@@ -109,7 +116,7 @@ golden-bert: $(OLD_PEERS)/.installed
 	$(OLD_PEERS)/python golden/bert.py
 
 audit: $(BIN)/.dev
-	$(BIN)/python -m audit
+	$(BIN)/python -m tests.audit
 
 benchmark: $(PEERS)/.installed
 ifeq ($(filter-out cpu,$(DEVICE)),)

@@ -24,7 +24,7 @@ from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.losses import cross_entropy
 from xlnet_ref.spec.masks import CONTEXT
 from xlnet_ref.spec.model import loss_and_gradients
-from xlnet_ref.training.optimizer import AdamW, rate_share
+from xlnet_ref.training.optimizer import AdamW, lr_schedule
 
 CITIES = [("New", "York"), ("New", "Delhi"), ("San", "Francisco"), ("Los", "Angeles")]
 SENTENCES = [[*city, "is", "a", "city"] for city in CITIES]
@@ -81,7 +81,7 @@ def learning_curve(objective, steps=300, seed=0):
     curve = []
     for step in range(steps):
         gradients = to_tensors(CONFIG, run(*posed(objective, 4, rng)).gradients)
-        optimizer.step(gradients, 5e-3 * rate_share(step, steps, 0.1, "linear"))
+        optimizer.step(gradients, 5e-3 * lr_schedule(step, steps, 0.1, "linear"))
         if (steps - 1 - step) % 5 == 0:
             curve.append((step + 1, 2 * run(*posed(objective, 1, None)).loss))  # two targets
     return curve

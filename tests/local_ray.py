@@ -76,7 +76,6 @@ def on_ray():
 
     The code's servers can be reached only from the code itself.
     """
-    pytest.importorskip("ray")
     if not shutil.which("unshare") or subprocess.run([*ONLY_LOOPBACK, "true"]).returncode:
         pytest.skip("Ray is started only in a network namespace, which needs unshare and ip")
     return _run

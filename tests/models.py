@@ -6,7 +6,7 @@ from pydoc_data.topics import topics
 import numpy as np
 from hypothesis import strategies as st
 
-from tests.text.vocabularies import small_wordpiece
+from tests.text.tokenizer.vocabularies import small_wordpiece
 from xlnet_ref import Model
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.contents import Checkpoint

@@ -157,15 +157,6 @@ def test_every_image_is_shown():
     assert not [x.name for x in ROOT.glob("docs/images/*") if f"images/{x.name})" not in text]
 
 
-def test_the_imports_that_no_example_runs_still_work():
-    from xlnet_onnx import ray_data
-    from xlnet_ref.text import readers
-
-    assert callable(ray_data.read) and callable(ray_data.apply)
-    for kind in "texts", "labelled", "scored", "tagged", "questions", "choices", "lines":
-        assert callable(getattr(readers, f"read_{kind}"))
-
-
 @pytest.mark.parametrize("page", [p for p in PAGES if p != TUTORIAL], ids=lambda page: page.name)
 def test_examples_run(page, example_files, tmp_path):
     folder = shutil.copytree(example_files, tmp_path / "page")

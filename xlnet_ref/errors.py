@@ -12,7 +12,7 @@ FLAGS: ContextVar[Mapping[str, str] | None] = ContextVar("flags", default=None)
 
 
 class XLNetError(ValueError):
-    """A mistake that the user can mend. The message names the cause and the next step."""
+    """A mistake that the user can fix. The message names the cause and the next step."""
 
 
 class BackendError(XLNetError):
@@ -27,7 +27,9 @@ class OptionError(XLNetError):
     """An option's value is not what it must be."""
 
     def __init__(self, option: str, value: Any, expected: str) -> None:
-        super().__init__(f"{spelled(option).replace('`', '')} is {value!r:.60}. Give {expected}.")
+        super().__init__(
+            f"{option_name(option).replace('`', '')} is {value!r:.60}. Expected {expected}."
+        )
         self.option = option
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -35,15 +37,15 @@ class OptionError(XLNetError):
 
 
 class XLNetWarning(UserWarning):
-    """The work goes on, but not quite as the user may have expected."""
+    """The result is right, but perhaps not what the user expected."""
 
 
-def spelled(option: str, value: str | int | None = None) -> str:
+def option_name(option: str, value: str | int | None = None) -> str:
     """For a message: a flag if the running command has one, and otherwise Python's keyword."""
     flags = FLAGS.get()
     if flags is None or option not in flags:
         given = "" if value is None else f'="{value}"' if isinstance(value, str) else f"={value}"
-        return f"`{option}{given}`" + " in Python" * (flags is not None)
+        return f"`{option}{given}`" + (" in Python" if flags is not None else "")
     if not isinstance(value, bool | None):
         return f"{flags[option]} {value}"
     return flags[option].replace("--", "--no-") if value is False else flags[option]

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, Concatenate
 
 from .call.backend import Backend
-from .evaluation.evaluate import EvaluateOptions, measure
-from .evaluation.examples import Measures
+from .evaluation.evaluate import EvaluateOptions, evaluate
+from .evaluation.examples import Metrics
 from .options import Keywords, as_keywords
 from .tasks import (
     answer,
@@ -90,13 +90,13 @@ class Tasks:
     @as_keywords(EvaluateOptions)
     def evaluate(
         self, path: str | os.PathLike[str] | Iterable[Any], given: EvaluateOptions
-    ) -> Measures:
-        """The usual measures for this model's head on examples with answers, and their `count`.
+    ) -> Metrics:
+        """The usual metrics for this model's head on examples with answers, and their `count`.
 
         `path` is a file or a folder, or examples in memory, such as a list of (text, label). The
         task's options go to the model's task, and one that it does not take is refused.
         """
-        return measure(self._backend, path, given.options, given, given, targets=given.targets)
+        return evaluate(self._backend, path, given.options, given, given, targets=given.targets)
 
 
 def backend_of(model: Tasks) -> Backend:

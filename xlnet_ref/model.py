@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .call.backend import every_row, reading_summary
+from .call.backend import every_row, summary_rows_only
 from .call.labels import has_labels, loss_for, own_loss
 from .call.numpy_backend import NumpyBackend, NumpyCall
 from .call.request import Keywords, Output, TrainingStep, named_logits
@@ -208,7 +208,7 @@ class Model(Tasks):
         else:
             loss = own_loss(loss, self.config, request)
         if self.config.kind.reads == "summary":
-            segment = reading_summary(self.config, segment)
+            segment = summary_rows_only(self.config, segment)
         step = spec.loss_and_gradients(
             call.backend.parameters,
             self.config,

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import numpy as np
 
-from .errors import OptionError, XLNetError, spelled
+from .errors import OptionError, XLNetError, option_name
 
 Keywords = ParamSpec("Keywords")
 Given = TypeVar("Given", bound="Options")
@@ -50,28 +50,30 @@ def option(
     return field(default=default, metadata={"rule": rule})
 
 
-def whole(default: int | None, help: str, least: float = 1, most: float = math.inf) -> Any:
+def int_option(default: int | None, help: str, least: float = 1, most: float = math.inf) -> Any:
     def check(name: str, value: Any) -> int:
-        return check_whole(name, value, least, most)
+        return check_int(name, value, least, most)
 
     return option(default, help, check, kind=int, type=int, metavar="N")
 
 
-def number(default: float | None, help: str, interval: str = "[0, inf)", metavar: str = "X") -> Any:
-    check = partial(check_number, interval=interval)
+def float_option(
+    default: float | None, help: str, interval: str = "[0, inf)", metavar: str = "X"
+) -> Any:
+    check = partial(check_float, interval=interval)
     return option(default, help, check, kind=float, type=float, metavar=metavar)
 
 
-def choice(default: str | None, help: str, choices: Sequence[str], also: Sequence[str] = ()) -> Any:
+def choice_option(default: str | None, help: str, choices: Sequence[str]) -> Any:
     def check(name: str, value: Any) -> Any:
-        if not isinstance(value, str) or value not in (*choices, *also):
+        if not isinstance(value, str) or value not in choices:
             raise OptionError(name, value, f"one of {', '.join(map(repr, choices))}")
         return value
 
     return option(default, help, check, choices=choices)
 
 
-def switch(default: bool | None, help: str, *, has_flag: bool = True) -> Any:
+def bool_option(default: bool | None, help: str, *, has_flag: bool = True) -> Any:
     """If the default is None, there is a flag for "no" as well."""
 
     def check(name: str, value: Any) -> bool:
@@ -83,7 +85,7 @@ def switch(default: bool | None, help: str, *, has_flag: bool = True) -> Any:
     return option(default, help, check, kind=bool, has_flag=has_flag, action=action)
 
 
-def instance(default: Any, help: str, types: Any, expected: str, **argument: Any) -> Any:
+def typed_option(default: Any, help: str, types: Any, expected: str, **argument: Any) -> Any:
     def check(name: str, value: Any) -> Any:
         if not isinstance(value, types):
             raise OptionError(name, value, expected)
@@ -92,27 +94,27 @@ def instance(default: Any, help: str, types: Any, expected: str, **argument: Any
     return option(default, help, check, **argument)
 
 
-def text(default: str | None, help: str, metavar: str = "TEXT") -> Any:
-    return instance(default, help, str, "a str", metavar=metavar)
+def str_option(default: str | None, help: str, metavar: str = "TEXT") -> Any:
+    return typed_option(default, help, str, "a str", metavar=metavar)
 
 
-def function(help: str) -> Any:
-    return instance(None, help, Callable, "a function", has_flag=False)
+def function_option(help: str) -> Any:
+    return typed_option(None, help, Callable, "a function", has_flag=False)
 
 
 def comma_separated(words: str) -> list[str]:
     return [word.strip() for word in words.split(",")]
 
 
-def check_whole(name: str, value: Any, least: float, most: float = math.inf) -> int:
+def check_int(name: str, value: Any, least: float, most: float = math.inf) -> int:
     is_whole = isinstance(value, Integral) and not isinstance(value, bool)
     if not (is_whole and least <= value <= most):
         bounds = f" of at least {least}" if most == math.inf else f" from {least} to {most}"
-        raise OptionError(name, value, "a whole number" + bounds * (least > -math.inf))
+        raise OptionError(name, value, "a whole number" + (bounds if least > -math.inf else ""))
     return int(value)
 
 
-def check_number(name: str, value: Any, interval: str) -> float:
+def check_float(name: str, value: Any, interval: str) -> float:
     """A square bracket includes that end of the interval."""
     low, high = map(float, interval[1:-1].split(","))
     ends = [end for end, bracket in ((low, interval[0]), (high, interval[-1])) if bracket in "[]"]
@@ -147,7 +149,7 @@ class Options:
         given = {name: value for name, value in keywords.items() if value is not None}
         for name, entry in known.items():
             if entry.default is MISSING and name not in given and not values:
-                raise KeywordError(f"{spelled(name)} is missing. Give {rule_of(entry).help}.")
+                raise KeywordError(f"{option_name(name)} is missing. Pass {rule_of(entry).help}.")
         return cls(*values, **given)
 
     def given(self) -> dict[str, Any]:

@@ -4,7 +4,8 @@
     Transformer-XL  Dai et al., arXiv 1901.02860. The equations that we use have no numbers.
 
 It reads one text, one position at a time, in float64 and without dropout. Nothing is done for
-speed: `xlnet_ref.spec` is the same model in batches, and the tests hold it to this file.
+speed: `xlnet_ref.spec` is the same model in batches, and the tests hold it to this file. It takes
+no config: the norms' epsilon is fixed at 1e-12, and offsets are never clamped.
 
     x        the tokens. Positions i and j count from 0, and the paper's from 1.
     z        a factorization order: the positions, shuffled. The tokens themselves never move.
@@ -318,12 +319,13 @@ def remember(memory: Sequence[States], h: list[States], mem_len: int) -> list[St
 
     That text starts at position 0 again, so these move to ..., -2, -1. Only i - j matters, so they
     need no other change, and the order z under which they were computed can be forgotten.
+    As in a config, a `mem_len` of 0 keeps them all.
     """
-    T = len(h[0])
+    T, oldest = len(h[0]), -mem_len or -math.inf
     kept = []
     for m in range(len(h) - 1):
         states = (memory[m] if memory else {}) | h[m]
-        kept.append({j - T: states[j] for j in sorted(states) if j - T >= -mem_len})
+        kept.append({j - T: states[j] for j in sorted(states) if j - T >= oldest})
     return kept
 
 

@@ -68,7 +68,7 @@ def sharing_work(engine):
 def needs_4(source, task):
     """Only 4 has a pipeline for answers. And text is split as by the one that saved an XLNet."""
     tokenizer = find_tokenizer(locate(source, None))
-    saved_by_4 = tokenizer.is_sentencepiece and tokenizer.origin.generation != 5
+    saved_by_4 = tokenizer.is_sentencepiece and tokenizer.metadata.generation != 5
     return task == "answer" or (saved_by_4 and task != "sentences")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xlnet_ref.evaluation import metrics
-from xlnet_ref.evaluation.text_metrics import text_measures
+from xlnet_ref.evaluation.text_metrics import text_metrics
 from xlnet_ref.methods import backend_of
 from xlnet_ref.tasks.schemes import AGGREGATIONS
 from xlnet_ref.tasks.task import tasks_of
@@ -153,7 +153,7 @@ def _top_five(tokenizer):
 def _bleu(tokenizer):
     def measure(results, gold):
         texts = [tokenizer.decode(result[0][0]) for result in results]
-        return {"BLEU": text_measures(gold, texts)["bleu"] / 100}
+        return {"BLEU": text_metrics(gold, texts)["bleu"] / 100}
 
     return measure
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from xlnet_onnx.running.devices import Device
 from xlnet_onnx.training.trainer import OnnxTrainer
-from xlnet_ref.call.backend import plain_segment, reading_summary
+from xlnet_ref.call.backend import plain_segment, summary_rows_only
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.names import below
@@ -41,7 +41,7 @@ def batch_for(config: ModelConfig) -> Batch:
     arrays = random_text(8, 64) if is_classifier else random_text(16, 128)
     text = plain_segment(arrays["input_ids"], None, arrays["token_type_ids"])
     if is_classifier:
-        return Batch(reading_summary(config, text), rng.integers(0, 2, 8))
+        return Batch(summary_rows_only(config, text), rng.integers(0, 2, 8))
     order_BT = rng.permuted(np.tile(np.arange(128), (16, 1)), axis=1)
     is_target_BT = np.argsort(order_BT) >= 128 - 21
     return Batch(*objectives.plm(text, masks.ranks(order_BT, is_target_BT), is_target_BT))

@@ -39,7 +39,7 @@ def one_run(data, tokenizer, epochs, which):
     manner = tokenizer.manner.with_segment_ids(options.pop("segment_ids", True))
     with tempfile.TemporaryDirectory() as name:
         model, bundle = Path(name, "model"), Path(name, "bundle")
-        options |= {"tokenizer": tokenizer.with_manner(manner), "out": model, "quiet": True}
+        options |= {"tokenizer": tokenizer.with_settings(manner), "out": model, "quiet": True}
         xlnet_onnx.finetune("seq2seq", multi30k.pairs(data, "train"), **options)
         xlnet_onnx.export(model, bundle)
         engine = xlnet_onnx.load(bundle, threads=1)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from xlnet_ref.decoding.beams import Beams, Goal, beam_search
+from xlnet_ref.decoding.beams import BeamOptions, Goal, beam_search
 from xlnet_ref.text.layout import pad_right
 from xlnet_ref.training.data.batches import Epochs
 
@@ -95,7 +95,7 @@ class Peer(nn.Module):
         for start in range(0, len(order), 64):
             rows = order[start : start + 64]
             decoder = Decoder(self, [sources[n] for n in rows])
-            best = beam_search(decoder, [goal] * len(rows), Beams(num_beams=num_beams))
+            best = beam_search(decoder, [goal] * len(rows), BeamOptions(num_beams=num_beams))
             found |= {n: self.tokenizer.decode(x.tokens) for n, x in zip(rows, best, strict=True)}
         return [found[n] for n in range(len(texts))]
 

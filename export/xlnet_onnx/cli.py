@@ -12,17 +12,16 @@ from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import (
     MISMATCH,
-    MISTAKE,
+    USAGE_ERROR,
     Commands,
+    HubOptions,
+    LabelOptions,
+    LoadOptions,
     Parser,
     add_command,
     add_flags,
-    add_label_options,
-    add_manner_options,
     at_least,
     from_flags,
-    label_options,
-    manner_options,
     new_program,
     run_program,
 )
@@ -65,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:  # an install that has only what running a bundle needs
         advice = "Install xlnet-ref again, with its dependencies."
         print(f"error: this command needs {error.name}. {advice}", file=sys.stderr)
-        return MISTAKE
+        return USAGE_ERROR
 
 
 def _add_device_options(parser: Parser) -> None:
@@ -75,20 +74,19 @@ def _add_device_options(parser: Parser) -> None:
 
 def _add_engine_options(parser: Parser) -> None:
     _add_device_options(parser)
-    parser.add_argument("--revision", help="a branch, tag or commit, when the bundle is a hub id")
-    parser.add_argument(
+    add_flags(parser, HubOptions, LabelOptions)
+    parser.group(DeviceOptions.title).add_argument(
         "--pack-weights",
         action=argparse.BooleanOptionalAction,
         help="start later and run faster (default: unless a few texts are given as arguments)",
     )
-    add_label_options(parser)
 
 
 def _load(args: argparse.Namespace) -> OnnxBackend:
     # Packing is most of the time to a first answer. It pays off over many calls, as in `generate`.
     is_brief = 0 < len(getattr(args, "texts", ())) <= FEW_TEXTS and "max_new_tokens" not in args
     packs = not is_brief if args.pack_weights is None else args.pack_weights
-    settings = Settings(args.device, args.threads, packs, **label_options(args))
+    settings = Settings(args.device, args.threads, packs, args.label_names, args.problem_type)
     is_here = not vars(args).get("runner")  # or else Ray's workers check and run the graphs
     opening = open_bundle if is_here else open_unchecked
     return opening(find_bundle(args.model, args.revision), settings)
@@ -112,8 +110,7 @@ def _register_export(commands: Commands) -> None:
         action="store_true",
         help="add a graph that takes vectors in place of ids",
     )
-    add_manner_options(parser)
-    add_label_options(parser)
+    add_flags(parser, LoadOptions)
     _add_check_options(parser)
 
 
@@ -132,6 +129,7 @@ def _register_verify(commands: Commands) -> None:
     add("--aggregation", metavar="NAME", help="how it grouped entities (default simple)")
     add("--max-length", type=int, metavar="N", help="where it cut texts")
     _add_device_options(parser)
+    add_flags(parser, HubOptions)
     _add_check_options(parser)
 
 
@@ -168,7 +166,6 @@ def _add_check_options(parser: Parser) -> None:
         "--input", dest="texts", metavar="FILE", help="your own texts to check on; - is stdin"
     )
     parser.add_argument("--tolerance", type=at_least(0, float), help="default: by precision")
-    parser.add_argument("--revision", help="a branch, tag or commit, when MODEL is a hub id")
     parser.add_argument("--json", action="store_true", help="print the measurements as JSON")
     add_flags(parser, ReadOptions)
 
@@ -183,11 +180,9 @@ def _export(args: argparse.Namespace) -> None:
         args.target,
         texts=partial(_texts, args) if args.texts else None,
         tolerance=args.tolerance,
-        revision=args.revision,
         overwrite=args.overwrite,
         inputs_embeds=args.inputs_embeds,
-        **manner_options(args),
-        **label_options(args),
+        **from_flags(LoadOptions, args).given(),
     )
     fed = f"\nIts input: {report.preprocessing}." if report.preprocessing else ""
     _print(report, args, f"Wrote {args.folder}.{fed}")

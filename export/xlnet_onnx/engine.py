@@ -37,7 +37,7 @@ class Engine(Tasks):
     def __repr__(self) -> str:
         bundle, device = self._backend.bundle, self._backend.settings.device
         like = bundle.manifest.manner.get("like")
-        running = f"{bundle.manifest.precision} on {device}" + f", like {like}" * bool(like)
+        running = f"{bundle.manifest.precision} on {device}" + (f", like {like}" if like else "")
         return f"<Engine {bundle.source}: {self.config.summary}, {running}>"
 
     @property

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from xlnet_ref.bulk.job import BulkJob
 from xlnet_ref.bulk.writers import arrow_tables
 from xlnet_ref.cli.common import at_least
-from xlnet_ref.errors import XLNetError, import_extra, spelled
+from xlnet_ref.errors import XLNetError, import_extra, option_name
 from xlnet_ref.files.atomic import new_folder
 from xlnet_ref.tasks.task import TASKS
 from xlnet_ref.text.coverage import FIRST_ROWS, UnknownTextError
@@ -89,7 +89,7 @@ def _has_quoting(path: str, options: ReadOptions, delimiter: str) -> bool:
     from xlnet_ref.text.readers.source import Source
 
     found: set[bool | None] = set()
-    step = f"Pass {spelled('quotes', False)} if quotes are text."
+    step = f"Pass {option_name('quotes', False)} if quotes are text."
 
     def records(source: Source) -> Iterator[Any]:
         for record in records_of(source, delimiter):

@@ -19,11 +19,12 @@ SOURCES = [*ROOT.glob("xlnet_ref/**/*.py"), *ROOT.glob("export/**/*.py")]
 FLAGS = {name: {x.split()[0] for x in words} for name, words in commands().items()}
 FLAG = r"(?<![\w-])--[a-z][a-z-]*[a-z]"
 EVERY_TASK = [f"{program} {task}" for program in ("xlnet-ref", "xlnet-onnx") for task in TASKS]
-# A module may spell flags out only if these commands alone reach it. Others call `spelled`.
+# A module may spell flags out only if these commands alone reach it. Others call `option_name`.
 SPELLED_OUT = {
     "xlnet_ref/cli/tasks.py": EVERY_TASK,
     "xlnet_ref/bulk/runner.py": EVERY_TASK,
     "xlnet_ref/bulk/journal.py": EVERY_TASK,
+    "xlnet_ref/bulk/output.py": EVERY_TASK,
     "xlnet_ref/cli/conformance.py": ["xlnet-ref trace"],
     "xlnet_ref/cli/explain.py": ["xlnet-ref explain"],
     "xlnet_ref/cli/attribute.py": ["xlnet-ref attribute"],
@@ -66,7 +67,7 @@ def test_each_tasks_example_uses_its_own_flags():
 def test_whatever_is_spelled_is_an_option():
     known = {flag[2:].replace("-", "_") for flags in FLAGS.values() for flag in flags}
     texts = "".join(path.read_text("utf-8") for path in SOURCES)
-    names = set(re.findall(r"spelled\([\"'](\w+)[\"']", texts))
+    names = set(re.findall(r"option_name\([\"'](\w+)[\"']", texts))
     assert len(names) > 30
     assert names - known == {"source", "texts", "loss"}  # --from, --input and a function
 

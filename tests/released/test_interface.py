@@ -10,6 +10,7 @@ import pytest
 import xlnet_onnx
 from tests.released import interface
 from xlnet_ref.cli.main import main
+from xlnet_ref.text import readers
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "version2/interface.json").read_text())
@@ -24,16 +25,11 @@ def test_nothing_has_gone(part):
     assert not {name: words for name, words in gone.items() if words}
 
 
-def test_the_imports_that_the_docs_showed():
-    from xlnet_onnx import ray_data
-    from xlnet_ref import paper
-    from xlnet_ref.spec.ops import Linear, linear
-    from xlnet_ref.text import readers
-
-    assert all(map(callable, [ray_data.apply, paper.layer, Linear, linear]))
-    assert readers.LOG.name == "xlnet_ref.text.readers"
-    (row,) = readers.read_labelled([("a", "b")], readers.ReadOptions(format=None))
+def test_the_readers_log_under_their_documented_name(caplog):
+    with caplog.at_level("INFO", "xlnet_ref.text.readers"):
+        (row,) = readers.read_labelled([("a", "b")], readers.ReadOptions(format=None))
     assert (row.text, row.labels) == ("a", ("b",))
+    assert [record.name for record in caplog.records] == ["xlnet_ref.text.readers"]
 
 
 def test_a_pickled_engine_opens(monkeypatch):

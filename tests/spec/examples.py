@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from xlnet_ref.spec.answers import Answerability, BeamHead, EndHead
-from xlnet_ref.spec.attention import Attention, ScoreTerms, View
+from xlnet_ref.spec.attention import Attention, MaskAndPositions, ScoreTerms
 from xlnet_ref.spec.backbone import Backbone, Segment, backbone
 from xlnet_ref.spec.config import Config, Run
 from xlnet_ref.spec.heads import Classifier
@@ -108,7 +108,7 @@ class Random:
 
     def view(self, rows, directions=1):
         keys = self.memory_length + self.length
-        return View(
+        return MaskAndPositions(
             visible_BQK=self.coins(self.batch, rows, keys),
             position_BQ=self.memory_length + self.positions(rows),
             different_segment_BQK=self.coins(self.batch, rows, keys),

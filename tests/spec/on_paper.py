@@ -23,7 +23,7 @@ def by_paper(model, batch, earlier):
         if count := len(before):
             sees = paper.sees_as_released(range(count), count)
             h, _, _ = paper.two_streams(theta, before, [0] * count, sees, [])
-            memory = paper.remember([], h, model.config.mem_len or count)
+            memory = paper.remember([], h, model.config.mem_len or 0)
             # Offsets count padding, so pads before the text put its memory further back.
             memory = [{j - text.left: state for j, state in layer.items()} for layer in memory]
         arguments = theta, text.x, text.segment, paper.sees_as_released(text.z, text.c), memory

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.spec.examples import assert_close, configs, randoms
 from xlnet_ref.spec.attention import attention
-from xlnet_ref.spec.backbone import make_view
+from xlnet_ref.spec.backbone import mask_and_positions
 from xlnet_ref.spec.config import Config, Run
 from xlnet_ref.spec.memory import Keys
 from xlnet_ref.spec.relative import look_up_offsets, offsets, sinusoids
@@ -93,5 +93,7 @@ def test_attention_equals_plain_loops(r, config):
     real = np.concatenate([r.coins(r.batch, r.memory_length), segment.real_BT], axis=1)
     x, context = r.states(r.length + segment.target_BP.shape[1]), r.states(real.shape[1])
     keys = Keys(real, np.pad(segment.segment_id_BT, ((0, 0), (r.memory_length, 0))), None)
-    y, _ = attention(p, config, x, context, make_view(config, segment, keys, x, Run()), Run())
+    y, _ = attention(
+        p, config, x, context, mask_and_positions(config, segment, keys, x, Run()), Run()
+    )
     assert_close(y, plain_attention(p, config, x, context, segment, real))

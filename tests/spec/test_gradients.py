@@ -14,7 +14,7 @@ from xlnet_ref.spec.activations import ACTIVATIONS
 from xlnet_ref.spec.arrays import leaves
 from xlnet_ref.spec.config import Config
 from xlnet_ref.spec.memory import prepend_memory
-from xlnet_ref.spec.model import LanguageHead, Model, loss_and_gradients
+from xlnet_ref.spec.model import LanguageHead, Parameters, loss_and_gradients
 
 directions = st.sampled_from([1, 2])
 even_batches = randoms(batch=st.sampled_from([2, 4]))
@@ -196,7 +196,7 @@ def test_pool_and_classifier_backward(r, config, projected):
 
 @given(randoms(), configs())
 def test_answer_heads_backward(r, config):
-    p, passage = r.beam_head(), answers.Passage(r.real(), r.positions(), r.positions())
+    p, passage = r.beam_head(), answers.PassageInputs(r.real(), r.positions(), r.positions())
     assert_backward(
         lambda p, h: answers.end_logits(p, config, h, passage.start_B), p.end, r.states()
     )
@@ -263,7 +263,7 @@ def task(r, kind):
         "simple_answers": (r.linear(2), simple_answers),
         "beam_answers": (r.beam_head(), beam_answers),
     }[kind]
-    return head, text, answers.Passage(text.real_BT, r.positions(), r.positions()), loss
+    return head, text, answers.PassageInputs(text.real_BT, r.positions(), r.positions()), loss
 
 
 KINDS = [
@@ -282,7 +282,7 @@ def test_whole_model_backward(kind, r, config, bi_data):
         run = replace(training(), differentiable=False)
         return loss_and_gradients(p, config, segment, memory, passage, loss, run)
 
-    p = Model(r.backbone(), head)
+    p = Parameters(r.backbone(), head)
     assert_is_gradient(lambda moved: step(moved).loss, p, step(p).gradients, r.rng)
 
 
@@ -291,7 +291,7 @@ def test_whole_model_backward(kind, r, config, bi_data):
 def test_float32_stays_float32_under_dropout(kind, activation):
     r = fixed()
     head, segment, passage, _ = task(r, kind)
-    p = tree_map(np.float32, Model(r.backbone(), head))
+    p = tree_map(np.float32, Parameters(r.backbone(), head))
     config = Config(ff_activation=activation)
     step = loss_and_gradients(p, config, segment, None, passage, lambda *x: (0, *x), training())
     results = step.gradients, step.logits, step.dembedded_BTD, step.memory.states_LBMD

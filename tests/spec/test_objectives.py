@@ -8,7 +8,7 @@ from tests.spec.differences import assert_is_gradient, training
 from tests.spec.examples import assert_close, configs, final_states, fixed, randoms, text_of
 from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.losses import IGNORED, cross_entropy
-from xlnet_ref.spec.model import LanguageHead, Model, loss_and_gradients, real_rows
+from xlnet_ref.spec.model import LanguageHead, Parameters, loss_and_gradients, real_rows
 from xlnet_ref.spec.objectives import ar, mlm, plm, with_next_sentence
 
 TEXT = text_of(np.array([[10, 11, 12, 13], [20, 21, 22, 23]]))
@@ -66,7 +66,7 @@ def test_mlm_masks_80_replaces_10_and_keeps_10_percent():
 @pytest.mark.parametrize("summary_type", ["last", "mean"])  # either way, it reads `<cls>` alone
 @given(randoms(), configs(summary_type="last"))
 def test_next_sentence_prediction_adds_a_classifiers_loss(summary_type, r, config):
-    p, judge = Model(r.backbone(), LanguageHead(r.normal(r.vocabulary))), r.classifier(2)
+    p, judge = Parameters(r.backbone(), LanguageHead(r.normal(r.vocabulary))), r.classifier(2)
     (shown, labels), memory, is_next = r.two_streams(), r.memory(), r.positions() % 2
 
     def alone(p, segment, label):

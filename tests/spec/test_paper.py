@@ -64,7 +64,7 @@ def test_paper_matches_golden_case(name):
                 backward(dtheta)
                 total, count = total + value, count + len(g)
             else:
-                memory = paper.remember(memory, h, model.config.mem_len or 10**6)
+                memory = paper.remember(memory, h, model.config.mem_len or 0)
                 if "mems" in outputs:
                     states = [list(layer.values()) for layer in memory]
                     assert_close(states, outputs["mems"][:, row])

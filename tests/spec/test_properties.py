@@ -23,7 +23,7 @@ from xlnet_ref.spec.heads import classifier
 from xlnet_ref.spec.losses import log_softmax
 from xlnet_ref.spec.masks import ranks
 from xlnet_ref.spec.memory import kept_keys
-from xlnet_ref.spec.model import LanguageHead, Model, head, real_rows
+from xlnet_ref.spec.model import LanguageHead, Parameters, head, real_rows
 from xlnet_ref.spec.objectives import ar, plm
 
 pads = st.integers(0, 3)
@@ -82,7 +82,7 @@ def test_a_prediction_depends_on_exactly_the_earlier_tokens():
 @given(randoms(vocabulary=st.just(3)), configs(), batches(rows=(1, 1), max_targets=4))
 def test_probabilities_of_all_assignments_sum_to_one(r, config, batch):
     text, rank, is_target = laid_out(r, batch)
-    p, memory = Model(r.backbone(), LanguageHead(r.normal(3))), r.memory()
+    p, memory = Parameters(r.backbone(), LanguageHead(r.normal(3))), r.memory()
     assignments = np.array(list(itertools.product(range(3), repeat=is_target.sum())))
 
     def each(x):

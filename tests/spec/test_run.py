@@ -14,7 +14,7 @@ from xlnet_ref import spec
 from xlnet_ref.spec.answers import Passage
 from xlnet_ref.spec.backbone import backbone
 from xlnet_ref.spec.config import Config, Run
-from xlnet_ref.spec.model import Model, head
+from xlnet_ref.spec.model import Parameters, head
 from xlnet_ref.spec.ops import softmax
 
 NO_DROPOUT = Config(dropout=0, dropatt=0, summary_last_dropout=0)
@@ -51,7 +51,7 @@ def test_each_dropout_rate_acts_where_the_authors_put_it(rate, expected):
     h, _, _ = backbone(p, config, text, None, run)
     passage = Passage(text.real_BT, r.positions(), None)
     for head_p in r.classifier(3), r.beam_head():
-        head(Model(p, head_p), config, h, text.real_BT, passage, run)
+        head(Parameters(p, head_p), config, h, text.real_BT, passage, run)
     assert run.rng.shapes == expected
 
 
@@ -104,7 +104,7 @@ def test_the_observer_sees_each_layers_values_and_gradients():
 def test_nothing_in_the_spec_can_be_reassigned():
     modules = [import_module(f"{spec.__name__}.{m.name}") for m in iter_modules(spec.__path__)]
     classes = [c for m in modules for _, c in getmembers(m, isclass) if c.__module__ == m.__name__]
-    assert Model in classes
+    assert Parameters in classes
     assert all(c.__dataclass_params__.frozen for c in classes)
 
 

@@ -15,7 +15,7 @@ from tests.tasks.helpers import LONG, model, spy
 from xlnet_ref import Model, permutation_masks
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.decoding.sampling import Sampling
-from xlnet_ref.decoding.streaming import Writer
+from xlnet_ref.decoding.streaming import TextStreamer
 
 GREEDY = Path(__file__).with_name("greedy")
 CASES = [json.loads(line) for line in (GREEDY / "tokens.jsonl").read_text().splitlines()]
@@ -98,7 +98,7 @@ def test_text_written_token_by_token_is_the_decoded_text(data):
     tokenizer = small_tokenizer().with_tokens(["zzz"])
     awkward = st.sampled_from([0, 7, tokenizer.ids(".")[0], len(tokenizer) - 1])
     ids = data.draw(st.lists(awkward | st.integers(0, len(tokenizer) - 1), max_size=20))
-    writer = Writer(tokenizer, [], None)
+    writer = TextStreamer(tokenizer, [], None)
     for token in ids:
         writer.add(token)
     assert writer.finish() == tokenizer.decode(ids)

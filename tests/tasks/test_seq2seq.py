@@ -13,7 +13,7 @@ from tests.tasks.helpers import LONG, TEXTS, model
 from xlnet_ref import XLNetError, XLNetWarning, load, permutation_masks
 from xlnet_ref.checkpoint.config import Seq2Seq
 from xlnet_ref.cli.main import main
-from xlnet_ref.evaluation.text_metrics import text_measures
+from xlnet_ref.evaluation.text_metrics import text_metrics
 from xlnet_ref.spec.losses import log_softmax
 from xlnet_ref.tasks import seq2seq as task
 
@@ -149,7 +149,7 @@ def test_what_cannot_be_written_is_refused(own, text, message):
 
 def test_the_measures_are_their_libraries_own():
     gold, written = ["The cat sat on the mat.", "A dog"], ["The cat sat on a mat.", "A  dog"]
-    found = text_measures(gold, written)
+    found = text_metrics(gold, written)
     assert found["bleu"] == sacrebleu.corpus_bleu(written, [gold]).score > 30
     assert found["chrf"] == sacrebleu.corpus_chrf(written, [gold]).score
     assert found["rouge1"] == pytest.approx(100 * (5 / 6 + 1) / 2)
@@ -160,7 +160,7 @@ def test_the_measures_are_their_libraries_own():
 def test_without_sacrebleu_a_warning_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "sacrebleu", None)
     with pytest.warns(XLNetWarning, match=r"\[seq2seq\] extra"):
-        assert "bleu" not in text_measures(["a"], ["a"])
+        assert "bleu" not in text_metrics(["a"], ["a"])
 
 
 def test_the_commands_read_a_table_or_two_files(tmp_path, capsys):
@@ -177,7 +177,7 @@ def test_the_commands_read_a_table_or_two_files(tmp_path, capsys):
         assert main([words[0], str(folder), *map(str, words[1:]), "--json"]) == 0
         return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
 
-    expected = [text_measures(targets, written) | {"count": 3}]
+    expected = [text_metrics(targets, written) | {"count": 3}]
     assert printed("evaluate", table, "--errors", tmp_path / "wrong.jsonl") == expected
     assert printed("evaluate", tmp_path / "in", "--targets", tmp_path / "out") == expected
     assert json.loads((tmp_path / "wrong.jsonl").read_text())["predicted"] == written[2]

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -23,9 +22,7 @@ THINGS = ["class", "name", "value", "object", "function", "list", "type", "code"
 REVIEWS = [(f"the {thing} is {word}", word) for thing in THINGS for word in ("true", "false")]
 
 FORKER = Path(sys.executable).with_name("mpiexec.gforker")
-needs_mpi = pytest.mark.skipif(
-    not (FORKER.exists() and find_spec("mpi4py")), reason="needs mpi4py and the mpich wheel"
-)
+needs_mpi = pytest.mark.cluster
 
 
 def on_two_ranks(*python_arguments):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import xlnet_ref
 from tests.models import SIZES, generators, random_checkpoint, random_model, small_tokenizer
-from tests.text.vocabularies import small_wordpiece
+from tests.text.tokenizer.vocabularies import small_wordpiece
 from tests.training.runs import (
     REVIEWS,
     THINGS,
@@ -22,7 +22,7 @@ from xlnet_ref.checkpoint.config import MULTI_LABEL, ModelConfig
 from xlnet_ref.text.readers import Labelled, Question, Span, Tagged
 from xlnet_ref.training import held_out
 from xlnet_ref.training.data.batches import ExampleBatches, epoch_batches
-from xlnet_ref.training.data.examples import Encoder
+from xlnet_ref.training.data.examples import ExampleEncoder
 
 LONG = " ".join(THINGS * 6)
 QUESTIONS = [
@@ -168,7 +168,7 @@ def test_accumulating_equals_one_large_batch(head):
         else Labelled(" ".join(each), ("ab"[len(each) % 2],), False, 1)
         for each in words
     ]
-    encode = Encoder(model.tokenizer, model.config, 64)
+    encode = ExampleEncoder(model.tokenizer, model.config, 64)
     examples = [example for item in items for example in encode(item)]
     jobs = (ExampleBatches(encode, examples, [], 8 // n, n, 0) for n in (1, 4))
     whole, parts = (gradients(job, model.config, model.tensors, 0) for job in jobs)
@@ -193,8 +193,8 @@ def test_batches_need_little_padding():
 
 def encoded(item, max_length=None):
     tokenizer = small_tokenizer()
-    tokenizer = tokenizer.with_manner(replace(tokenizer.manner, max_length=max_length))
-    return list(Encoder(tokenizer, ModelConfig(labels=("a", "b")), 24)(item))
+    tokenizer = tokenizer.with_settings(replace(tokenizer.manner, max_length=max_length))
+    return list(ExampleEncoder(tokenizer, ModelConfig(labels=("a", "b")), 24)(item))
 
 
 def test_an_answer_that_fits_no_window_is_a_bad_row():

@@ -12,12 +12,12 @@ import xlnet_ref
 from tests.devices import DEVICE
 from tests.models import random_model
 from tests.training.runs import REVIEWS
-from tests.training.test_criterion import EXAMPLES
+from tests.training.test_losses import EXAMPLES
 from xlnet_ref import XLNetError
 from xlnet_ref.checkpoint.safetensors_file import read_tensors
 from xlnet_ref.text.readers import Labelled, Scored
 from xlnet_ref.training.data.dataset import split
-from xlnet_ref.training.held_out import Checking, Measuring
+from xlnet_ref.training.held_out import Validation, ValidationOptions
 from xlnet_ref.training.run_folder import STATE
 
 # What is learned from the reviews is wrong here, so the held-out loss rises.
@@ -103,7 +103,7 @@ def test_higher_is_better_but_for_losses_and_a_tie_is_no_gain():
     log = [{"step": n, "held_out_f1": x, "held_out_mse": x} for n, x in enumerate([2, 1, 3, 3], 1)]
 
     def by(**options):
-        return Measuring(None, None, None, Checking(**options))
+        return Validation(None, None, None, ValidationOptions(**options))
 
     assert [by(keep_best=name).best_step(log) for name in ("f1", "mse")] == [3, 2]
     assert [by(keep_best="f1", patience=n).has_stalled(log) for n in (1, 2)] == [True, False]

@@ -13,7 +13,7 @@ from tests.models import random_model, small_tokenizer
 from tests.training.test_retraining import BACKENDS, STILL, TEXTS
 from xlnet_ref import XLNetError
 from xlnet_ref.evaluation import metrics
-from xlnet_ref.evaluation.text_metrics import bleu_tokenizer, text_measures
+from xlnet_ref.evaluation.text_metrics import bleu_tokenizer, text_metrics
 from xlnet_ref.spec import layer
 from xlnet_ref.text.readers import Labelled, ReadOptions
 from xlnet_ref.text.tokenizer.training import train_tokenizer
@@ -86,7 +86,7 @@ def test_a_trained_regressor_is_kept_and_follows_new_units(tmp_path):
 def test_r2_is_scikit_learns():
     r2_score = pytest.importorskip("sklearn.metrics").r2_score
     for gold, found in (VALUES.T, ([1, 1], [1, 1]), ([1, 1], [1, 2])):
-        assert metrics.correlation(gold, found)["r2"] == pytest.approx(r2_score(gold, found))
+        assert metrics.regression(gold, found)["r2"] == pytest.approx(r2_score(gold, found))
 
 
 TYPED = [
@@ -122,7 +122,7 @@ def test_a_learned_vocabulary_gives_its_text_back(tmp_path):
 )
 def test_bleu_and_rouge_follow_the_script(name, text):
     assert bleu_tokenizer(text) == name
-    same, near = text_measures([text], [text]), text_measures([text], [text[2:]])
+    same, near = text_metrics([text], [text]), text_metrics([text], [text[2:]])
     assert same["bleu_tokenizer"] == name
     for measure in "bleu", "rouge1", "rouge2", "rougeL", "rougeLsum":
         assert same[measure] == pytest.approx(100)
@@ -135,7 +135,7 @@ def test_rouge_is_its_librarys_on_english():
     gold, text = ["The cat sat down.", "It's a dog's life!"], ["A dog's life.", "The cat_2 sat."]
     kinds = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
     expected = RougeScorer(kinds).score("\n".join(gold), "\n".join(text))
-    found = text_measures([" ".join(gold)], [" ".join(text)])
+    found = text_metrics([" ".join(gold)], [" ".join(text)])
     assert [found[x] for x in kinds] == pytest.approx([100 * expected[x].fmeasure for x in kinds])
     assert found["rougeLsum"] > found["rougeL"]
 

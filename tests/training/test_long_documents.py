@@ -9,7 +9,7 @@ from tests.training.runs import THINGS, gradients
 from xlnet_ref import Model
 from xlnet_ref.text.readers import Choices, Labelled, Tagged
 from xlnet_ref.training.data.batches import ExampleBatches
-from xlnet_ref.training.data.examples import Encoder
+from xlnet_ref.training.data.examples import ExampleEncoder
 
 WINDOW = 16
 TEXTS = [
@@ -24,7 +24,7 @@ ITEMS = {
 
 
 def job_for(model):
-    encode = Encoder(model.tokenizer, model.config, WINDOW)
+    encode = ExampleEncoder(model.tokenizer, model.config, WINDOW)
     examples = [example for item in ITEMS[model.config.head] for example in encode(item)]
     return ExampleBatches(encode, examples, [], 4, 1, 0)
 

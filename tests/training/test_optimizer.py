@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.models import generators
-from xlnet_ref.training.optimizer import BLOCK, AdamW, layer_shares, rate_share
+from xlnet_ref.training.optimizer import BLOCK, AdamW, layer_lr_scales, lr_schedule
 
 # Each tensor's shape, whether it decays, and how many layers lie above it.
 TENSORS = {
@@ -52,10 +52,10 @@ def test_an_idle_moment_never_becomes_subnormal():
 
 
 def test_layers_are_counted_by_number():
-    assert layer_shares(["layer.9.q", "layer.11.q"], 0.5) == {"layer.9.q": 0.25, "layer.11.q": 1}
+    assert layer_lr_scales(["layer.9.q", "layer.11.q"], 0.5) == {"layer.9.q": 0.25, "layer.11.q": 1}
 
 
 def test_schedules():
-    assert [rate_share(n, 6, 1 / 3, "linear") for n in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
-    assert [rate_share(n, 3, 0, "cosine") for n in range(3)] == pytest.approx([1, 0.75, 0.25])
-    assert rate_share(0, 1, 0.1, "linear") == 1
+    assert [lr_schedule(n, 6, 1 / 3, "linear") for n in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
+    assert [lr_schedule(n, 3, 0, "cosine") for n in range(3)] == pytest.approx([1, 0.75, 0.25])
+    assert lr_schedule(0, 1, 0.1, "linear") == 1

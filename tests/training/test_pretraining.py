@@ -20,8 +20,8 @@ from xlnet_ref.training import train
 from xlnet_ref.training.data.corpus import Corpus, corpus_lines, write_tokens
 from xlnet_ref.training.data.pretraining_rows import Recipe, TwoSegments
 from xlnet_ref.training.numpy_trainer import NumpyTrainer
+from xlnet_ref.training.plot import plot_loss
 from xlnet_ref.training.pretraining import CorpusBatches, _next_sentence_head
-from xlnet_ref.training.train import plot_loss
 from xlnet_ref.training.trainer import State, UpdateRule
 
 RECIPE = Recipe(

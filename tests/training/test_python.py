@@ -13,7 +13,7 @@ from xlnet_ref import XLNetError, XLNetWarning
 from xlnet_ref.cli import training
 from xlnet_ref.cli.common import new_program
 from xlnet_ref.text.readers import ReadOptions
-from xlnet_ref.training.data.corpus import Source
+from xlnet_ref.training.data.corpus import CorpusSource
 from xlnet_ref.training.finetuning import FinetuneOptions
 from xlnet_ref.training.pretraining import PretrainOptions
 
@@ -121,7 +121,7 @@ def test_a_missing_file_among_others_is_not_taken_for_text(tmp_path, missing):
     with pytest.raises(XLNetError, match=r"a\.txt is not a file or folder"):
         xlnet_ref.pretrain(["a.txt", "b.txt"], out=tmp_path / "out")
     lines = ["A line of text.", ".", "And one more."]
-    assert Source.of(lines, "corpus", ReadOptions()).items == lines
+    assert CorpusSource.of(lines, "corpus", ReadOptions()).items == lines
 
 
 @pytest.mark.filterwarnings("error::xlnet_ref.XLNetWarning")

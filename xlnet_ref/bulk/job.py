@@ -10,7 +10,7 @@ import numpy as np
 
 from ..call.backend import Backend
 from ..errors import BackendError, XLNetError
-from ..tasks.inputs import Texts, require_pair
+from ..tasks.inputs import TextInput, require_pair
 from ..tasks.task import Record, Task, TaskOptions
 from ..text.coverage import covered
 from ..text.readers import ReadOptions
@@ -35,7 +35,7 @@ class BulkJob:
     backend: Backend
     task: Task[..., Any]
     options: TaskOptions
-    shared: Texts  # what goes with every input
+    shared: TextInput  # what goes with every input
     reading: ReadOptions | None = None
     keep: Sequence[str] = ()
     marks_errors: bool = False
@@ -47,7 +47,7 @@ class BulkJob:
     @property
     def model_settings(self) -> str:
         """A hash of what decides the answers, apart from the weights."""
-        backend, text = self.backend, self.backend.text
+        backend, text = self.backend, self.backend.maybe_tokenizer
         parts: list[Any] = [
             backend.config.problem_type,
             backend.modules and [*backend.modules.files.values()],
@@ -83,7 +83,7 @@ class BulkJob:
 
     def covered(self, inputs: Iterator[Input], name: object) -> Iterator[Input]:
         """A file's inputs, unless the vocabulary lacks most of their characters."""
-        text = self.backend.text
+        text = self.backend.maybe_tokenizer
         return covered(text, inputs, name, lambda each: each.item) if text else inputs
 
     def columns(self, name: str, header: Sequence[str]) -> str:

@@ -101,7 +101,8 @@ def open_journal(output: Path, *, may_exist: bool) -> Iterator[Journal]:
                 with (folder / _RESULTS).open("a+b") as file:
                     if file.tell() and not may_exist:
                         raise XLNetError(
-                            f"{folder} holds an unfinished job. Continue it with --resume, {START_AGAIN}."
+                            f"{folder} holds an unfinished job. Continue it with --resume, "
+                            f"{START_AGAIN}."
                         )
                     file.seek(0)
                     yield (journal := Journal(folder, file))

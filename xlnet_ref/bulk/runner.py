@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import XLNetError
-from ..options import Options, choice, option, switch
+from ..options import Options, bool_option, choice_option, option
 from ..text.formatting import line, to_json
 from .chunks import RowCounter, in_chunks
 from .job import BulkJob, Input
@@ -22,9 +22,9 @@ class BulkOptions(Options):
     keep: Sequence[str] | None = option(
         None, "copy this column of the input too", action="append", metavar="COLUMN"
     )
-    resume: bool = switch(False, "continue the job that was writing OUT")
-    overwrite: bool = switch(False, "replace earlier results in OUT")
-    on_error: str = choice(
+    resume: bool = bool_option(False, "continue the job that was writing OUT")
+    overwrite: bool = bool_option(False, "replace earlier results in OUT")
+    on_error: str = choice_option(
         "stop", "at a bad row, stop, or put its error in the result's place", ("stop", "mark")
     )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..checkpoint.config import ModelConfig
 from ..checkpoint.sentence import SentenceModules
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError, option_name
 from ..spec.answers import Passage
 from ..spec.arrays import Array, Ints, Mask
 from ..spec.backbone import Segment
@@ -54,7 +54,7 @@ class Backend(ABC):
     config: ModelConfig  # with the pretraining settings off, unless the array call asks for them
     identity: Identity
     has_query_stream: bool
-    text: Tokenizer | None
+    maybe_tokenizer: Tokenizer | None
     modules: SentenceModules | None = None
     batch_tokens = 1536  # in one call, padding included
     batch_padding = 32  # tokens; another call costs about as much as computing these
@@ -102,18 +102,18 @@ class Backend(ABC):
     ) -> tuple[Logits, Mems]:
         """`encode`, then `head`. A classifier ignores `read_BN`: it knows which rows it needs."""
         if self.config.kind.reads == "summary":
-            segment = reading_summary(self.config, segment)
+            segment = summary_rows_only(self.config, segment)
         h_BND, next_mems = self.encode(segment, mems)
         return self.head(h_BND, real_rows(segment), passage), next_mems
 
     @property
     def tokenizer(self) -> Tokenizer:
-        if self.text is None:
+        if self.maybe_tokenizer is None:
             raise XLNetError(
                 "This model has no tokenizer, so it takes only token ids. Name the one that it was "
-                f"trained with as {spelled('tokenizer')}, when you load or export it."
+                f"trained with as {option_name('tokenizer')}, when you load or export it."
             )
-        return self.text
+        return self.maybe_tokenizer
 
     def require_query_stream(self) -> None:
         if not self.has_query_stream:
@@ -144,7 +144,7 @@ def plain_segment(
     )
 
 
-def reading_summary(config: ModelConfig, segment: Segment) -> Segment:
+def summary_rows_only(config: ModelConfig, segment: Segment) -> Segment:
     """Read only the row that a classifier's summary uses, which spares most of the last layer."""
     if config.summary_type == "mean":
         return replace(segment, read_BN=every_row(len(segment.real_BT), 0, len(segment.real_BT.T)))
@@ -157,17 +157,17 @@ def memory_bound(config: ModelConfig, window: int) -> int:
     return config.mem_len or window
 
 
-def remembered(mems: Mems | None) -> int:
+def memory_length(mems: Mems | None) -> int:
     return mems.length if mems else 0
 
 
-def keeping(segment: Segment, mems: Mems | None, count: int, bound: int) -> Segment:
+def with_memory_kept(segment: Segment, mems: Mems | None, count: int, bound: int) -> Segment:
     """Add the segment's first `count` tokens to the memory, and keep the last `bound` of that."""
-    stop = remembered(mems) + count
+    stop = memory_length(mems) + count
     return replace(segment, keep=slice(max(0, stop - bound), stop))
 
 
-def checked(backend: Backend, segment: Segment, mems: Mems | None) -> Segment:
+def size_checked(backend: Backend, segment: Segment, mems: Mems | None) -> Segment:
     batch, length = segment.token_BT.shape
-    check_size(backend.config, batch, length, segment.target_BP.shape[1], remembered(mems))
+    check_size(backend.config, batch, length, segment.target_BP.shape[1], memory_length(mems))
     return segment

@@ -29,10 +29,10 @@ from .request import Keywords, id_shapes, parse_request
 class NumpyBackend(Backend):
     config: ModelConfig
     tensors: Mapping[str, Array]
-    parameters: model.Model  # the same arrays, as the spec takes them
+    parameters: model.Parameters  # the same arrays, as the spec takes them
     identity: Identity
     has_query_stream: bool
-    text: Tokenizer | None
+    maybe_tokenizer: Tokenizer | None
     modules: SentenceModules | None = None
     run: Run = field(default_factory=Run)
     keeps_positions: bool = True
@@ -72,7 +72,7 @@ class NumpyBackend(Backend):
     def first_layers(self, count: int) -> "NumpyBackend":
         backbone = self.parameters.backbone
         shallow = replace(backbone, layers=backbone.layers[:count])  # type: ignore[arg-type]
-        return replace(self, parameters=model.Model(shallow, None))
+        return replace(self, parameters=model.Parameters(shallow, None))
 
     @property
     def fingerprint(self) -> list[int]:
@@ -115,13 +115,13 @@ class NumpyCall:
             self._kept_LH = np.broadcast_to(kept, full)
             self.backend.parameters = self.masked(backend.parameters)
 
-    def masked(self, p: model.Model) -> model.Model:
+    def masked(self, p: model.Parameters) -> model.Parameters:
         """Masking a head scales its output projection, and so the gradient of that as well."""
         if self._kept_LH is None:
             return p
 
         def scaled(a: Any, kept_H: Array) -> Any:
-            if not isinstance(a, bert.Attention):
+            if not isinstance(a, bert.BertAttention):
                 return replace(a, output_DHE=a.output_DHE * kept_H[:, None])
             kept_I = kept_H.repeat(len(a.output.bias_O) // len(kept_H))
             return replace(a, output=replace(a.output, weight_OI=a.output.weight_OI * kept_I))
@@ -133,7 +133,9 @@ class NumpyCall:
 
     def observe(self, attentions: bool, hidden_states: bool) -> dict[str, Array]:
         """A dict that the pass will fill with the values asked for."""
-        wanted = ("probability",) * attentions + ("embedding", "forward/output") * hidden_states
+        wanted = (("probability",) if attentions else ()) + (
+            ("embedding", "forward/output") if hidden_states else ()
+        )
         seen: dict[str, Array] = {}
 
         def observer(name: str, value: Array) -> None:

@@ -29,7 +29,7 @@ _MERGE = "Merge it with peft's `merge_and_unload`, and save that model in a fold
 
 
 @dataclass(frozen=True)
-class Adapter:
+class LoraAdapter:
     path: Path
     settings: dict[str, Any]
     tensors: dict[str, Stored]  # under the names of the model that it was trained in
@@ -114,7 +114,7 @@ def refuse_adapter(folder: Path) -> None:
         )
 
 
-def find_adapter(folder: Path) -> Adapter | None:
+def find_adapter(folder: Path) -> LoraAdapter | None:
     path = folder / SETTINGS
     weights = next((folder / name for name in WEIGHTS if (folder / name).exists()), None)
     if weights is None and not path.exists():
@@ -127,7 +127,9 @@ def find_adapter(folder: Path) -> Adapter | None:
     ADAPTER.check(settings := read_json(path), path, _MERGE)
     # peft wraps the model twice. A state dictionary also has the adapter's name.
     plain = partial(re.sub, r"^base_model\.model\.|(\.modules_to_save)?\.default\b", "")
-    return Adapter(path, settings, {plain(name): x for name, x in open_weights(weights).items()})
+    return LoraAdapter(
+        path, settings, {plain(name): x for name, x in open_weights(weights).items()}
+    )
 
 
 def _scaled(scale: float, x: Stored) -> Array:

@@ -19,7 +19,7 @@ OBJECTIVES = ("plm", "mlm", "ar")
 
 @dataclass(frozen=True)
 class Seq2Seq:
-    """How a language model learned to write targets for sources, and so how it is asked."""
+    """The settings that a seq2seq model was trained with, and so is run with."""
 
     window: int
     longest_target: int  # in tokens, with its end
@@ -68,9 +68,9 @@ class ModelConfig(Config):
     @property
     def summary(self) -> str:
         """A few words, for messages and reprs."""
-        shown = ", ".join(self.labels[:5]) + ", ..." * (len(self.labels) > 5)
+        shown = ", ".join(self.labels[:5]) + (", ..." if len(self.labels) > 5 else "")
         labels = f" ({shown})" if self.kind.has_classes else ""
-        labels += " (seq2seq)" * bool(self.seq2seq)
+        labels += " (seq2seq)" if self.seq2seq else ""
         return f"{self.architecture}{labels}, {self.n_layer} layers of width {self.d_model}"
 
     @property
@@ -120,8 +120,8 @@ def with_labels(
 ) -> ModelConfig:
     """What the user knows about a head, and its config does not say."""
     if problem_type is not None:
-        problem = PROBLEMS.get(problem_type, problem_type) if type(problem_type) is str else None
-        if problem not in PROBLEMS.values() or not config.kind.classifies:
+        problem = PROBLEMS.get(problem_type) if type(problem_type) is str else None
+        if problem is None or not config.kind.classifies:
             raise XLNetError(
                 f"The problem type is {problem_type!r:.60}, and the model has "
                 f"{config.kind.description}. A classifier takes {', '.join(PROBLEMS)}."

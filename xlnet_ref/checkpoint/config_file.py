@@ -29,7 +29,7 @@ MAX_LABELS = 2**20
 Rule = tuple[Callable[[Any], bool], str]
 
 
-def _whole(low: int, high: int, *, optional: bool = False) -> Rule:
+def _integer(low: int, high: int, *, optional: bool = False) -> Rule:
     def check(value: Any) -> bool:
         return (optional and value is None) or (type(value) is int and low <= value <= high)
 
@@ -43,22 +43,25 @@ def _one_of(*options: Any) -> Rule:
 _FRACTION: Rule = (lambda v: type(v) in (int, float) and 0 <= v < 1, "at least 0 and below 1")
 _POSITIVE: Rule = (lambda v: type(v) in (int, float) and 0 < v < 1e6, "a positive number")
 _FLAG: Rule = (lambda v: type(v) is bool, "true or false")
+_NUMBER: Rule = (lambda v: type(v) in (int, float) and abs(v) < 1e30, "a finite number")
+_TEXT: Rule = (lambda v: type(v) is str, "a string")
+_BY_TYPE = {bool: _FLAG, int: _integer(-(2**31), 2**31), float: _NUMBER, str: _TEXT}
+# Any other setting may be any value of its default's type.
 _RULES: dict[str, Rule] = {
-    "vocab_size": _whole(1, 2**22),
-    "d_model": _whole(2, 2**14),
-    "n_layer": _whole(1, 256),
-    "n_head": _whole(1, 2**10),
-    "d_head": _whole(1, 2**14),
-    "d_embedding": _whole(1, 2**14),
-    "d_inner": _whole(1, 2**17),
-    "mem_len": _whole(0, 2**20, optional=True),
-    "reuse_len": _whole(0, 2**20, optional=True),
-    "max_positions": _whole(1, 2**20),
-    "segment_count": _whole(1, 2**20),
-    "frozen_token": _whole(0, 2**22, optional=True),
-    "clamp_len": _whole(-(2**31), 2**31),
-    "start_n_top": _whole(1, 1000),
-    "end_n_top": _whole(1, 1000),
+    "vocab_size": _integer(1, 2**22),
+    "d_model": _integer(2, 2**14),
+    "n_layer": _integer(1, 256),
+    "n_head": _integer(1, 2**10),
+    "d_head": _integer(1, 2**14),
+    "d_embedding": _integer(1, 2**14),
+    "d_inner": _integer(1, 2**17),
+    "mem_len": _integer(0, 2**20, optional=True),
+    "reuse_len": _integer(0, 2**20, optional=True),
+    "max_positions": _integer(1, 2**20),
+    "segment_count": _integer(1, 2**20),
+    "frozen_token": _integer(0, 2**22, optional=True),
+    "start_n_top": _integer(1, 1000),
+    "end_n_top": _integer(1, 1000),
     "ff_activation": _one_of("gelu", "gelu_new", "relu"),
     "attn_type": _one_of("bi", "uni"),
     "summary_type": _one_of("last", "first", "mean", "cls_index"),
@@ -70,14 +73,10 @@ _RULES: dict[str, Rule] = {
     "dropout": _FRACTION,
     "dropatt": _FRACTION,
     "summary_last_dropout": _FRACTION,
-    "same_length": _FLAG,
-    "bi_data": _FLAG,
-    "has_pooler": _FLAG,
-    "summary_use_proj": _FLAG,
 }
 _SEQ2SEQ_RULES = {
-    "window": _whole(1, 4096),
-    "longest_target": _whole(1, 4096),
+    "window": _integer(1, 4096),
+    "longest_target": _integer(1, 4096),
     "segment_ids": _FLAG,
 }
 _TRANSLATED = {
@@ -113,7 +112,7 @@ def parse_config(
     _fill_in(values, family, authors)
     settings = {name: values[key] for name, key in family.keys.items() if key in values}
     for name, value in settings.items():
-        is_valid, expected = _RULES[name]
+        is_valid, expected = _RULES.get(name) or _BY_TYPE[type(getattr(ModelConfig, name))]
         if not is_valid(value):
             key = family.keys[name]
             raise XLNetError(f"{origin}: {key} is {value!r:.60}, but must be {expected}.")
@@ -238,7 +237,7 @@ def _labels(values: dict[str, Any], origin: str) -> tuple[str, ...]:
     names = values.get("id2label")
     if not names:
         count = values.get("num_labels", 2)
-        is_valid, expected = _whole(1, MAX_LABELS)
+        is_valid, expected = _integer(1, MAX_LABELS)
         if not is_valid(count):
             raise XLNetError(f"{origin}: num_labels is {count!r:.60}, but must be {expected}.")
         return numbered_labels(count)

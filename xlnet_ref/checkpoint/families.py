@@ -4,10 +4,11 @@
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from ..spec import losses
+from ..spec.config import Config
 from ..spec.model import Loss
 
 
@@ -116,11 +117,11 @@ class Family:
 
 
 _COMMON = ("vocab_size", "initializer_range", "problem_type")
+_ONLY_BERT = ("frozen_token", "positions_skip_padding")
 _XLNET_KEYS = (
-    *("d_model", "n_layer", "n_head", "d_head", "d_inner", "ff_activation", "layer_norm_eps"),
-    *("mem_len", "reuse_len", "clamp_len", "attn_type", "same_length", "bi_data", "objective"),
-    *("summary_type", "summary_activation", "summary_use_proj", "start_n_top", "end_n_top"),
-    *("dropout", "dropatt", "summary_last_dropout"),
+    *(setting.name for setting in fields(Config) if setting.name not in _ONLY_BERT),
+    *("d_model", "n_layer", "d_head", "d_inner", "mem_len", "reuse_len", "objective"),
+    *("summary_use_proj", "start_n_top", "end_n_top"),
 )
 XLNET = Family(
     title="XLNet",

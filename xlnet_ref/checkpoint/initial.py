@@ -1,11 +1,11 @@
-"""Weights before any training: of a new model, a new head, or new tokens."""
+"""Weight initialization: of a new model, a new head, or new tokens."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError, option_name
 from ..spec.arrays import Array
 from .config import MULTI_LABEL, ModelConfig
 from .contents import Checkpoint
@@ -68,7 +68,7 @@ def add_tokens(checkpoint: Checkpoint, tokens: Iterable[str]) -> Checkpoint:
     config, old = checkpoint.config, checkpoint.tokenizer
     if old is None:
         raise XLNetError(
-            f"The model has no tokenizer to add to. Name it with {spelled('tokenizer')}."
+            f"The model has no tokenizer to add to. Name it with {option_name('tokenizer')}."
         )
     tokenizer = old.with_tokens(tokens)
     size = max(config.vocab_size, len(tokenizer))  # spare rows at the end are used first

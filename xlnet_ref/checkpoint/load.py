@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import OptionError, XLNetError, spelled, warn
+from ..errors import OptionError, XLNetError, option_name, warn
 from ..files.reading import Stored, read_json
 from ..spec.arrays import Array
 from ..text.tokenizer.loading import TRAINED_BY, SavedBy, find_tokenizer, for_model, load_tokenizer
 from ..text.tokenizer.tokenizer import Tokenizer
 from . import hub, matching, tf_checkpoint
-from .adapter import Adapter, find_adapter
+from .adapter import LoraAdapter, find_adapter
 from .config import ModelConfig, numbered_labels, with_labels
 from .config_file import check_keys, parse_config
 from .contents import Checkpoint
@@ -51,7 +51,7 @@ def load_checkpoint(
     With `headless`, a head that is not whole is left out, and the result is a bare model.
     """
     dtype = _float_type(dtype)
-    manner: dict[str, Any] = {
+    preprocessing: dict[str, Any] = {
         "like": like,
         "segment_ids": segment_ids,
         "special_tokens": special_tokens,
@@ -63,11 +63,11 @@ def load_checkpoint(
         weights = _base_weights(path if path.is_file() else folder, adapter)
         config, found, saved_by = _described(weights, overrides, adapter)
         if tokenizer is not None:
-            tokenizer = named_tokenizer(tokenizer, saved_by, **manner)
+            tokenizer = named_tokenizer(tokenizer, saved_by, **preprocessing)
         # transformers trained any adapter, and a tokenizer that it saved beside one says which.
         by_peft = SavedBy(transformers=True) if adapter else None
         for place in dict.fromkeys([folder, weights.parent]):
-            tokenizer = tokenizer or find_tokenizer(place, by_peft, **manner)
+            tokenizer = tokenizer or find_tokenizer(place, by_peft, **preprocessing)
         modules = read_modules(path) if path.is_dir() else None
     except OSError as error:
         raise XLNetError(
@@ -129,20 +129,20 @@ def locate(source: str | os.PathLike[str], revision: str | None) -> Path:
 
 
 def named_tokenizer(
-    source: str | os.PathLike[str] | Tokenizer, saved_by: SavedBy, **manner: Any
+    source: str | os.PathLike[str] | Tokenizer, saved_by: SavedBy, **preprocessing: Any
 ) -> Tokenizer:
     """From a folder, one of a tokenizer's files, or a hub id, to feed a model that was so saved."""
     if isinstance(source, Tokenizer):
-        return for_model(source, saved_by, **manner)
+        return for_model(source, saved_by, **preprocessing)
     if not isinstance(source, str | os.PathLike):
         raise OptionError("tokenizer", source, "a path, a hub id or a model's tokenizer")
     path = Path(os.path.expanduser(source))
     if isinstance(source, str) and not path.exists() and hub.is_hub_id(source):
         path = hub.download_tokenizer(source)
-    return load_tokenizer(path, saved_by, **manner)
+    return load_tokenizer(path, saved_by, **preprocessing)
 
 
-def _base_weights(path: Path, adapter: Adapter | None) -> Path:
+def _base_weights(path: Path, adapter: LoraAdapter | None) -> Path:
     if adapter and (path.is_dir() or path.name.startswith("adapter_model")):
         path = adapter.path.parent
         if not has_model(path):
@@ -161,7 +161,7 @@ def _base_weights(path: Path, adapter: Adapter | None) -> Path:
 
 
 def _described(
-    weights: Path, overrides: Mapping[str, Any] | None, adapter: Adapter | None
+    weights: Path, overrides: Mapping[str, Any] | None, adapter: LoraAdapter | None
 ) -> tuple[ModelConfig, dict[str, Stored], SavedBy]:
     """The config, completed from the tensors where it is silent; those tensors; and its writer."""
     tensorflow = weights.suffix == ".index"
@@ -236,7 +236,7 @@ def _settled(
         warn(
             f"id2label in {path} has {len(config.labels)} entries, but the head has "
             f"{len(counted.labels)} outputs, so the labels are numbered. Name them with "
-            f"{spelled('label_names')}."
+            f"{option_name('label_names')}."
         )
         return counted
     return config

@@ -13,7 +13,7 @@ from ..spec.attention import Attention, ScoreTerms
 from ..spec.backbone import Backbone
 from ..spec.heads import Classifier
 from ..spec.layer import FeedForward, Layer
-from ..spec.model import Head, LanguageHead, Model
+from ..spec.model import Head, LanguageHead, Parameters
 from ..spec.ops import Linear, Norm
 from .config import ModelConfig
 from .families import XLNET
@@ -48,7 +48,7 @@ def below(config: ModelConfig, layers: int | None) -> frozenset[str]:
     return frozenset(leaves(backbone))
 
 
-def to_tree(config: ModelConfig, tensors: Mapping[str, Array]) -> Model:
+def to_tree(config: ModelConfig, tensors: Mapping[str, Array]) -> Parameters:
     """The spec's parameters. They share memory with `tensors`, so updates in place carry over."""
     dtype = next(iter(tensors.values())).dtype
     # Only `mask_emb` can be absent, and the callers that need it say so before it is read.
@@ -57,7 +57,7 @@ def to_tree(config: ModelConfig, tensors: Mapping[str, Array]) -> Model:
     return _model(config, lambda name, _: every[name])
 
 
-def to_tensors(config: ModelConfig, tree: Model) -> dict[str, Array]:
+def to_tensors(config: ModelConfig, tree: Parameters) -> dict[str, Array]:
     """Gradients, by name. A tensor that several layers share gets their sum."""
     found: dict[str, Array] = {}
     for name, x in zip(leaves(_model(config, lambda name, _: name)), leaves(tree), strict=True):
@@ -128,13 +128,13 @@ def _head(config: ModelConfig, leaf: Leaf) -> Head | None:
     return None
 
 
-def _bert_layer(config: ModelConfig, leaf: Leaf, depth: int) -> bert.Layer:
+def _bert_layer(config: ModelConfig, leaf: Leaf, depth: int) -> bert.BertLayer:
     D, F = config.d_model, config.d_inner
     stem = backbone_prefix(config) + config.family.layer.format(depth)
     names = (stem + part for part in config.family.parts.split())
     *attention, first_norm, expand, contract, second_norm = names
-    return bert.Layer(
-        bert.Attention(*(_linear(leaf, name, D, D) for name in attention)),
+    return bert.BertLayer(
+        bert.BertAttention(*(_linear(leaf, name, D, D) for name in attention)),
         _norm(leaf, first_norm, D),
         FeedForward(_linear(leaf, expand, F, D), _linear(leaf, contract, D, F)),
         _norm(leaf, second_norm, D),
@@ -159,14 +159,14 @@ def _bert_head(config: ModelConfig, leaf: Leaf) -> Head | None:
     return _head(config, leaf)  # a single layer, which has the same name as XLNet's
 
 
-def _bert(config: ModelConfig, leaf: Leaf) -> Model:
+def _bert(config: ModelConfig, leaf: Leaf) -> Parameters:
     stem, E = f"{backbone_prefix(config)}embeddings", config.embedding_width
     widen = f"{backbone_prefix(config)}encoder.embedding_hidden_mapping_in"
 
     def table(name: str, rows: int | None) -> Any:
         return leaf(f"{stem}.{name}_embeddings.weight", (rows, E)) if rows else None
 
-    backbone = bert.Backbone(
+    backbone = bert.BertBackbone(
         table("word", config.vocab_size),
         table("position", config.max_positions),
         table("token_type", config.segment_count),
@@ -174,10 +174,10 @@ def _bert(config: ModelConfig, leaf: Leaf) -> Model:
         _linear(leaf, widen, config.d_model, E) if config.d_embedding else None,
         tuple(_bert_layer(config, leaf, depth) for depth in range(config.n_layer)),
     )
-    return Model(backbone, _bert_head(config, leaf))
+    return Parameters(backbone, _bert_head(config, leaf))
 
 
-def _model(config: ModelConfig, leaf: Leaf) -> Model:
+def _model(config: ModelConfig, leaf: Leaf) -> Parameters:
     if config.family is not XLNET:
         return _bert(config, leaf)
     prefix = backbone_prefix(config)
@@ -186,4 +186,4 @@ def _model(config: ModelConfig, leaf: Leaf) -> Model:
         leaf(f"{prefix}mask_emb", (1, 1, config.d_model)),
         tuple(_layer(config, leaf, f"{prefix}layer.{depth}") for depth in range(config.n_layer)),
     )
-    return Model(backbone, _head(config, leaf))
+    return Parameters(backbone, _head(config, leaf))

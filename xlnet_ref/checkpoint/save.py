@@ -95,6 +95,6 @@ def checkpoint_files(folder: Path) -> list[Path]:
     if "xlnet_ref_format" not in config or "transformers_version" in config:
         return []
     names = [name for group in GROUPS if (folder / group[0]).exists() for name in group]
-    names += [generation.FILE] * (generation.KEY in config)
+    names += [generation.FILE] if generation.KEY in config else []
     paths = (folder / name for name in [*names, *(modules.files if modules else ())])
     return [path for path in paths if path.is_file()]

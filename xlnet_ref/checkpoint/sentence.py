@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..files.atomic import new_file
-from ..files.known_keys import SENTENCE, SENTENCE_ARGUMENTS, SENTENCE_MODEL, SENTENCE_STEP, Keys
+from ..files.known_keys import (
+    SENTENCE,
+    SENTENCE_ARGUMENTS,
+    SENTENCE_MODEL,
+    SENTENCE_STEP,
+    KnownKeys,
+)
 from ..files.reading import damaged, read_bytes, read_json
 from ..spec.arrays import Array
 from .folder import CONFIG, SAFETENSORS, open_weights
@@ -142,7 +148,7 @@ def write_modules(steps: SentenceModules, folder: Path) -> None:
             temporary.write_bytes(content)
 
 
-def _followed(path: Path, keys: Keys, *, is_needed: bool = False) -> dict[str, Any]:
+def _followed(path: Path, keys: KnownKeys, *, is_needed: bool = False) -> dict[str, Any]:
     values = read_json(path) if is_needed or path.exists() else {}
     for key in keys.unfollowed(values):
         raise _UnknownStepError(f"{key}={values[key]!r}")

@@ -11,7 +11,7 @@ from ..errors import XLNetError
 from ..explain import highlights
 from ..model import Model
 from ..tasks.attribute import AttributeOptions
-from ..tasks.inputs import Pairs
+from ..tasks.inputs import PairInput
 from ..text.formatting import to_json
 from ..text.readers import ReadOptions
 from .common import Commands, Parser, add_command, add_flags, from_flags
@@ -29,8 +29,9 @@ def register(commands: Commands, load: Load, add_model_options: Callable[[Parser
     add("--input", metavar="FILE", help="read the inputs from it; - is stdin")
     add("--json", action="store_true", help="print one JSON object a line")
     add("--out", type=Path, metavar="FILE", help="also write a page, as .html")
+    add_flags(parser, PairInput, AttributeOptions)
     add_model_options(parser)
-    add_flags(parser, Pairs, AttributeOptions, ReadOptions)
+    add_flags(parser, ReadOptions)
 
 
 def _attribute(load: Load, args: argparse.Namespace) -> None:
@@ -43,7 +44,7 @@ def _attribute(load: Load, args: argparse.Namespace) -> None:
         if args.out.suffix.lower() not in (".html", ".htm"):
             raise XLNetError(f"{args.out} must end in .html.")
         highlights.check_page(args.out, [args.input])
-    pairs, options = from_flags(Pairs, args), from_flags(AttributeOptions, args).given()
+    pairs, options = from_flags(PairInput, args), from_flags(AttributeOptions, args).given()
     texts = pairs.items(args.texts) or read_source(
         Source(from_flags(ReadOptions, args)), args.input, pairs.read
     )

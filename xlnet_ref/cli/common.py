@@ -9,19 +9,28 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, dataclass, fields
 from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
 from ..checkpoint.config import PROBLEMS
 from ..errors import FLAGS, XLNetError, XLNetWarning
-from ..options import Given, Options, comma_separated, rule_of
+from ..options import (
+    Given,
+    Options,
+    bool_option,
+    choice_option,
+    comma_separated,
+    option,
+    rule_of,
+    str_option,
+)
 from ..startup import INTERRUPTED
 from ..text.readers import LOG
 from ..text.tokenizer.settings import TRANSFORMERS
 from ..version import __version__
 
-MISMATCH, MISTAKE, PIPE_CLOSED = 1, 2, 141
+MISMATCH, USAGE_ERROR, PIPE_CLOSED = 1, 2, 141
 _MAX_REPORTS = 10  # a corpus may have thousands of files
 
 
@@ -30,8 +39,13 @@ class Parser(argparse.ArgumentParser):
 
     _intermixing = False
 
+    def group(self, title: str) -> Any:
+        """The flags under this heading in --help. Those without one come first."""
+        found = [group for group in self._action_groups if group.title == title]
+        return found[0] if found else self.add_argument_group(title) if title else self
+
     def error(self, message: str) -> NoReturn:
-        self.exit(MISTAKE, f"error: {message}. See `{self.prog} --help`.\n")
+        self.exit(USAGE_ERROR, f"error: {message}. See `{self.prog} --help`.\n")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         if self._intermixing or self._subparsers or "--" in (args or ()):
@@ -80,7 +94,6 @@ def _naming_flags(parser: Parser, run: Handler, args: argparse.Namespace) -> int
 
 def add_flags(parser: Parser, *kinds: type[Options]) -> None:
     """A flag for each field that has one, under the title of the class that declares it."""
-    groups: dict[str, Any] = {"": parser}
     for kind in kinds:
         added = set()
         for owner in kind.__mro__:
@@ -97,9 +110,7 @@ def add_flags(parser: Parser, *kinds: type[Options]) -> None:
                 )
                 help = f"{rule.help} (default: {entry.default})" if has_default else rule.help
                 argument |= {"help": help.replace("%", "%%"), "required": entry.default is MISSING}
-                if title not in groups:
-                    groups[title] = parser.add_argument_group(title)
-                groups[title].add_argument(flag, dest=entry.name, **argument)
+                parser.group(title).add_argument(flag, dest=entry.name, **argument)
 
 
 def from_flags(kind: type[Given], args: argparse.Namespace) -> Given:
@@ -125,32 +136,33 @@ def _add_version(parser: Parser) -> None:
     parser.add_argument("--version", action="version", version=f"{program} {__version__}")
 
 
-def add_manner_options(parser: Parser) -> None:
-    add = parser.add_argument_group("asking the model as it was trained").add_argument
-    either = argparse.BooleanOptionalAction
-    add("--tokenizer", metavar="PATH", help="a folder, a file or a hub id, in place of the model's")
-    add("--like", choices=[TRANSFORMERS], help="answer as its pipelines do for this folder")
-    add("--segment-ids", action=either, help="whether the model is told each token's segment")
-    add("--special-tokens", action=either, help="whether a literal <sep> in a text is that token")
+@dataclass(frozen=True, kw_only=True)
+class HubOptions(Options):
+    title = "the model"
+
+    revision: str | None = str_option(None, "a branch, tag or commit, for a hub id", "NAME")
 
 
-def manner_options(args: argparse.Namespace) -> dict[str, Any]:
-    names = ("tokenizer", "like", "segment_ids", "special_tokens")
-    return {name: getattr(args, name) for name in names}
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions(Options):
+    title = "the model"
 
-
-def add_label_options(parser: Parser) -> None:
-    parser.add_argument(
-        "--label-names",
-        type=comma_separated,
-        metavar="A,B,...",
-        help="a name for each numbered class or tag, in the order of the numbers",
+    label_names: Sequence[str] | None = option(
+        None, "a name for each class or tag, in order", type=comma_separated, metavar="A,B,..."
     )
-    parser.add_argument("--problem-type", choices=list(PROBLEMS), help="what a classifier predicts")
+    problem_type: str | None = choice_option(None, "what a classifier predicts", tuple(PROBLEMS))
 
 
-def label_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("label_names", "problem_type")}
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions(HubOptions, LabelOptions):
+    """Keywords of `load` and `export`."""
+
+    title = "preprocessing (default: as the model was trained)"
+
+    tokenizer: str | None = str_option(None, "a folder, a file or a hub id", "PATH")
+    like: str | None = choice_option(None, "answer as its pipelines do", (TRANSFORMERS,))
+    segment_ids: bool | None = bool_option(None, "whether the model gets token type ids")
+    special_tokens: bool | None = bool_option(None, "whether a literal <sep> is that token")
 
 
 def at_least(low: float, kind: Callable[[str], Any] = int) -> Callable[[str], Any]:
@@ -190,7 +202,7 @@ def run_program(parser: Parser, argv: Sequence[str] | None) -> int:
         _say(f"error: {error}. Check the path, its permissions and the free space.")
     except MemoryError:
         _say("error: out of memory. Use a smaller batch, window or model.")
-    return MISTAKE
+    return USAGE_ERROR
 
 
 @contextmanager

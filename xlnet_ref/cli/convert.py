@@ -9,11 +9,10 @@ from ..checkpoint.load import load_checkpoint
 from ..checkpoint.save import check_model_folder, save_checkpoint
 from .common import (
     Commands,
+    LoadOptions,
     add_command,
-    add_label_options,
-    add_manner_options,
-    label_options,
-    manner_options,
+    add_flags,
+    from_flags,
 )
 
 
@@ -40,17 +39,15 @@ def register(commands: Commands) -> None:
         metavar="NAME",
         help="the head to keep; XLNetModel leaves out any layers on top of the backbone",
     )
-    parser.add_argument("--revision", help="a branch, tag or commit on the hub")
     parser.add_argument("--overwrite", action="store_true", help="replace a model in DIR")
-    add_label_options(parser)
-    add_manner_options(parser)
+    add_flags(parser, LoadOptions)
 
 
 def _run(args: argparse.Namespace) -> None:
     check_model_folder(args.folder, overwrite=args.overwrite, inputs=[args.model, args.tokenizer])
     overrides = {"architectures": [args.architecture]} if args.architecture else None
-    options = manner_options(args) | label_options(args)
-    checkpoint = load_checkpoint(args.model, revision=args.revision, overrides=overrides, **options)
+    options = from_flags(LoadOptions, args).given()
+    checkpoint = load_checkpoint(args.model, overrides=overrides, **options)
     if args.add_tokens:
         checkpoint = add_tokens(checkpoint, args.add_tokens)
     save_checkpoint(checkpoint, args.folder, overwrite=args.overwrite, inputs=[args.model])

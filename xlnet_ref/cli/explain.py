@@ -100,7 +100,9 @@ def _explain_model(args: argparse.Namespace, show: str) -> None:
         _show_offsets(args.out, scene, config)
         return
     check_targets(config, scene)
-    reading = Reading(checkpoint, scene, inputs, [{"input_ids": [memory_ids]}] * bool(memory_ids))
+    reading = Reading(
+        checkpoint, scene, inputs, ([{"input_ids": [memory_ids]}] if memory_ids else [])
+    )
     guesses = reading.guesses(tokenizer, args.top_k)
     if show == "predictions" and not guesses:
         raise XLNetError("Predictions need an XLNet language model, and --targets to predict.")

@@ -7,11 +7,10 @@ from ..methods import backend_of
 from ..model import Model, load
 from . import attribute, conformance, convert, explain, tasks, training
 from .common import (
+    LoadOptions,
     Parser,
-    add_label_options,
-    add_manner_options,
-    label_options,
-    manner_options,
+    add_flags,
+    from_flags,
     new_program,
     run_program,
 )
@@ -20,15 +19,14 @@ PROGRAM = "xlnet-ref"
 
 
 def _add_model_options(parser: Parser) -> None:
-    parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
-    parser.add_argument("--revision", help="a branch, tag or commit, when MODEL is a hub id")
-    add_label_options(parser)
-    add_manner_options(parser)
+    parser.group("the model").add_argument(
+        "--dtype", choices=["float32", "float64"], default="float32"
+    )
+    add_flags(parser, LoadOptions)
 
 
 def _load(args: argparse.Namespace) -> Model:
-    options = manner_options(args) | label_options(args)
-    return load(args.model, dtype=args.dtype, revision=args.revision, **options)
+    return load(args.model, dtype=args.dtype, **from_flags(LoadOptions, args).given())
 
 
 def main(argv: Sequence[str] | None = None) -> int:

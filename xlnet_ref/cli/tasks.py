@@ -38,7 +38,6 @@ def register(
         parser = add_command(commands, name, summary, example, partial(run, load), aliases=aliases)
         parser.add_argument("model", metavar="MODEL")
         parser.add_argument("--json", action="store_true", help="print one JSON object a line")
-        add_model_options(parser)
         return parser
 
     parsers = []
@@ -46,15 +45,19 @@ def register(
         parser = command(task.name, task.summary, task.example, partial(_run, task))
         parser.add_argument("texts", nargs="*", default=[], metavar="TEXT")
         parser.add_argument("--input", metavar="FILE", help="read the inputs from it; - is stdin")
-        add_flags(parser, task.input, task.option_class, runner.BulkOptions, ReadOptions)
+        add_flags(parser, task.input, task.option_class)
+        add_model_options(parser)
+        add_flags(parser, runner.BulkOptions, ReadOptions)
         parsers.append(parser)
     if not only:
         from ..evaluation.evaluate import EvaluateOptions  # which imports every task
 
-        summary = "Measure a model on a file with answers."
+        summary = "Evaluate a model on a file with answers."
         parser = command("evaluate", summary, "dev.tsv --json", _evaluate)
         parser.add_argument("file", metavar="FILE", help="examples with their answers; - is stdin")
-        add_flags(parser, EvaluateOptions, ReadOptions)
+        add_flags(parser, EvaluateOptions)
+        add_model_options(parser)
+        add_flags(parser, ReadOptions)
     return parsers
 
 
@@ -78,19 +81,19 @@ def _run(task: Task[..., Any], load: Load, args: argparse.Namespace) -> None:
 
 
 def _evaluate(load: Load, args: argparse.Namespace) -> None:
-    from ..evaluation.evaluate import EvaluateOptions, measure
+    from ..evaluation.evaluate import EvaluateOptions, evaluate
     from ..evaluation.report import tables
 
     given, reading = (
         replace(from_flags(EvaluateOptions, args), progress=True),
         from_flags(ReadOptions, args),
     )
-    measures = measure(load(args), args.file, reading, given, given, targets=given.targets)
+    metrics = evaluate(load(args), args.file, reading, given, given, targets=given.targets)
     if args.json:
-        print(to_json(measures))
+        print(to_json(metrics))
         return
-    for name, value in measures.items():
+    for name, value in metrics.items():
         if not isinstance(value, dict | list):
             print(line([name, f"{value:.4f}" if isinstance(value, float) else value]))
-    for row in tables(measures):
+    for row in tables(metrics):
         print(row)

@@ -97,6 +97,6 @@ def diagnose(port: Port) -> str | None:
     usual = logits("mask_emb")  # which only targets use
     used = [name for name in tensors if not name.endswith("mask_emb")]
     if unused := [name for name in used if np.array_equal(logits(name), usual)]:
-        others = f", nor are {len(unused) - 1} more" * (len(unused) > 1)
+        others = f", nor are {len(unused) - 1} more" if len(unused) > 1 else ""
         return f"The tensor {unused[0]} is never used{others}."
     return None

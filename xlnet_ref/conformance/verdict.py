@@ -97,7 +97,7 @@ def _gist(mistake: str) -> str:
 
 
 def _some(names: list[str]) -> str:
-    return "; ".join(names[:4]) + f"; and {len(names) - 4} more" * (len(names) > 4)
+    return "; ".join(names[:4]) + (f"; and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 def check_port(load: Callable[[Path], Any], *, tolerance: float = 2e-5) -> Verdict:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..call.checks import MAX_ELEMENTS
 from ..checkpoint.config import ModelConfig
-from ..errors import XLNetError, spelled
-from ..options import Options, number, whole
+from ..errors import XLNetError, option_name
+from ..options import Options, float_option, int_option
 from ..spec.arrays import Array, Ints
 from ..spec.losses import log_softmax
 
@@ -17,17 +17,17 @@ MAX_BEAMS = 4096
 
 
 def beams_option(default: int) -> int:
-    count: int = whole(default, "texts that the search keeps; 1 is greedy", 1, MAX_BEAMS)
+    count: int = int_option(default, "the width of the beam search; 1 is greedy", 1, MAX_BEAMS)
     return count
 
 
 @dataclass(frozen=True, kw_only=True)
-class Beams(Options):
+class BeamOptions(Options):
     num_beams: int = beams_option(1)
-    length_penalty: float = number(
+    length_penalty: float = float_option(
         1.0, "a log-probability is divided by the length to this power", "[-10, 10]"
     )
-    no_repeat_ngram_size: int = whole(0, "no run of so many tokens comes twice; 0 allows any", 0)
+    no_repeat_ngram_size: int = int_option(0, "no n-gram of this size comes twice; 0 allows any", 0)
 
 
 class Stepper(Protocol):
@@ -61,11 +61,12 @@ def check_beams(config: ModelConfig, count: int, keys: int) -> None:
     if count > 1 and (size := count * keys * config.n_layer * config.d_model) > MAX_ELEMENTS:
         raise XLNetError(
             f"{count:,} beams of {keys:,} tokens would hold {size:,} numbers; the limit is "
-            f"{MAX_ELEMENTS:,}. Lower {spelled('num_beams')} or {spelled('max_new_tokens')}."
+            f"{MAX_ELEMENTS:,}. Lower {option_name('num_beams')} or "
+            f"{option_name('max_new_tokens')}."
         )
 
 
-def repeating(tokens: list[int], size: int) -> list[int]:
+def banned_by_ngrams(tokens: list[int], size: int) -> list[int]:
     """The tokens that would end a run of `size` for the second time."""
     start = len(tokens) - size + 1
     last = tokens[start:]
@@ -76,7 +77,9 @@ def repeating(tokens: list[int], size: int) -> list[int]:
     ]
 
 
-def beam_search(decoder: Stepper, goals: Sequence[Goal], options: Beams) -> list[list[Hypothesis]]:
+def beam_search(
+    decoder: Stepper, goals: Sequence[Goal], options: BeamOptions
+) -> list[list[Hypothesis]]:
     """The finished texts for each goal, the best first."""
     active = searches = [_Search(goal, options) for goal in goals]
     while active:
@@ -98,7 +101,7 @@ def beam_search(decoder: Stepper, goals: Sequence[Goal], options: Beams) -> list
 
 
 class _Search:
-    def __init__(self, goal: Goal, options: Beams) -> None:
+    def __init__(self, goal: Goal, options: BeamOptions) -> None:
         self._goal, self._width, self._power = goal, options.num_beams, options.length_penalty
         self.beams = [Hypothesis([], 0.0)]
         self.finished: list[Hypothesis] = []  # the best first
@@ -141,7 +144,7 @@ class _Search:
 
 
 def _best(beams: list[Hypothesis], log_p_NV: Array, count: int) -> list[tuple[float, int, int]]:
-    """The likeliest continuations that are allowed: log-probability, beam and token."""
+    """The most likely continuations that are allowed: log-probability, beam and token."""
     total_NV = log_p_NV + np.array([[beam.score] for beam in beams], log_p_NV.dtype)
     # The first beam alone sets a floor that most of the others miss, which spares sorting them.
     floor = np.partition(total_NV[0], -count)[-count] if count < total_NV.shape[1] else -np.inf

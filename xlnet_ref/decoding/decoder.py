@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..call.backend import Backend, Mems, checked, keeping, plain_segment, remembered
+from ..call.backend import (
+    Backend,
+    Mems,
+    memory_length,
+    plain_segment,
+    size_checked,
+    with_memory_kept,
+)
 from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError
 from ..spec.arrays import Array, Ints, Mask
@@ -32,7 +39,7 @@ def require_factorization(backend: Backend, task: str) -> None:
     backend.require_query_stream()
 
 
-def asking_next(token_BT: Ints, *, causal: bool) -> Segment:
+def next_token_segment(token_BT: Ints, *, causal: bool) -> Segment:
     """These tokens, of which -1 is padding, and a dummy whose query row predicts what comes next.
 
     Tokens that are read together see each other, or if `causal` only those before them.
@@ -41,10 +48,10 @@ def asking_next(token_BT: Ints, *, causal: bool) -> Segment:
     order_TT = np.tri(length + 1, dtype=bool) | (not causal)
     order_TT[:, -1] = False  # nobody sees the dummy
     token_BT = np.pad(token_BT, ((0, 0), (0, 1)))
-    return replace(asking_for(np.maximum(token_BT, 0), order_TT, length), real_BT=token_BT >= 0)
+    return replace(query_segment(np.maximum(token_BT, 0), order_TT, length), real_BT=token_BT >= 0)
 
 
-def asking_for(token_BT: Ints, order_TT: Mask, position: int) -> Segment:
+def query_segment(token_BT: Ints, order_TT: Mask, position: int) -> Segment:
     """Read only the query stream at one position."""
     batch, length = token_BT.shape
     return replace(
@@ -86,16 +93,18 @@ class Decoder:
         if self.window:
             *early, last = layout.pieces(self.unread_BT.shape[1], self.window - 1)
             for part in early:
-                segment = asking_next(self.unread_BT[:, part], causal=self.causal)
-                self._read(keeping(segment, self.mems, part.stop - part.start, int(self.bound)))
+                segment = next_token_segment(self.unread_BT[:, part], causal=self.causal)
+                self._read(
+                    with_memory_kept(segment, self.mems, part.stop - part.start, int(self.bound))
+                )
             self.unread_BT = self.unread_BT[:, last]
         length = self.unread_BT.shape[1]
         again = min(self.reread - 1, length)
         # As in transformers, the bound counts the dummy and the tokens that are read again.
-        keys = remembered(self.mems) + length + 1
+        keys = memory_length(self.mems) + length + 1
         stop = keys - 1 - again
         segment = replace(
-            asking_next(self.unread_BT, causal=self.causal),
+            next_token_segment(self.unread_BT, causal=self.causal),
             segment_id_BT=np.full((len(self.unread_BT), length + 1), self.segment_id),
             keep=slice(int(min(max(0, keys - self.bound), stop)), stop),
         )
@@ -113,6 +122,6 @@ class Decoder:
             self.position_BT = self.position_BT[parent_B]
 
     def _read(self, segment: Segment) -> Array:
-        h_BND, kept = self.backend.encode(checked(self.backend, segment, self.mems), self.mems)
+        h_BND, kept = self.backend.encode(size_checked(self.backend, segment, self.mems), self.mems)
         self.mems = kept if kept.length else None
         return h_BND

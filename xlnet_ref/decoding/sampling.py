@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..options import Options, number, whole
+from ..options import Options, float_option, int_option
 from ..spec.arrays import Array
 
 
@@ -14,12 +14,14 @@ from ..spec.arrays import Array
 class Sampling(Options):
     """It is greedy, unless one of these asks for sampling. They apply in this order."""
 
-    temperature: float | None = number(
+    temperature: float | None = float_option(
         None, "1 when sampling, unless given; 0 is greedy", metavar="T"
     )
-    top_k: int | None = whole(None, "sample from only the likeliest so many tokens")
-    top_p: float | None = number(None, "sample from the fewest tokens that reach P", "(0, 1]", "P")
-    seed: int | None = whole(None, "sample repeatably", 0)
+    top_k: int | None = int_option(None, "sample from the N most likely tokens")
+    top_p: float | None = float_option(
+        None, "nucleus sampling: the fewest tokens that reach P", "(0, 1]", "P"
+    )
+    seed: int | None = int_option(None, "sample repeatably", 0)
 
     def new_rng(self) -> np.random.Generator:
         """Each text gets its own, so that its tokens do not depend on its neighbours."""
@@ -35,16 +37,16 @@ class Sampling(Options):
         with np.errstate(over="ignore"):  # a tiny temperature sends the losers to -inf
             p_K = np.exp((logits_V[token_K] - logits_V.max()).astype(np.float64) / heat)
         if top_p is not None:  # the fewest tokens that together reach top_p
-            likeliest_K = np.argsort(-p_K)
-            enough = np.searchsorted(np.cumsum(p_K[likeliest_K]), top_p * p_K.sum())
-            p_K[likeliest_K[enough + 1 :]] = 0
+            ranked_K = np.argsort(-p_K)
+            enough = np.searchsorted(np.cumsum(p_K[ranked_K]), top_p * p_K.sum())
+            p_K[ranked_K[enough + 1 :]] = 0
         return int(rng.choice(token_K, p=p_K / p_K.sum()))
 
 
 GREEDY = Sampling()
 
 
-def penalized(logits_V: Array, seen: list[int], penalty: float) -> Array:
+def with_repetition_penalty(logits_V: Array, seen: list[int], penalty: float) -> Array:
     """The repetition penalty of CTRL and transformers: it shrinks a seen token's logit."""
     if penalty == 1:
         return logits_V

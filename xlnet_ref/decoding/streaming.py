@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ..text.tokenizer.tokenizer import Tokenizer
 
 
-class Writer:
+class TextStreamer:
     """Turns tokens into text as they come, holding back what may begin a stop string."""
 
     def __init__(

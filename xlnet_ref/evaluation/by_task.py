@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..checkpoint.config import MULTI_LABEL, REGRESSION
-from ..errors import XLNetError, spelled, warn
+from ..errors import XLNetError, option_name, warn
 from ..tasks import schemes
 from ..tasks.answer import answer
 from ..tasks.choose import choose
@@ -19,11 +19,11 @@ from ..tasks.tag import Tag, Tagging, tag
 from ..tasks.task import Record
 from ..text import readers
 from . import metrics
-from .examples import Evaluation, Measures, no_effect
-from .text_metrics import text_measures
+from .examples import Evaluation, Metrics, no_effect
+from .text_metrics import text_metrics
 
 
-def _evaluate_classify(given: Evaluation) -> Measures:
+def _evaluate_classify(given: Evaluation) -> Metrics:
     problem = given.backend.config.problem
     if problem != MULTI_LABEL and "threshold" in given.options.given():
         raise no_effect("threshold", "classify")
@@ -35,7 +35,7 @@ def _where(example: readers.Labelled | readers.Scored) -> Record:
     return {"line": example.line, **dict(zip(("text", "text_pair"), texts, strict=False))}
 
 
-def _labelling(given: Evaluation) -> Measures:
+def _labelling(given: Evaluation) -> Metrics:
     find, config = given.label_finder(), given.backend.config
     several = config.problem == MULTI_LABEL
 
@@ -52,17 +52,17 @@ def _labelling(given: Evaluation) -> Measures:
     ):
         pairs.append((want, got.labels) if several else (want[0], got.label))
         if several and (wrong := {*want} ^ {*got.labels}):
-            surest = max(abs((name in want) - got.scores[name]) for name in wrong)
-            given.mistake(_where(example), *pairs[-1], surest)
+            most_confident = max(abs((name in want) - got.scores[name]) for name in wrong)
+            given.mistake(_where(example), *pairs[-1], most_confident)
         elif not several and want[0] != got.label:
             given.mistake(_where(example), *pairs[-1], got.score)
-    measures = given.measured(metrics.multi_label if several else metrics.classification, pairs)
+    scores = given.computed(metrics.multi_label if several else metrics.classification, pairs)
     by_class = metrics.by_label if several else metrics.by_class
-    return measures | (by_class(config.labels, pairs) if given.per_class else {})
+    return scores | (by_class(config.labels, pairs) if given.per_class else {})
 
 
-def _regression(given: Evaluation) -> Measures:
-    """With several targets, each measure is the mean of theirs."""
+def _regression(given: Evaluation) -> Metrics:
+    """With several targets, each metric is the mean of theirs."""
     labels = given.backend.config.labels
 
     def split(example: readers.Scored) -> tuple[list[float], Any]:
@@ -78,14 +78,14 @@ def _regression(given: Evaluation) -> Measures:
         shown = (want, got) if labels[1:] else (want[0], got[0])
         given.mistake(_where(example), shown[0], shown[1], float(np.abs(got_C - want).max()))
     each = {
-        name: given.measured(metrics.correlation, ((want[n], got[n]) for want, got in pairs))
+        name: given.computed(metrics.regression, ((want[n], got[n]) for want, got in pairs))
         for n, name in enumerate(labels)
     }
     means = {key: fmean(own[key] for own in each.values()) for key in each[labels[0]]}
     return means | {"count": len(pairs)} | ({"per_class": each} if given.per_class else {})
 
 
-def _evaluate_tag(given: Evaluation) -> Measures:
+def _evaluate_tag(given: Evaluation) -> Metrics:
     find, labels = given.label_finder(), given.backend.config.labels
 
     def split(example: readers.Tagged) -> tuple[list[str], Any]:
@@ -108,13 +108,13 @@ def _evaluate_tag(given: Evaluation) -> Measures:
             if gold != found.label:
                 where = {"line": example.line, "text": text, "words": text[found.start : found.end]}
                 given.mistake(where, gold, found.label, found.score)
-    measures: Measures = metrics.accuracy(gold_tags, found_tags) | {"count": len(read)}
+    scores: Metrics = metrics.accuracy(gold_tags, found_tags) | {"count": len(read)}
     if not has_entities:
-        return measures | (metrics.by_class(labels, pairs) if given.per_class else {})
+        return scores | (metrics.by_class(labels, pairs) if given.per_class else {})
     expected, proposed = ([{pair[side]} - {"O"} for pair in pairs] for side in (0, 1))
-    measures = metrics.entity_scores(expected, proposed) | measures
+    scores = metrics.entity_scores(expected, proposed) | scores
     types = sorted({x for pair in pairs for x in pair} - {"O"})
-    return measures | (metrics.by_class(types, pairs, ["O"]) if given.per_class else {})
+    return scores | (metrics.by_class(types, pairs, ["O"]) if given.per_class else {})
 
 
 def _word_pairs(want: list[str], got: Tagging) -> Iterator[tuple[str, Tag]]:
@@ -133,12 +133,12 @@ def _entity_pairs(want: list[str], got: Tagging) -> Iterator[tuple[str, Tag]]:
     yield from (("O", entity) for entity in found.values())
 
 
-def _evaluate_answer(given: Evaluation) -> Measures:
+def _evaluate_answer(given: Evaluation) -> Metrics:
     def split(each: readers.Question) -> tuple[list[str], Any]:
         if each.answers is None:
             raise XLNetError(
                 f"{given.name} gives no answers for question {each.id!r:.60}. Add them, or "
-                f"pass {spelled('label_column')}."
+                f"pass {option_name('label_column')}."
             )
         return [span.text for span in each.answers], (each.question, each.context)
 
@@ -148,14 +148,14 @@ def _evaluate_answer(given: Evaluation) -> Measures:
         if not metrics.squad([want], [got.answer])["exact_match"]:
             where = {"id": each.id, "question": each.question, "context": each.context}
             given.mistake(where, want, got.answer, got.score)
-    return given.measured(metrics.squad, pairs)
+    return given.computed(metrics.squad, pairs)
 
 
-def _evaluate_choose(given: Evaluation) -> Measures:
+def _evaluate_choose(given: Evaluation) -> Metrics:
     def split(each: readers.Choices) -> tuple[int, Any]:
         if each.answer is None:
             raise given.problem(
-                each.line, f"no answer is given. Add it, or pass {spelled('label_column')}."
+                each.line, f"no answer is given. Add it, or pass {option_name('label_column')}."
             )
         return each.answer, (each.context, each.question, each.options)
 
@@ -165,11 +165,11 @@ def _evaluate_choose(given: Evaluation) -> Measures:
         if want != got.index:
             where = {"line": each.line, "question": each.question, "context": each.context}
             given.mistake(where, each.options[want], got.option, got.score)
-    return given.measured(metrics.accuracy, pairs)
+    return given.computed(metrics.accuracy, pairs)
 
 
-def _evaluate_score(given: Evaluation) -> Measures:
-    read = readers.read_lines(given.data, given.reading, on_error=given.screen.reject)
+def _evaluate_score(given: Evaluation) -> Metrics:
+    read = readers.read_lines(given.data, given.reading, on_error=given.bad_rows.reject)
     lines = ((None, line) for line in read if line.strip())
     total, tokens, count = 0.0, 0, 0
     for _, got in given.paired(lines, score):
@@ -184,7 +184,7 @@ def _evaluate_score(given: Evaluation) -> Measures:
     }
 
 
-def _evaluate_seq2seq(given: Evaluation) -> Measures:
+def _evaluate_seq2seq(given: Evaluation) -> Metrics:
     read = partial(readers.read_paired, targets=given.targets, several_targets=True)
     examples = given.examples(read, lambda x: ([x.text[1], *x.other_targets], x.text[0]))
 
@@ -195,11 +195,11 @@ def _evaluate_seq2seq(given: Evaluation) -> Measures:
                 given.mistake(where, references[0], found.text, found.score)
             yield references, found.text
 
-    return given.measured(text_measures, pairs())
+    return given.computed(text_metrics, pairs())
 
 
 # A model is evaluated on the first of its tasks that is listed here.
-EVALUATORS: dict[str, Callable[[Evaluation], Measures]] = {
+EVALUATORS: dict[str, Callable[[Evaluation], Metrics]] = {
     "classify": _evaluate_classify,
     "tag": _evaluate_tag,
     "answer": _evaluate_answer,

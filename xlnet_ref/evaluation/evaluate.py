@@ -7,16 +7,16 @@ from typing import Any
 
 from ..call.backend import Backend
 from ..errors import XLNetError
-from ..options import instance, option
+from ..options import option, typed_option
 from ..tasks.answer import SpanOptions
 from ..tasks.classify import ClassifyOptions
-from ..tasks.seq2seq import Writing
+from ..tasks.seq2seq import TargetOptions
 from ..tasks.tag import TagOptions
 from ..tasks.task import Record, TaskOptions, as_trained, tasks_of
 from ..text.readers import ReadOptions
-from ..text.readers.screening import Screen
+from ..text.readers.bad_rows import BadRowFilter
 from .by_task import EVALUATORS
-from .examples import Evaluation, Measures, no_effect
+from .examples import Evaluation, Metrics, no_effect
 from .report import ReportOptions, draw_confusion, write_mistakes
 
 
@@ -24,7 +24,7 @@ def targets_option(beside: str) -> Any:
     return option(None, f"for seq2seq: a target for each line of {beside}", metavar="FILE")
 
 
-def measure(
+def evaluate(
     backend: Backend,
     data: Any,
     reading: ReadOptions | None,
@@ -32,7 +32,7 @@ def measure(
     report: ReportOptions,
     items: Sequence[Any] | None = None,
     targets: Any = None,
-) -> Measures:
+) -> Metrics:
     task = next((task for task in tasks_of(backend.config) if task.name in EVALUATORS), None)
     if task is None:
         raise XLNetError(
@@ -44,26 +44,26 @@ def measure(
     for name in options.given().keys() - known:
         raise no_effect(name, task.name)
     report.check_report(backend.config, [data, targets])
-    per_class, screen = (
+    per_class, bad_rows = (
         report.per_class or bool(report.confusion),
-        Screen(report.on_error == "skip"),
+        BadRowFilter(report.on_error == "skip"),
     )
     mistakes: list[Record] | None = [] if report.errors else None
     own = as_trained(backend, options.part(task.option_class))
-    measures = EVALUATORS[task.name](
-        Evaluation(backend, data, reading, own, per_class, screen, items, mistakes, targets)
+    metrics = EVALUATORS[task.name](
+        Evaluation(backend, data, reading, own, per_class, bad_rows, items, mistakes, targets)
     )
     if report.errors:
         write_mistakes(Path(report.errors), mistakes or [])
     if report.confusion:
-        draw_confusion(Path(report.confusion), measures)
-    return measures | ({} if items else screen.counts)
+        draw_confusion(Path(report.confusion), metrics)
+    return metrics | ({} if items else bad_rows.counts)
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(ClassifyOptions, TagOptions, SpanOptions, Writing, ReportOptions):
+class EvaluateOptions(ClassifyOptions, TagOptions, SpanOptions, TargetOptions, ReportOptions):
     targets: Any = targets_option("FILE")
-    options: ReadOptions | None = instance(
+    options: ReadOptions | None = typed_option(
         None,
         "how to read the examples: the format, the columns and so on",
         ReadOptions,

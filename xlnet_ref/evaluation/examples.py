@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ..call.backend import Backend
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError, option_name
 from ..tasks.inputs import require_pair
 from ..tasks.task import Record
 from ..tasks.windows import in_groups
 from ..text.coverage import covered
 from ..text.readers import ReadOptions
-from ..text.readers.screening import Screen
+from ..text.readers.bad_rows import BadRowFilter
 
-Measures = dict[str, Any]  # numbers, but for `per_class` and `confusion`
+Metrics = dict[str, Any]  # numbers, but for `per_class` and `confusion`
 Gold = TypeVar("Gold")
 Result = TypeVar("Result")
 
@@ -27,7 +27,7 @@ class Evaluation:
     reading: ReadOptions | None
     options: Any  # the task's
     per_class: bool
-    screen: Screen
+    bad_rows: BadRowFilter
     items: Sequence[Any] | None  # the examples, if they have been read already
     mistakes: list[Record] | None  # if they are wanted
     targets: Any = None  # if they are apart from the data
@@ -40,8 +40,8 @@ class Evaluation:
         self, reader: Callable[..., Iterable[Any]], split: Callable[[Any], tuple[Gold, Any]]
     ) -> Iterator[tuple[tuple[Any, Gold], Any]]:
         """For `paired`. `split` gives an example's gold value and the task's input, or refuses."""
-        items = self.items or reader(self.data, self.reading, on_error=self.screen.reject)
-        for item, (gold, given) in self.screen.passed(items, lambda item: (item, split(item))):
+        items = self.items or reader(self.data, self.reading, on_error=self.bad_rows.reject)
+        for item, (gold, given) in self.bad_rows.passed(items, lambda item: (item, split(item))):
             if self.items is None:
                 require_pair(self.backend.tokenizer, given, self.name)
             yield (item, gold), given
@@ -66,13 +66,13 @@ class Evaluation:
             pairs = tqdm(pairs, unit=" examples", leave=False, disable=None)
         return ((gold, result) for gold, (result,) in pairs)
 
-    def measured(
-        self, measure: Callable[[Any, Any], Measures], pairs: Iterable[tuple[Any, Any]]
-    ) -> Measures:
+    def computed(
+        self, compute: Callable[[Any, Any], Metrics], pairs: Iterable[tuple[Any, Any]]
+    ) -> Metrics:
         both = list(pairs)
         if not both:
             raise self.empty()
-        return measure(*zip(*both, strict=True)) | {"count": len(both)}
+        return compute(*zip(*both, strict=True)) | {"count": len(both)}
 
     def problem(self, line: int, message: str) -> XLNetError:
         unit = "line" if isinstance(self.data, str | os.PathLike) else "row"
@@ -100,7 +100,7 @@ class Evaluation:
                 raise self.problem(
                     line,
                     f"the label {gold!r:.60} is not one of the model's: {', '.join(labels):.200}. "
-                    f"Use those, or name the model's labels with {spelled('label_names')}.",
+                    f"Use those, or name the model's labels with {option_name('label_names')}.",
                 )
             return label
 
@@ -109,6 +109,6 @@ class Evaluation:
 
 def no_effect(option: str, task: str) -> XLNetError:
     return XLNetError(
-        f"{spelled(option).replace('`', '')} has no effect on this model, whose task is "
+        f"{option_name(option).replace('`', '')} has no effect on this model, whose task is "
         f"{task}. Leave it out."
     )

@@ -1,4 +1,4 @@
-"""Each field's usual measures. Shares run from 0 to 1; one with nothing to count is 0."""
+"""The usual metrics for each task. Shares run from 0 to 1; one with nothing to count is 0."""
 
 import math
 import operator
@@ -20,7 +20,7 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def classification(gold: Sequence[Hashable], predicted: Sequence[Hashable]) -> dict[str, float]:
-    """Accuracy, F1 averaged over the classes that occur on either side, and Matthews' measure."""
+    """Accuracy, macro F1 over the classes of either side, and Matthews correlation coefficient."""
     scores = multi_label([[label] for label in gold], [[label] for label in predicted])
     return {
         "accuracy": scores["accuracy"],
@@ -59,7 +59,7 @@ def multi_label(
 def by_class(
     names: Sequence[str], pairs: Iterable[tuple[str, str]], rest: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """Each class's measures, and the confusion matrix. Its rows are true, and `rest` comes last."""
+    """Each class's metrics, and the confusion matrix. Its rows are true, and `rest` comes last."""
     index = {name: number for number, name in enumerate([*names, *rest])}
     count_CC = np.zeros((len(index), len(index)), int)
     for (gold, predicted), count in Counter(pairs).items():
@@ -91,7 +91,7 @@ def _found(hits: int, expected: int, proposed: int) -> dict[str, float]:
     }
 
 
-def correlation(gold: Sequence[float], predicted: Sequence[float]) -> dict[str, float]:
+def regression(gold: Sequence[float], predicted: Sequence[float]) -> dict[str, float]:
     """Correlations run from -1 to 1, and are 0 where one side is constant."""
     _check_paired(gold, predicted)
     x, y = np.asarray(gold, np.float64), np.asarray(predicted, np.float64)
@@ -123,7 +123,7 @@ def accuracy(gold: Sequence[Hashable], predicted: Sequence[Hashable]) -> dict[st
 def squad(
     gold_answer_lists: Sequence[Iterable[str]], predicted_strings: Sequence[str]
 ) -> dict[str, float]:
-    """SQuAD 2.0's measures, each against the best gold answer. "" says that there is none."""
+    """SQuAD 2.0's metrics, each against the best gold answer. "" says that there is none."""
     _check_paired(gold_answer_lists, predicted_strings)
     exact = overlap = 0.0
     for answers, prediction in zip(gold_answer_lists, predicted_strings, strict=True):

@@ -1,4 +1,4 @@
-"""What `evaluate` shows beyond its measures: each class, the confusion matrix and the mistakes."""
+"""What `evaluate` shows beyond its metrics: each class, the confusion matrix and the mistakes."""
 
 import csv
 import json
@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from ..checkpoint.config import REGRESSION, ModelConfig
-from ..errors import XLNetError, import_extra, spelled
+from ..errors import XLNetError, import_extra, option_name
 from ..files.atomic import check_file, guarded_file
-from ..options import instance, switch
+from ..options import bool_option, typed_option
 from ..tasks.task import Record
 from ..text.formatting import as_spreadsheet_text, line, to_json
-from ..text.readers.screening import ScreenOptions
+from ..text.readers.bad_rows import BadRowOptions
 
 MAX_DRAWN = 100  # classes
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".jsonl": ""}
@@ -25,14 +25,14 @@ _VERDICT = ["label", "predicted", "score"]  # the last columns of a file of mist
 
 
 def _file(help: str) -> Any:
-    return instance(None, help, str | os.PathLike, "a path", metavar="FILE")
+    return typed_option(None, help, str | os.PathLike, "a path", metavar="FILE")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportOptions(ScreenOptions):
+class ReportOptions(BadRowOptions):
     title = "the report"
 
-    per_class: bool = switch(False, "add each class's measures, and the confusion matrix")
+    per_class: bool = bool_option(False, "add each class's metrics, and the confusion matrix")
     confusion: str | os.PathLike[str] | None = _file("draw that matrix as a .png or .svg")
     errors: str | os.PathLike[str] | None = _file(
         "write the mistakes, the most confident first, as .csv, .tsv or .jsonl"
@@ -49,7 +49,7 @@ class ReportOptions(ScreenOptions):
         }
         for name in applies.keys() & self.given():
             if not applies[name]:
-                raise XLNetError(f"{spelled(name)} does not apply to this task. Leave it out.")
+                raise XLNetError(f"{option_name(name)} does not apply to this task. Leave it out.")
         if self.confusion:
             import_extra("matplotlib", "plot", "Drawing a picture")
             from ..files.pictures import check_picture
@@ -57,7 +57,7 @@ class ReportOptions(ScreenOptions):
             check_picture(Path(self.confusion))
             if len(config.labels) > MAX_DRAWN:
                 raise XLNetError(
-                    f"Over {MAX_DRAWN} classes cannot be drawn. Use {spelled('per_class')}."
+                    f"Over {MAX_DRAWN} classes cannot be drawn. Use {option_name('per_class')}."
                 )
         if self.errors:
             if (path := Path(self.errors)).suffix.lower() not in _DELIMITERS:
@@ -102,9 +102,9 @@ def _holds_mistakes(path: Path) -> bool:
     return not path.stat().st_size or (names[:1] in (["line"], ["id"]) and names[-3:] == _VERDICT)
 
 
-def _matrix(measures: Record) -> tuple[list[str], list[str], Any]:
+def _matrix(metrics: Record) -> tuple[list[str], list[str], Any]:
     """The names of the rows and of the columns, and the counts."""
-    names, count_RC = [*measures["per_class"]], np.array(measures["confusion"])
+    names, count_RC = [*metrics["per_class"]], np.array(metrics["confusion"])
     if count_RC.ndim == 3:
         columns = ["rightly left out", "wrongly given", "missed", "rightly given"]
         return names, columns, count_RC.reshape(-1, 4)
@@ -112,13 +112,13 @@ def _matrix(measures: Record) -> tuple[list[str], list[str], Any]:
     return names, names, count_RC
 
 
-def tables(measures: Record) -> Iterator[str]:
+def tables(metrics: Record) -> Iterator[str]:
     """Lines with tabs, padded so that they line up."""
-    if per_class := measures.get("per_class"):
+    if per_class := metrics.get("per_class"):
         rows = [[name, *own.values()] for name, own in per_class.items()]
         yield from _table([["class", *next(iter(per_class.values()))], *rows])
-    if "confusion" in measures:
-        names, columns, count_RC = _matrix(measures)
+    if "confusion" in metrics:
+        names, columns, count_RC = _matrix(metrics)
         rows = [[name, *counts] for name, counts in zip(names, count_RC.tolist(), strict=True)]
         yield from _table([["true \\ predicted" if columns is names else "class", *columns], *rows])
 
@@ -131,11 +131,11 @@ def _table(rows: list[list[Any]]) -> Iterator[str]:
         yield "\t".join([name.ljust(first), *map(str.rjust, rest, widths)])
 
 
-def draw_confusion(path: Path, measures: Record) -> None:
+def draw_confusion(path: Path, metrics: Record) -> None:
     """A cell's colour is its share of its row, so that a rare class shows as well as any."""
     from ..files.pictures import INK, picture
 
-    names, columns, count_RC = _matrix(measures)
+    names, columns, count_RC = _matrix(metrics)
     share_RC = count_RC / count_RC.sum(axis=1, keepdims=True).clip(1)
     cell = 0.7 if len(names) <= 12 else 0.45
     with picture(path) as figure:
@@ -149,7 +149,7 @@ def draw_confusion(path: Path, measures: Record) -> None:
         axes.set_xticks(range(len(columns)), [name[:40] for name in columns], **slanted)
         rows = [
             name[:40]
-            + (f"  (F1 {own['f1']:.2f})" if (own := measures["per_class"].get(name)) else "")
+            + (f"  (F1 {own['f1']:.2f})" if (own := metrics["per_class"].get(name)) else "")
             for name in names
         ]
         axes.set_yticks(range(len(names)), rows)

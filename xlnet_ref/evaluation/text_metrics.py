@@ -20,7 +20,7 @@ _UNSPACED = (
 _ROUGES = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 
 
-def text_measures(gold: Sequence[str | Sequence[str]], written: Sequence[str]) -> dict[str, Any]:
+def text_metrics(gold: Sequence[str | Sequence[str]], written: Sequence[str]) -> dict[str, Any]:
     """Each text has a reference, or several. BLEU, chrF and ROUGE's F1 run from 0 to 100."""
     references = [[each] if isinstance(each, str) else list(each) for each in gold]
     pairs = list(zip(references, written, strict=True))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError, option_name
 from ..files.pictures import FAINT, INK, picture
 from ..spec.arrays import Array, Ints
 from .scene import Guesses, HeadTerms, Scene
@@ -129,7 +129,7 @@ def draw_attention(path: Path, heads: Sequence[HeadTerms]) -> None:
     rows, keys = heads[0].rows, heads[0].keys
     if len(heads) * len(rows) * len(keys) > MAX_CELLS:
         raise XLNetError(
-            f"That is too much for one picture. Pick one {spelled('head')}, or a shorter text."
+            f"That is too much for one picture. Pick one {option_name('head')}, or a shorter text."
         )
     cell = 0.17
     width, height = max(len(keys) * cell, 1.4), len(rows) * cell
@@ -211,7 +211,7 @@ def draw_streams(path: Path, scene: Scene, attention_LQK: Array | None, guesses:
     layers, step = len(strength_LQK), max(0.72, 0.085 * max(map(len, scene.keys)))
     width, height = len(scene.keys) * step, (layers + 0.5) * RISE
     panels = [("Content stream h", list(range(length)), strength_LQK[:, :length])]
-    panels += [("Query stream g", targets, strength_LQK[:, length:])] * bool(targets)
+    panels += [("Query stream g", targets, strength_LQK[:, length:])] if targets else []
     lines = max(map(len, guesses.values()), default=bool(targets))
     with picture(path) as figure:
         for is_query, (title, rows, strength_LNK) in enumerate(panels):
@@ -226,7 +226,7 @@ def draw_streams(path: Path, scene: Scene, attention_LQK: Array | None, guesses:
                 for depth in range(layers):
                     axes.text(-0.6, depth + 0.5, f"layer {depth}", c=FAINT, ha="right", va="center")
         centre = (len(panels) * (width + 0.5) - 0.5) / 2
-        start = "h starts from the token" + ", and g from the learned vector w" * bool(targets)
+        start = "h starts from the token" + (", and g from the learned vector w" if targets else "")
         figure.text(centre, -0.6, f"{start}; {note}", size=10, c=FAINT, ha="center")
 
 
@@ -260,6 +260,6 @@ def _node(axes: Axes, x: float, y: int, letter: str, fill: str) -> None:
 
 def _predictions(axes: Axes, scene: Scene, guesses: Guesses, layers: int) -> None:
     for step, at in enumerate(scene.targets, 1):
-        likeliest = [f"{piece[:8]} {p:.0%}" for piece, p in guesses.get(at, [])]
-        x, label = len(scene.memory) + at + BESIDE, "\n".join([f"step {step}", *likeliest])
+        most_likely = [f"{piece[:8]} {p:.0%}" for piece, p in guesses.get(at, [])]
+        x, label = len(scene.memory) + at + BESIDE, "\n".join([f"step {step}", *most_likely])
         axes.text(x, layers + 0.2, label, c=TARGET, size=7.5, ha="center", va="bottom")

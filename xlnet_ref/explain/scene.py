@@ -11,7 +11,7 @@ from ..call.permutation import permutation_masks
 from ..checkpoint.config import ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..conformance.trace import TERMS, Arrays, trace
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError, option_name
 from ..spec.arrays import Array, Ints, Mask
 from ..spec.config import Config
 from ..spec.losses import log_softmax
@@ -87,13 +87,13 @@ def make_scene(
         raise XLNetError('The sentence is empty. Give one, such as "New York is a city".')
     tokens, memory, order, targets = ([*map(blanked, x)] for x in (tokens, memory, order, targets))
     ordered, chosen = (
-        _positions(tokens, order, spelled("order")),
-        _positions(tokens, targets, spelled("targets")),
+        _positions(tokens, order, option_name("order")),
+        _positions(tokens, targets, option_name("targets")),
     )
     if ordered and len(ordered) != len(tokens):
         raise XLNetError(
-            f"{spelled('order')} lists {len(ordered)} of the {len(tokens)} tokens. List them all, "
-            f"or list only the targets, in their order, with {spelled('targets')}. "
+            f"{option_name('order')} lists {len(ordered)} of the {len(tokens)} tokens. List them "
+            f"all, or list only the targets, in their order, with {option_name('targets')}. "
             f"{_numbered(tokens)}"
         )
     if ordered:
@@ -184,7 +184,7 @@ class Reading:
         for name, index, count in ("layer", layer, config.n_layer), ("head", head, config.n_head):
             if index is not None and index >= count:
                 raise XLNetError(
-                    f"The model has no {name} {index}. Give --{name} 0 to {count - 1}."
+                    f"The model has no {name} {index}. Pass --{name} 0 to {count - 1}."
                 )
         visible_QK = self._stacked("visible").astype(bool)
         seen_Q1 = np.maximum(visible_QK.sum(axis=1, keepdims=True), 1)
@@ -212,7 +212,7 @@ class Reading:
         return np.stack([self._stacked(name).mean(axis=0) for name in names])
 
     def guesses(self, tokenizer: Tokenizer, count: int) -> Guesses:
-        """Each target's likeliest pieces, in the order of prediction."""
+        """Each target's most likely pieces, in the order of prediction."""
         if not self.scene.targets or "logits" not in self._values:
             return {}
         probability_PV = np.exp(log_softmax(np.asarray(self._values["logits"][0])))

@@ -43,8 +43,8 @@ def attention_text(heads: Sequence[HeadTerms]) -> str:
 
 def guesses_text(scene: Scene, guesses: Guesses) -> str:
     return "\n".join(
-        f"Likeliest for {factor}:  " + "  ".join(f"{piece} {p:.3f}" for piece, p in likeliest)
-        for factor, likeliest in zip(scene.factors(), guesses.values(), strict=True)
+        f"Most likely for {factor}:  " + "  ".join(f"{piece} {p:.3f}" for piece, p in most_likely)
+        for factor, most_likely in zip(scene.factors(), guesses.values(), strict=True)
     )
 
 

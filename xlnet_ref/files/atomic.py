@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError, option_name
 
 PARTIAL = ".partial"
 LOCK = ".xlnet-ref.lock"
@@ -60,7 +60,7 @@ def check_file(
                 advice = (
                     "delete it first"
                     if overwrite is None
-                    else f"replace it with {spelled('overwrite', True)}"
+                    else f"replace it with {option_name('overwrite', True)}"
                 )
                 raise XLNetError(f"{path} already exists. Name another file, or {advice}.")
     if not path.parent.is_dir():
@@ -102,7 +102,7 @@ def check_folder(folder: Path, *, overwrite: bool, own: OwnFiles, inputs: Inputs
         if not overwrite:
             raise XLNetError(
                 f"{folder} already exists and is not empty. Choose another folder, "
-                f"or replace it with {spelled('overwrite', True)}."
+                f"or replace it with {option_name('overwrite', True)}."
             )
     _check_writable(next(p for p in (folder, *folder.resolve().parents) if p.exists()), folder)
 

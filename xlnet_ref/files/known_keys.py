@@ -12,7 +12,7 @@ from ..errors import XLNetError, warn
 
 
 @dataclass(frozen=True)
-class Keys:
+class KnownKeys:
     followed: str = ""
     harmless: str = ""
     unset: str = ""  # these must be null, false, 0 or empty
@@ -43,7 +43,7 @@ class Keys:
 
 
 # generation_config.json. Before transformers 5, config.json may have these too.
-GENERATION = Keys(
+GENERATION = KnownKeys(
     followed="do_sample temperature top_k top_p repetition_penalty max_new_tokens eos_token_id "
     "stop_strings",
     harmless="transformers_version _from_model_config pad_token_id bos_token_id "
@@ -73,7 +73,7 @@ GENERATION = Keys(
     ),
 )
 # config.json, beside the keys that each family's record maps or requires.
-CONFIG = Keys(
+CONFIG = KnownKeys(
     followed="tie_word_embeddings tokenizer_class sentence_transformers "
     "sbert_ce_default_activation_function xlnet_ref_generation xlnet_ref_transformers_version "
     + " ".join(GENERATION.known),
@@ -93,7 +93,7 @@ CONFIG = Keys(
     unset="pruned_heads quantization_config",
 )
 # tokenizer_config.json and special_tokens_map.json.
-TOKENIZER = Keys(
+TOKENIZER = KnownKeys(
     followed="tokenizer_class backend model_max_length max_len padding_side truncation_side "
     "model_input_names do_lower_case keep_accents strip_accents tokenize_chinese_chars "
     "add_prefix_space split_special_tokens added_tokens_decoder additional_special_tokens "
@@ -111,12 +111,12 @@ TOKENIZER = Keys(
     "do_basic_tokenize never_split remove_space sp_model_kwargs",
 )
 # tokenizer.json. Of its padding and truncation, transformers keeps only the directions.
-DESCRIPTION = Keys(
+DESCRIPTION = KnownKeys(
     followed="added_tokens normalizer pre_tokenizer model post_processor padding truncation",
     harmless="version decoder",
 )
 # sentence_bert_config.json, and the arguments that it holds for the model and the tokenizer.
-SENTENCE = Keys(
+SENTENCE = KnownKeys(
     followed="max_seq_length do_lower_case processing_kwargs model_args model_kwargs config_args "
     "config_kwargs tokenizer_args processor_kwargs",
     harmless="unpad_inputs",
@@ -130,20 +130,20 @@ SENTENCE = Keys(
         ),
     },
 )
-SENTENCE_ARGUMENTS = Keys(
+SENTENCE_ARGUMENTS = KnownKeys(
     followed="max_length model_max_length",
     harmless="padding padding_side pad_to_multiple_of return_tensors trust_remote_code dtype "
     "torch_dtype attn_implementation use_fast",
     usual={"truncation": (True, "longest_first"), "add_special_tokens": (True,)},
 )
 # config_sentence_transformers.json.
-SENTENCE_MODEL = Keys(
+SENTENCE_MODEL = KnownKeys(
     followed="prompts default_prompt_name truncate_dim activation_fn",
     harmless="__version__ model_type similarity_fn_name keep_in_fp32_modules",
     unset="max_active_dims",
 )
 # The config.json of a Pooling, Dense or Normalize step.
-SENTENCE_STEP = Keys(
+SENTENCE_STEP = KnownKeys(
     followed="pooling_mode pooling_mode_cls_token pooling_mode_max_tokens "
     "pooling_mode_mean_tokens pooling_mode_mean_sqrt_len_tokens pooling_mode_lasttoken "
     "pooling_mode_weightedmean_tokens include_prompt activation_function",
@@ -152,7 +152,7 @@ SENTENCE_STEP = Keys(
     usual=dict.fromkeys(["module_input_name", "module_output_name"], ("sentence_embedding",)),
 )
 # adapter_config.json. Its tensors show which layers were adapted or trained whole.
-ADAPTER = Keys(
+ADAPTER = KnownKeys(
     followed="base_model_name_or_path revision task_type auto_mapping r lora_alpha use_rslora "
     "rank_pattern alpha_pattern",
     harmless="peft_version inference_mode target_modules exclude_modules layers_to_transform "

@@ -60,7 +60,7 @@ def read_json(path: Path) -> dict[str, Any]:
             value = json.loads(content.decode("cp1252"))
     except (ValueError, RecursionError) as error:
         raise XLNetError(
-            f"{path} is damaged: it is not valid JSON ({error}). Mend it, or copy it again."
+            f"{path} is damaged: it is not valid JSON ({error}). Fix it, or copy it again."
         ) from error
     if not isinstance(value, dict):
         raise damaged(path, "not a JSON object")

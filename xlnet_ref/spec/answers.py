@@ -82,7 +82,7 @@ class Passage:
 
     allowed_BT: Mask  # where an answer may start or end
     cls_B: Ints
-    start_B: Ints | None  # the start that the ends follow; None takes the likeliest
+    start_B: Ints | None  # the start that the ends follow; None takes the most likely
 
 
 def beam_head(

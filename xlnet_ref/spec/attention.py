@@ -35,8 +35,8 @@ class Attention:
 
 
 @dataclass(frozen=True)
-class View:
-    """How the rows stand to the keys. It is the same in every layer."""
+class MaskAndPositions:
+    """The attention mask, relative positions and segments. They are the same in every layer."""
 
     visible_BQK: Mask
     position_BQ: Ints  # counted from the start of memory, as the keys are
@@ -44,7 +44,7 @@ class View:
     encoding_GRD: Array  # the sinusoids of every offset that can occur
     position_BK: Ints | None = None  # None if key k stands at position k
 
-    def of_rows(self, row_BN: Ints) -> "View":
+    def of_rows(self, row_BN: Ints) -> "MaskAndPositions":
         index = np.arange(len(row_BN))[:, None], row_BN
         return replace(
             self,
@@ -81,7 +81,7 @@ def merge_heads(weight_DHE: Array, x_BHQE: Array) -> tuple[Array, Backward[tuple
 
 
 def scores(
-    p: ScoreTerms, q_BHQE: Array, k_BHKE: Array, r_GHRE: Array, view: View, run: Run
+    p: ScoreTerms, q_BHQE: Array, k_BHKE: Array, r_GHRE: Array, view: MaskAndPositions, run: Run
 ) -> tuple[Array, Backward[tuple[ScoreTerms, Array, Array, Array]]]:
     """score[i, j] = ((q[i] + u) . k[j] + (q[i] + v) . r[i - j] + (q[i] + b) . s[i, j]) / sqrt E.
 
@@ -119,9 +119,9 @@ def scores(
 
 
 def attention(
-    p: Attention, config: Config, x_BQD: Array, context_BKD: Array, view: View, run: Run
+    p: Attention, config: Config, x_BQD: Array, context_BKD: Array, view: MaskAndPositions, run: Run
 ) -> tuple[Array, Backward[tuple[Attention, Array, Array]]]:
-    """y = softmax(score) v, merged over heads. Rows ask the queries; the context answers."""
+    """y = softmax(score) v, merged over heads. Queries are of x; keys and values of context."""
     q_BHQE, q_backward = split_heads(p.query_DHE, x_BQD)
     k_BHKE, k_backward = split_heads(p.key_DHE, context_BKD)
     v_BHKE, v_backward = split_heads(p.value_DHE, context_BKD)

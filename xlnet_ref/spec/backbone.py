@@ -13,7 +13,7 @@ import numpy as np
 
 from .activations import identity
 from .arrays import Array, Backward, Ints, Mask, no_gradient
-from .attention import View
+from .attention import MaskAndPositions
 from .config import Config, Run
 from .layer import Layer, layer
 from .masks import stream_masks
@@ -45,7 +45,9 @@ class Segment:
     position_BT: Ints | None = None  # where the tokens stand, if not in a row after the memory
 
 
-def make_view(config: Config, segment: Segment, keys: Keys, like: Array, run: Run) -> View:
+def mask_and_positions(
+    config: Config, segment: Segment, keys: Keys, like: Array, run: Run
+) -> MaskAndPositions:
     """What `paper.scores` works out for one i, as tables for all rows: i - j, and `is_other`."""
     batch, length = segment.token_BT.shape
     memory_length = keys.real_BK.shape[1] - length
@@ -60,7 +62,7 @@ def make_view(config: Config, segment: Segment, keys: Keys, like: Array, run: Ru
         position_BQ = np.take_along_axis(keys.position_BK, key_BQ, axis=1)
         offset_GR = offsets(config, int(np.ptp(keys.position_BK)) + 1, 0)
     encoding_GRD = sinusoids(offset_GR, like.shape[-1], like.dtype)
-    return View(
+    return MaskAndPositions(
         visible_BQK=np.concatenate(masks, axis=1),
         position_BQ=position_BQ,
         different_segment_BQK=row_id_BQ[:, :, None] != keys.segment_id_BK[:, None, :],
@@ -95,7 +97,7 @@ def two_stream_layer(
     config: Config,
     x_BQD: Array,
     memory_BMD: Array,
-    view: View,
+    view: MaskAndPositions,
     read_BN: Ints | None,
     run: Run,
 ) -> tuple[Array, Array, Backward[tuple[Layer, Array]]]:
@@ -130,7 +132,7 @@ def backbone(
     x_BQD, start_backward = start_streams(p, config, segment, run)
     memory = memory or empty_memory(len(p.layers), x_BQD)
     keys = keys_after(memory, segment.real_BT, segment.segment_id_BT, segment.position_BT)
-    view = make_view(config, segment, keys, x_BQD, run)
+    view = mask_and_positions(config, segment, keys, x_BQD, run)
 
     next_states, layer_backwards = [], []
     for depth, layer_p in enumerate(p.layers):

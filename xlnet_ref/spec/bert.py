@@ -23,7 +23,7 @@ from .ops import Linear, Norm, dropout, embed, layer_norm, linear, softmax, take
 
 
 @dataclass(frozen=True)
-class Attention:
+class BertAttention:
     query: Linear
     key: Linear
     value: Linear
@@ -31,21 +31,21 @@ class Attention:
 
 
 @dataclass(frozen=True)
-class Layer:
-    attention: Attention
+class BertLayer:
+    attention: BertAttention
     attention_norm: Norm
     feed_forward: FeedForward
     feed_forward_norm: Norm
 
 
 @dataclass(frozen=True)
-class Backbone:
+class BertBackbone:
     embedding_VD: Array
     position_AD: Array
     segment_SD: Array | None  # DistilBERT has none
     norm: Norm
     widen: Linear | None  # ALBERT's
-    layers: tuple[Layer, ...]
+    layers: tuple[BertLayer, ...]
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,8 @@ def positions(config: Config, segment: Segment) -> Ints:
 
 
 def start_stream(
-    p: Backbone, config: Config, segment: Segment, run: Run
-) -> tuple[Array, Backward[tuple[Backbone, Array]]]:
+    p: BertBackbone, config: Config, segment: Segment, run: Run
+) -> tuple[Array, Backward[tuple[BertBackbone, Array]]]:
     """h[t] = LayerNorm(embedding[token[t]] + position[t] + segment[segment_id[t]])."""
     token_BTD, token_backward = embed(p.embedding_VD, segment.token_BT)
     position_BTD, position_backward = embed(p.position_AD, positions(config, segment))
@@ -91,7 +91,7 @@ def start_stream(
         y_BTD, widen_backward = linear(p.widen, y_BTD)
     run.show(embedding=y_BTD)
 
-    def backward(dy_BTD: Array) -> tuple[Backbone, Array]:
+    def backward(dy_BTD: Array) -> tuple[BertBackbone, Array]:
         run.show(d_embedding=dy_BTD)
         dwiden, dy_BTD = widen_backward(dy_BTD) if p.widen else (None, dy_BTD)
         dnorm, dsum_BTD = norm_backward(dropout_backward(dy_BTD))
@@ -102,15 +102,15 @@ def start_stream(
         if config.positions_skip_padding:
             dposition_AD[config.frozen_token] = 0
         dsegment_SD = None if p.segment_SD is None else segment_backward(dsum_BTD)
-        dp = Backbone(dembedding_VD, dposition_AD, dsegment_SD, dnorm, dwiden, layers=())
+        dp = BertBackbone(dembedding_VD, dposition_AD, dsegment_SD, dnorm, dwiden, layers=())
         return dp, dsum_BTD
 
     return y_BTD, backward
 
 
 def attention(
-    p: Attention, config: Config, x_BQD: Array, context_BKD: Array, real_BK: Mask, run: Run
-) -> tuple[Array, Backward[tuple[Attention, Array, Array]]]:
+    p: BertAttention, config: Config, x_BQD: Array, context_BKD: Array, real_BK: Mask, run: Run
+) -> tuple[Array, Backward[tuple[BertAttention, Array, Array]]]:
     """y = softmax(q . k / sqrt E) v, merged over heads. Every row sees every real token."""
 
     def split(x_BND: Array) -> Array:
@@ -132,46 +132,50 @@ def attention(
     run.show(query=q_BHQE, key=k_BHKE, value=v_BHKE, content_score=score_BHQK)
     run.show(probability=probability_BHQK, mixed=mixed_BHQE, update=y_BQD)
 
-    def backward(dy_BQD: Array) -> tuple[Attention, Array, Array]:
+    def backward(dy_BQD: Array) -> tuple[BertAttention, Array, Array]:
         doutput, dmixed_BQD = output_backward(dy_BQD)
         dmixed_BHQE = split(dmixed_BQD)
         dscore_BHQK = softmax_backward(dropout_backward(dmixed_BHQE @ v_BHKE.mT))
         dquery, dx_BQD = q_backward(merge(dscore_BHQK @ k_BHKE * scale))
         dkey, dcontext_by_key = k_backward(merge(dscore_BHQK.mT @ q_BHQE * scale))
         dvalue, dcontext_by_value = v_backward(merge(weight_BHQK.mT @ dmixed_BHQE))
-        return Attention(dquery, dkey, dvalue, doutput), dx_BQD, dcontext_by_key + dcontext_by_value
+        return (
+            BertAttention(dquery, dkey, dvalue, doutput),
+            dx_BQD,
+            dcontext_by_key + dcontext_by_value,
+        )
 
     return y_BQD, backward
 
 
 def layer(
-    p: Layer, config: Config, x_BTD: Array, real_BT: Mask, read_BN: Ints | None, run: Run
-) -> tuple[Array, Backward[tuple[Layer, Array]]]:
+    p: BertLayer, config: Config, x_BTD: Array, real_BT: Mask, read_BN: Ints | None, run: Run
+) -> tuple[Array, Backward[tuple[BertLayer, Array]]]:
     """XLNet's layer with this attention. Given `read_BN`, only those rows are computed."""
     first, second = run.within("attention"), run.within("feed_forward")
     x_BND, rows_backward = identity(x_BTD) if read_BN is None else take_rows(x_BTD, read_BN)
-    heard_BND, attention_backward = attention(p.attention, config, x_BND, x_BTD, real_BT, first)
-    middle_BND, first_backward = add_and_norm(p.attention_norm, config, x_BND, heard_BND, first)
+    attention_BND, attention_backward = attention(p.attention, config, x_BND, x_BTD, real_BT, first)
+    middle_BND, first_backward = add_and_norm(p.attention_norm, config, x_BND, attention_BND, first)
     undropped = replace(config, dropout=0)  # BERT has no dropout after the activation
     update_BND, feed_forward_backward = feed_forward(p.feed_forward, undropped, middle_BND, second)
     y_BND, second_backward = add_and_norm(
         p.feed_forward_norm, config, middle_BND, update_BND, second
     )
 
-    def backward(dy_BND: Array) -> tuple[Layer, Array]:
+    def backward(dy_BND: Array) -> tuple[BertLayer, Array]:
         dsecond_norm, dmiddle_direct, dupdate_BND = second_backward(dy_BND)
         dfeed_forward, dmiddle_by_update = feed_forward_backward(dupdate_BND)
         dfirst_norm, dx_direct, dheard_BND = first_backward(dmiddle_direct + dmiddle_by_update)
         dattention, dx_by_query, dcontext_BTD = attention_backward(dheard_BND)
-        dp = Layer(dattention, dfirst_norm, dfeed_forward, dsecond_norm)
+        dp = BertLayer(dattention, dfirst_norm, dfeed_forward, dsecond_norm)
         return dp, rows_backward(dx_direct + dx_by_query) + dcontext_BTD
 
     return y_BND, backward
 
 
 def backbone(
-    p: Backbone, config: Config, segment: Segment, run: Run
-) -> tuple[Array, Memory, Backward[tuple[Backbone, Array]]]:
+    p: BertBackbone, config: Config, segment: Segment, run: Run
+) -> tuple[Array, Memory, Backward[tuple[BertBackbone, Array]]]:
     """The final states of the rows that are read, and a memory of nothing."""
     x_BTD, start_backward = start_stream(p, config, segment, run)
     layer_backwards = []
@@ -183,8 +187,8 @@ def backbone(
         layer_backwards.append(run.kept(frozen or layer_backward))
         del layer_backward  # it holds all of the layer's intermediate values
 
-    def backward(dx_BTD: Array) -> tuple[Backbone, Array]:
-        dlayers: list[Layer] = []
+    def backward(dx_BTD: Array) -> tuple[BertBackbone, Array]:
+        dlayers: list[BertLayer] = []
         for step_back in reversed(layer_backwards):
             dlayer, dx_BTD = step_back(dx_BTD)
             dlayers.insert(0, dlayer)

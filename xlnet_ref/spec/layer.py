@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .activations import ACTIVATIONS
 from .arrays import Array, Backward
-from .attention import Attention, View, attention
+from .attention import Attention, MaskAndPositions, attention
 from .config import Config, Run
 from .ops import Linear, Norm, dropout, layer_norm, linear
 
@@ -61,15 +61,17 @@ def add_and_norm(
 
 
 def layer(
-    p: Layer, config: Config, x_BQD: Array, context_BKD: Array, view: View, run: Run
+    p: Layer, config: Config, x_BQD: Array, context_BKD: Array, view: MaskAndPositions, run: Run
 ) -> tuple[Array, Backward[tuple[Layer, Array, Array]]]:
     """middle = LayerNorm(x + attention(x, context)); y = LayerNorm(middle + FF(middle)).
 
     This is `paper.update` for every row. Where that adds to dKV, this returns dcontext.
     """
     first, second = run.within("attention"), run.within("feed_forward")
-    heard_BQD, attention_backward = attention(p.attention, config, x_BQD, context_BKD, view, first)
-    middle_BQD, first_backward = add_and_norm(p.attention_norm, config, x_BQD, heard_BQD, first)
+    attention_BQD, attention_backward = attention(
+        p.attention, config, x_BQD, context_BKD, view, first
+    )
+    middle_BQD, first_backward = add_and_norm(p.attention_norm, config, x_BQD, attention_BQD, first)
     update_BQD, feed_forward_backward = feed_forward(p.feed_forward, config, middle_BQD, second)
     y_BQD, second_backward = add_and_norm(
         p.feed_forward_norm, config, middle_BQD, update_BQD, second

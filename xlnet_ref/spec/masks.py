@@ -1,4 +1,4 @@
-"""Who may see whom. In every mask, `visible[b, i, j]` says that row i may attend to key j.
+"""Attention masks. In each, `visible[b, i, j]` says that row i may attend to key j.
 
 A factorization order never moves a token. It gives each position a rank, and ranks give masks.
 A row of a mask stands for a set in `paper.Sees`, and `paper.masks` derives one from the other.

@@ -29,15 +29,15 @@ Loss = Callable[..., tuple[float, *tuple[Array, ...]]]  # logits -> (loss, their
 
 
 @dataclass(frozen=True)
-class Model:
-    backbone: Backbone | bert.Backbone
+class Parameters:
+    backbone: Backbone | bert.BertBackbone
     head: Head | None
 
 
 @dataclass(frozen=True)
 class Step:
     loss: float
-    gradients: Model
+    gradients: Parameters
     dembedded_BTD: Array
     logits: Logits
     memory: Memory
@@ -50,10 +50,10 @@ def real_rows(segment: Segment) -> Mask:
 
 
 def encode(
-    p: Model, config: Config, segment: Segment, memory: Memory | None, run: Run
-) -> tuple[Array, Memory, Backward[tuple[Backbone | bert.Backbone, Array]]]:
+    p: Parameters, config: Config, segment: Segment, memory: Memory | None, run: Run
+) -> tuple[Array, Memory, Backward[tuple[Backbone | bert.BertBackbone, Array]]]:
     """The final states of whichever backbone the model has, and the next memory."""
-    if isinstance(p.backbone, bert.Backbone):
+    if isinstance(p.backbone, bert.BertBackbone):
         return bert.backbone(p.backbone, config, segment, run)
     return backbone(p.backbone, config, segment, memory, run)
 
@@ -71,7 +71,7 @@ def language_head(
 
 
 def head(
-    p: Model, config: Config, h_BND: Array, real_BN: Mask, passage: Passage | None, run: Run
+    p: Parameters, config: Config, h_BND: Array, real_BN: Mask, passage: Passage | None, run: Run
 ) -> tuple[Logits, Callable[..., tuple[Any, ...]]]:
     """The logits of whichever head the model has. Without one for a task, they are the states.
 
@@ -95,29 +95,29 @@ def head(
 
 
 def forward(
-    p: Model,
+    p: Parameters,
     config: Config,
     segment: Segment,
     memory: Memory | None,
     passage: Passage | None,
     run: Run,
-) -> tuple[Logits, Memory, Callable[..., tuple[Model, Array]]]:
+) -> tuple[Logits, Memory, Callable[..., tuple[Parameters, Array]]]:
     """Tokens to logits. The backward gives the gradients of p and of the embedded tokens."""
     h_BND, next_memory, backbone_backward = encode(p, config, segment, memory, run)
     logits, head_backward = head(p, config, h_BND, real_rows(segment), passage, run)
 
-    def backward(*dlogits: Array) -> tuple[Model, Array]:
+    def backward(*dlogits: Array) -> tuple[Parameters, Array]:
         dhead, *dtied, dh_BND = head_backward(*dlogits)
         dbackbone, dembedded_BTD = backbone_backward(dh_BND)
         # A language model's embedding serves at both ends, so its gradient has two parts.
         dembedding_VD = sum(dtied, dbackbone.embedding_VD)
-        return Model(replace(dbackbone, embedding_VD=dembedding_VD), dhead), dembedded_BTD
+        return Parameters(replace(dbackbone, embedding_VD=dembedding_VD), dhead), dembedded_BTD
 
     return logits, next_memory, backward
 
 
 def loss_and_gradients(
-    p: Model,
+    p: Parameters,
     config: Config,
     segment: Segment,
     memory: Memory | None,

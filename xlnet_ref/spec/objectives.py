@@ -17,7 +17,7 @@ from .heads import Classifier, classifier, last_real
 from .losses import IGNORED, cross_entropy
 from .masks import visible_in_order
 from .memory import Memory
-from .model import Model, Step, forward, head
+from .model import Parameters, Step, forward, head
 
 
 def slots(chosen_BT: Mask) -> tuple[Ints, Mask]:
@@ -72,7 +72,7 @@ def mlm(
 
 
 def with_next_sentence(
-    p: Model,
+    p: Parameters,
     config: Config,
     shown: Segment,
     memory: Memory | None,
@@ -100,5 +100,7 @@ def with_next_sentence(
 
     dp, dembedded_BTD = backward(np.concatenate([dtargets_BPD, dcls_B1D], axis=1))
     dbackbone = replace(dp.backbone, embedding_VD=dp.backbone.embedding_VD + dtied_VD)
-    step = Step(lm_loss + judge_loss, Model(dbackbone, dlm), dembedded_BTD, (logits,), next_memory)
+    step = Step(
+        lm_loss + judge_loss, Parameters(dbackbone, dlm), dembedded_BTD, (logits,), next_memory
+    )
     return step, djudge

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..call.backend import Backend, checked
+from ..call.backend import Backend, size_checked
 from ..checkpoint.config import ModelConfig
 from ..errors import XLNetError
-from ..options import number, option, whole
+from ..options import float_option, int_option, option
 from ..spec.losses import sigmoid
 from ..text import layout
 from ..text.layout import AnswerWindow
@@ -42,11 +42,11 @@ class Answer(Candidate):
 
 @dataclass(frozen=True, kw_only=True)
 class SpanOptions(TaskOptions):
-    max_answer_length: int | None = whole(None, "in tokens (default: 64, or 15 with like)")
-    no_answer_threshold: float | None = number(
+    max_answer_length: int | None = int_option(None, "in tokens (default: 64, or 15 with like)")
+    no_answer_threshold: float | None = float_option(
         None, 'answer "" above this no_answer_score (default: 0.5, or 1 with like)', "[0, 1]", "P"
     )
-    stride: int | None = whole(
+    stride: int | None = int_option(
         None, "tokens between windows' starts (default: they overlap by half, or by 128 with like)"
     )
 
@@ -54,7 +54,7 @@ class SpanOptions(TaskOptions):
 @dataclass(frozen=True, kw_only=True)
 class AnswerOptions(SpanOptions):
     context: str | None = option(None, "one passage for all the questions", has_flag=False)
-    top_k: int = whole(1, "how many spans to list")
+    top_k: int = int_option(1, "how many spans to list")
 
 
 def answer(backend: Backend, questions: Iterable[Any], options: AnswerOptions) -> Iterator[Answer]:
@@ -86,7 +86,7 @@ def answer(backend: Backend, questions: Iterable[Any], options: AnswerOptions) -
         return (asked, passage, parts), parts
 
     def search(parts: list[AnswerWindow]) -> Iterator[Findings]:
-        segment = checked(backend, segment_of(backend, [part.row for part in parts]), None)
+        segment = size_checked(backend, segment_of(backend, [part.row for part in parts]), None)
         if is_beam:
             return beam_search(backend, segment, parts, longest)
         if as_pipeline:  # more spans than are asked for, as some turn out to be one answer
@@ -108,7 +108,7 @@ def answer(backend: Backend, questions: Iterable[Any], options: AnswerOptions) -
                 for part, found in zip(parts, findings, strict=True)
                 for score, first, last in found.spans
             ]
-        # One window that holds the answer is enough, so the surest one speaks for all.
+        # One window that holds the answer is enough, so the lowest no-answer score counts.
         none = min(found.none for found in findings)
         yield _decide(passage, spans, none, is_beam, top_k, threshold)
 
@@ -158,7 +158,7 @@ TASK = Task(
     summary="Answer questions with a span of their context.",
     example='"Where did Ada live?" --context "Ada lived in London."',
     heads=("span", "beam"),
-    input=inputs.Questions,
+    input=inputs.QuestionInput,
     options=AnswerOptions,
     run=answer,
     result=Answer,

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..call.backend import Mems, checked, reading_summary
+from ..call.backend import Mems, size_checked, summary_rows_only
 from ..call.numpy_backend import NumpyBackend
 from ..errors import OptionError, XLNetError
-from ..options import option, whole
+from ..options import int_option, option
 from ..spec import model as spec
 from ..spec.arrays import Array, Ints
 from ..spec.backbone import Segment
@@ -46,7 +46,9 @@ class AttributeOptions(TaskOptions):
     label: str | int | None = option(
         None, "a name or a number (default: the one that is predicted)"
     )
-    steps: int | None = whole(None, "points on the line (default: 16 to 256, as needed)", 1, 4096)
+    steps: int | None = int_option(
+        None, "points on the line (default: 16 to 256, as needed)", 1, 4096
+    )
 
 
 def attribute(
@@ -118,7 +120,7 @@ def _add_scores(
     for segment, word_T in zip(
         segments(config, tokenizer, [document], window), word_WT, strict=True
     ):
-        segment = checked(backend, reading_summary(config, segment), memory)
+        segment = size_checked(backend, summary_rows_only(config, segment), memory)
         text_TD = embedding_VD[segment.token_BT[0]]
         blank_TD = np.where((word_T >= 0)[:, None], embedding_VD[tokenizer.pad_id], text_TD)
         (logits_1C,), next_memory = backend.predict(segment, memory)

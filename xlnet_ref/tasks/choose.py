@@ -11,7 +11,7 @@ from ..errors import XLNetError
 from ..spec.losses import log_softmax
 from ..text import layout
 from . import inputs
-from .task import Cutting, Record, Task
+from .task import Record, Task, TruncationOptions
 from .windows import Document, in_groups, summary_logits
 
 
@@ -23,7 +23,9 @@ class Choice:
     scores: tuple[float, ...]  # the probability of each option, in their order
 
 
-def choose(backend: Backend, questions: Iterable[Any], cutting: Cutting) -> Iterator[Choice]:
+def choose(
+    backend: Backend, questions: Iterable[Any], cutting: TruncationOptions
+) -> Iterator[Choice]:
     """Pick an option for each (context, question, options), or dict with those keys."""
     tokenizer = backend.tokenizer
     size = inputs.window_for(backend.config, tokenizer, cutting.window)
@@ -58,8 +60,8 @@ TASK = Task(
     summary="Answer multiple-choice questions.",
     example='"Ice is" --option cold --option hot',
     heads=("choice",),
-    input=inputs.Choices,
-    options=Cutting,
+    input=inputs.ChoiceInput,
+    options=TruncationOptions,
     run=choose,
     result=Choice,
     json=_json,

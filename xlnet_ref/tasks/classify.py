@@ -8,13 +8,13 @@ import numpy as np
 
 from ..call.backend import Backend
 from ..checkpoint.config import MULTI_LABEL, REGRESSION, ModelConfig
-from ..errors import XLNetError, spelled
-from ..options import number
+from ..errors import XLNetError, option_name
+from ..options import float_option
 from ..spec.arrays import Array
 from ..spec.losses import log_softmax, sigmoid
 from ..text import layout, readers
 from . import inputs
-from .task import Cutting, Task
+from .task import Task, TruncationOptions
 from .windows import summary_logits
 
 
@@ -27,8 +27,10 @@ class Classification:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifyOptions(Cutting):
-    threshold: float = number(0.5, "of multiple labels, those above this apply", "[0, 1]", "P")
+class ClassifyOptions(TruncationOptions):
+    threshold: float = float_option(
+        0.5, "of multiple labels, those above this apply", "[0, 1]", "P"
+    )
 
 
 def classify(
@@ -47,7 +49,7 @@ def classify(
 
 
 def text_logits(
-    backend: Backend, texts: Iterable[inputs.Text], options: Cutting
+    backend: Backend, texts: Iterable[inputs.Text], options: TruncationOptions
 ) -> Iterator[Array]:
     tokenizer = backend.tokenizer
     size = inputs.window_for(backend.config, tokenizer, options.window)
@@ -87,7 +89,7 @@ def in_order(example: "readers.Scored", labels: Sequence[str]) -> list[float]:
     if len(example.values) != len(labels):
         raise XLNetError(
             f"{len(example.values)} target(s), but the model gives {len(labels)}. Name a column "
-            f"for each with {spelled('label_column')}."
+            f"for each with {option_name('label_column')}."
         )
     return [named[name] for name in labels] if {*named} == {*labels} else [*example.values]
 
@@ -97,7 +99,7 @@ TASK = Task(
     summary="Label texts or pairs, or predict a number.",
     example='"A fine film."',
     heads=("sequence",),
-    input=inputs.Pairs,
+    input=inputs.PairInput,
     options=ClassifyOptions,
     run=classify,
     result=Classification,

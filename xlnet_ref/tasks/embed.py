@@ -10,8 +10,8 @@ import numpy as np
 from ..call.backend import Backend, Mems
 from ..checkpoint.config import ModelConfig
 from ..checkpoint.sentence import Dense, Normalize, SentenceModules
-from ..errors import XLNetError, spelled
-from ..options import check_whole, choice, switch, text, whole
+from ..errors import XLNetError, option_name
+from ..options import bool_option, check_int, choice_option, int_option, str_option
 from ..spec.activations import ACTIVATIONS
 from ..spec.arrays import Array
 from ..spec.backbone import Segment
@@ -20,7 +20,7 @@ from ..spec.losses import sigmoid
 from ..text import layout
 from ..text.tokenizer.settings import MIN_WINDOW
 from . import inputs
-from .task import Cutting, Task
+from .task import Task, TruncationOptions
 from .windows import Document, Windows, joined, read_documents, weighted_mean
 
 POOLINGS = ("mean", "cls", "max", "none")
@@ -34,16 +34,18 @@ STEP_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class EmbedOptions(Cutting):
-    pooling: str | None = choice(
+class EmbedOptions(TruncationOptions):
+    pooling: str | None = choice_option(
         None,
         "none gives a vector for each token (default: the folder's modules, or mean)",
         POOLINGS,
     )
-    layer: int = whole(-1, "0 is the embeddings, 1 the first layer and -1 the last", -math.inf)
-    normalize: bool | None = switch(None, "scale to length 1 (default: if the folder says so)")
-    prompt_name: str | None = text(None, "put this prompt of the folder's before each text", "NAME")
-    dimensions: int | None = whole(
+    layer: int = int_option(-1, "0 is the embeddings, 1 the first layer and -1 the last", -math.inf)
+    normalize: bool | None = bool_option(None, "scale to length 1 (default: if the folder says so)")
+    prompt_name: str | None = str_option(
+        None, "put this prompt of the folder's before each text", "NAME"
+    )
+    dimensions: int | None = int_option(
         None, "keep only the first so many (default: as the folder says)"
     )
 
@@ -72,7 +74,7 @@ def modules_for(backend: Backend, options: EmbedOptions) -> SentenceModules:
     if options.normalize is not None and modules.after[-1:] == (Normalize(),):
         modules = replace(modules, after=modules.after[:-1])
     if (width := _width(backend, replace(modules, dimensions=None))) < (options.dimensions or 0):
-        raise XLNetError(f"{spelled('dimensions')} is over this model's {width}. Leave it out.")
+        raise XLNetError(f"{option_name('dimensions')} is over this model's {width}. Leave it out.")
     return replace(modules, dimensions=options.dimensions or modules.dimensions)
 
 
@@ -89,7 +91,7 @@ def named_prompt(backend: Backend, name: str) -> str:
 def _lacks(step: str) -> XLNetError:
     return XLNetError(
         f"This sentence-transformers model has a step that embed lacks: {step}. Use "
-        f"sentence-transformers, or name a {spelled('pooling')} to go without its modules."
+        f"sentence-transformers, or name a {option_name('pooling')} to go without its modules."
     )
 
 
@@ -109,7 +111,7 @@ def embed(backend: Backend, texts: Iterable[inputs.Text], options: EmbedOptions)
     if window is None and modules.max_length:  # such a model was trained on single windows
         window = min(max(modules.max_length, MIN_WINDOW), inputs.longest_window(config))
     size = inputs.window_for(config, tokenizer, window)
-    depth = check_whole("layer", options.layer, -config.n_layer - 1, config.n_layer) % (
+    depth = check_int("layer", options.layer, -config.n_layer - 1, config.n_layer) % (
         config.n_layer + 1
     )
     if depth < config.n_layer:
@@ -195,7 +197,7 @@ TASK = Task(
     name="embed",
     summary="Turn texts into vectors.",
     example="--input texts.txt --json",
-    input=inputs.Pairs,
+    input=inputs.PairInput,
     options=EmbedOptions,
     run=embed,
     result=np.ndarray,

@@ -13,19 +13,19 @@ from itertools import chain
 
 import numpy as np
 
-from ..call.backend import Backend, checked
-from ..decoding.beams import Beams, Goal, Hypothesis, beam_search
+from ..call.backend import Backend, size_checked
+from ..decoding.beams import BeamOptions, Goal, Hypothesis, beam_search
 from ..decoding.blanks import MASK, around_blanks, with_blanks
 from ..decoding.decoder import (
     KEPT_TOKENS,
     Decoder,
-    asking_for,
     is_causal,
     logits_in_blocks,
+    query_segment,
 )
 from ..decoding.sampling import Sampling
 from ..errors import XLNetError
-from ..options import check_whole, whole
+from ..options import check_int, int_option
 from ..spec.arrays import Array, Ints
 from ..spec.losses import log_softmax
 from ..spec.masks import CONTEXT, visible_in_order
@@ -49,19 +49,19 @@ class Filling:
 
 @dataclass(frozen=True, kw_only=True)
 class FillOptions(TaskOptions, Sampling):
-    top_k: int | None = whole(None, "how many fillings to list (5), or tokens to sample from")
-    samples: int | None = whole(None, "how many fillings to sample (default: 1)", 1, MAX_BEAMS)
+    top_k: int | None = int_option(None, "how many fillings to list (5), or tokens to sample from")
+    samples: int | None = int_option(None, "how many fillings to sample (default: 1)", 1, MAX_BEAMS)
     order: Order = order_option("the blanks' numbers")
 
 
-class Blanks(inputs.Texts):
+class BlankInput(inputs.TextInput):
     example = f"A few {MASK}."
 
 
 def fill(backend: Backend, texts: Iterable[str], options: FillOptions) -> Iterator[list[Filling]]:
     """For each text, ways to put one token in each `<mask>`. The window lies around a blank.
 
-    A beam search gives the likeliest. Any of temperature, top_p, seed and samples draws them
+    A beam search gives the most likely. Any of temperature, top_p, seed and samples draws them
     instead, but with a random order, a seed alone only chooses that order.
     """
     config, tokenizer, given, seed = backend.config, backend.tokenizer, options.order, options.seed
@@ -78,7 +78,7 @@ def fill(backend: Backend, texts: Iterable[str], options: FillOptions) -> Iterat
     is_sampling = any(ask is not None for ask in asks)
     count = options.samples or 1
     if not is_sampling:
-        count = check_whole("top_k", options.top_k or MIN_BEAMS, 1, MAX_BEAMS)
+        count = check_int("top_k", options.top_k or MIN_BEAMS, 1, MAX_BEAMS)
     beams = count if is_sampling else max(count, MIN_BEAMS)
 
     def filled(value: str) -> list[Filling]:
@@ -95,7 +95,7 @@ def fill(backend: Backend, texts: Iterable[str], options: FillOptions) -> Iterat
             found = _sampled(filler, sampling, rng, count)
         else:
             goal = Goal(len(turns), lambda _: False, filler.constrain)
-            (found,) = beam_search(filler, [goal], Beams(num_beams=beams, length_penalty=0))
+            (found,) = beam_search(filler, [goal], BeamOptions(num_beams=beams, length_penalty=0))
         return [_filling(tokenizer, parts, ids, turns, each) for each in found[:count]]
 
     return inputs.parsed(texts, filled)
@@ -164,8 +164,10 @@ class _Filler:
             read_B1 = np.full((len(rows), 1), len(backend.tokenizer.layout.before) + blank)
             segment = replace(segment_of(backend, rows), read_BN=read_B1)
         else:
-            segment = asking_for(token_BT, visible_in_order(rank_1T, rank_1T != CONTEXT)[0], blank)
-        return backend.encode(checked(backend, segment, None), None)[0][:, 0]
+            segment = query_segment(
+                token_BT, visible_in_order(rank_1T, rank_1T != CONTEXT)[0], blank
+            )
+        return backend.encode(size_checked(backend, segment, None), None)[0][:, 0]
 
 
 def _sampled(
@@ -222,7 +224,7 @@ TASK = Task(
     summary="Fill each <mask> with a token, jointly.",
     example='"<mask> <mask> is a city."',
     heads=("language",),
-    input=Blanks,
+    input=BlankInput,
     options=FillOptions,
     run=fill,
     result=list[Filling],

@@ -13,13 +13,21 @@ import numpy as np
 from ..call.backend import Backend, memory_bound
 from ..call.checks import MAX_WINDOW
 from ..checkpoint.generation import END_OF_TEXT, generation_settings
-from ..decoding.beams import Beams, Goal, beam_search, check_beams, repeating
+from ..decoding.beams import BeamOptions, Goal, banned_by_ngrams, beam_search, check_beams
 from ..decoding.decoder import KEPT_TOKENS, Decoder, is_causal, require_factorization
-from ..decoding.sampling import GREEDY, Sampling, penalized
-from ..decoding.streaming import Writer
-from ..errors import XLNetError, spelled
+from ..decoding.sampling import GREEDY, Sampling, with_repetition_penalty
+from ..decoding.streaming import TextStreamer
+from ..errors import XLNetError, option_name
 from ..files.known_keys import GENERATION
-from ..options import check_whole, function, number, option, switch, text, whole
+from ..options import (
+    bool_option,
+    check_int,
+    float_option,
+    function_option,
+    int_option,
+    option,
+    str_option,
+)
 from ..spec.arrays import Array
 from ..text import layout
 from ..text.tokenizer.settings import MIN_WINDOW
@@ -49,33 +57,35 @@ class _Row:
     index: int
     prompt: list[int]
     rng: np.random.Generator
-    writer: Writer | None
+    writer: TextStreamer | None
     new: list[int] = field(default_factory=list)
     stopped: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerateOptions(TaskOptions, Beams, Sampling):
-    window: int = whole(
+class GenerateOptions(TaskOptions, BeamOptions, Sampling):
+    window: int = int_option(
         GENERATION_WINDOW, "tokens read at once, and remembered", MIN_WINDOW, MAX_WINDOW
     )
-    max_new_tokens: int = whole(
+    max_new_tokens: int = int_option(
         None, f"the most to write for each prompt (default: {MAX_NEW_TOKENS})", 0, 2**31
     )
-    repetition_penalty: float = number(None, "above 1 avoids repeats", "[0.001, 1000000]")
+    repetition_penalty: float = float_option(None, "above 1 avoids repeats", "[0.001, 1000000]")
     stop: Iterable[str | int] | None = option(
         None,
         "strings, or tokens such as <eod>, in place of the end of text",
         action="append",
         metavar="TEXT",
     )
-    priming: str = text("", "a passage to read first, which steadies a short prompt")
-    reread: int = whole(2, "last tokens that each step reads together; 2 is transformers' way")
-    ignore_generation_config: bool = switch(False, "take no default from generation_config.json")
-    stream: Callable[..., object] | None = function("gets each new part of the text")
+    priming: str = str_option("", "a passage to read first, which steadies a short prompt")
+    reread: int = int_option(2, "last tokens that each step reads together; 2 is transformers' way")
+    ignore_generation_config: bool = bool_option(
+        False, "take no default from generation_config.json"
+    )
+    stream: Callable[..., object] | None = function_option("gets each new part of the text")
 
 
-class Prompts(inputs.Texts):
+class PromptInput(inputs.TextInput):
     parameter = "prompts"
 
 
@@ -89,7 +99,8 @@ def with_saved(backend: Backend, options: GenerateOptions) -> GenerateOptions:
         shown = ", ".join(f"{name}={saved[name]!r:.40}" for name in lacking)
         raise XLNetError(
             f"The model was saved with {shown} for generating, which generate does not take from "
-            f"there. Pass {spelled('ignore_generation_config', True)}, with the options you want."
+            f"there. Pass {option_name('ignore_generation_config', True)}, with the options you "
+            "want."
         )
     defaults: dict[str, Any] = {"max_new_tokens": MAX_NEW_TOKENS, "repetition_penalty": 1.0}
     defaults |= {name: saved[name] for name in defaults if name in saved}
@@ -126,11 +137,11 @@ def generate_each(
     require_factorization(backend, "generate")
     options = with_saved(backend, options)
     sampling, window, stream = options.part(Sampling), options.window, options.stream
-    reread, limit = check_whole("reread", options.reread, 1, window // 2), options.max_new_tokens
+    reread, limit = check_int("reread", options.reread, 1, window // 2), options.max_new_tokens
     if options.num_beams > 1 and sampling != GREEDY and sampling.temperature != 0:
         raise XLNetError(
-            f"A beam search does not sample. Leave out {spelled('num_beams')}, or "
-            f"{spelled(next(iter(sampling.given())))}."
+            f"A beam search does not sample. Leave out {option_name('num_beams')}, or "
+            f"{option_name(next(iter(sampling.given())))}."
         )
     stop_ids, stop_strings = _stops(backend, options.stop)
     primed = ids_of(backend, options.priming) if options.priming else []
@@ -140,19 +151,19 @@ def generate_each(
             index,
             lead + prompt,
             sampling.new_rng(),
-            Writer(backend.text, stop_strings, stream and partial(stream, index))
-            if backend.text
+            TextStreamer(backend.maybe_tokenizer, stop_strings, stream and partial(stream, index))
+            if backend.maybe_tokenizer
             else None,
         )
         for index, prompt in enumerate(inputs.parsed(prompts, partial(ids_of, backend)))
     ]
-    choices = len(backend.text) if backend.text else backend.config.vocab_size
+    choices = len(backend.maybe_tokenizer) if backend.maybe_tokenizer else backend.config.vocab_size
     causal, bound = is_causal(backend.config), memory_bound(backend.config, window)
 
     def constrain(prompt: list[int], new: list[int], logits_V: Array) -> None:
         seen = prompt + new
-        logits_V[:] = penalized(logits_V, seen, options.repetition_penalty)
-        logits_V[repeating(seen, options.no_repeat_ngram_size)] = -np.inf
+        logits_V[:] = with_repetition_penalty(logits_V, seen, options.repetition_penalty)
+        logits_V[banned_by_ngrams(seen, options.no_repeat_ngram_size)] = -np.inf
         logits_V[choices:] = -np.inf
 
     def ends(new: list[int]) -> bool:
@@ -210,14 +221,16 @@ def _generation(backend: Backend, prompt: Tokens, row: _Row, priming: str) -> Ge
         tokenizer = backend.tokenizer
         ids = (id_ for id_ in row.new if id_ not in tokenizer.special_ids)
         is_spaced = tokenizer.surface(next(ids, tokenizer.pad_id)).startswith(" ")
-        whole = prompt + " " * bool(is_spaced and prompt[-1:].strip()) + text
+        whole = prompt + (" " if is_spaced and prompt[-1:].strip() else "") + text
     return Generation(
         text=text, token_ids=row.new, stopped=row.stopped, priming=priming, generated_text=whole
     )
 
 
 def end_of_text(backend: Backend) -> list[int]:
-    ends = backend.config.extra.get("eos_token_id", END_OF_TEXT if backend.text else None)
+    ends = backend.config.extra.get(
+        "eos_token_id", END_OF_TEXT if backend.maybe_tokenizer else None
+    )
     ends = generation_settings(backend.config.extra).get("eos_token_id", ends)
     return [end for end in (ends if isinstance(ends, list) else [ends]) if type(end) is int]
 
@@ -226,10 +239,12 @@ def _stops(backend: Backend, stop: Iterable[str | int] | None) -> tuple[set[int]
     if stop is None:
         return set(end_of_text(backend)), []
     ids, strings = set(), []
-    last = (len(backend.text) if backend.text else backend.config.vocab_size) - 1
+    last = (
+        len(backend.maybe_tokenizer) if backend.maybe_tokenizer else backend.config.vocab_size
+    ) - 1
     for value in inputs.each(stop, "stop"):
         if not isinstance(value, str):
-            ids.add(check_whole("stop", value, 0, last))
+            ids.add(check_int("stop", value, 0, last))
         elif not value:
             raise XLNetError('A stop string is empty. Give text, or a token such as "<eod>".')
         elif same := {
@@ -267,7 +282,7 @@ TASK = Task(
     summary="Continue a prompt.",
     example='"New York is" --top-p 0.9 --seed 1',
     heads=("language",),
-    input=Prompts,
+    input=PromptInput,
     options=GenerateOptions,
     run=generate,
     result=Generation,

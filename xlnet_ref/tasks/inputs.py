@@ -10,7 +10,7 @@ from ..call import checks
 from ..call.backend import Backend
 from ..call.checks import MAX_WINDOW
 from ..checkpoint.config import ModelConfig
-from ..errors import XLNetError, spelled, warn
+from ..errors import XLNetError, option_name, warn
 from ..options import Options, option
 from ..spec.arrays import Ints
 from ..text import layout
@@ -37,7 +37,7 @@ class ItemError(XLNetError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Texts(Options):
+class TextInput(Options):
     """A kind of input. Its fields are what a command may add to every input."""
 
     parameter: ClassVar[str] = "texts"  # of the task's method
@@ -72,13 +72,13 @@ class Texts(Options):
                 raise source.problem(
                     source.line,
                     "these are pairs of texts, but this task reads one text. Choose it with "
-                    f"{spelled('text_column')}, or pass {spelled('format', 'text')}.",
+                    f"{option_name('text_column')}, or pass {option_name('format', 'text')}.",
                 )
             yield self.item(text)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pairs(Texts):
+class PairInput(TextInput):
     reads_pairs = True
 
     pair: str | None = option(None, "a second text, to go with each input", metavar="TEXT")
@@ -88,7 +88,7 @@ class Pairs(Texts):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Questions(Texts):
+class QuestionInput(TextInput):
     parameter = "questions"
     example: ClassVar = {"question": "Which?", "context": "A few words."}
 
@@ -96,7 +96,9 @@ class Questions(Texts):
 
     def item(self, text: Any) -> Any:
         if self.context is None:
-            raise XLNetError(f"A question needs a context. Give {spelled('context')}, or a file.")
+            raise XLNetError(
+                f"A question needs a context. Pass {option_name('context')}, or a file."
+            )
         return text, self.context
 
     def read(self, source: "Source") -> Iterator[Any]:
@@ -108,8 +110,8 @@ class Questions(Texts):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choices(Questions):
-    example: ClassVar = Questions.example | {"options": ["one", "another"]}
+class ChoiceInput(QuestionInput):
+    example: ClassVar = QuestionInput.example | {"options": ["one", "another"]}
 
     option: list[str] | None = option(
         None, "give it for each option", action="append", metavar="TEXT"
@@ -118,7 +120,7 @@ class Choices(Questions):
     def item(self, text: Any) -> Any:
         if not self.option:
             raise XLNetError(
-                f"A question needs options. Give {spelled('option')} for each of them."
+                f"A question needs options. Pass {option_name('option')} for each of them."
             )
         return self.context or "", text, self.option
 
@@ -199,7 +201,7 @@ def require_pair(tokenizer: Tokenizer, item: Any, file: object) -> None:
     if tokenizer.manner.pairs and isinstance(item, str):
         raise XLNetError(
             f"The model was trained on pairs of texts, but {file} gives single ones. Name both "
-            f"columns with {spelled('text_column')} and {spelled('pair_column')}."
+            f"columns with {option_name('text_column')} and {option_name('pair_column')}."
         )
 
 
@@ -284,6 +286,6 @@ def ids_of(backend: Backend, value: Tokens) -> list[int]:
         return backend.tokenizer.ids(one_text(value))
     if not len(value):
         return []
-    count = len(backend.text) if backend.text else backend.config.vocab_size
+    count = len(backend.maybe_tokenizer) if backend.maybe_tokenizer else backend.config.vocab_size
     ids: list[int] = checks.indices("A list of token ids", value, count, ("length",)).tolist()
     return ids

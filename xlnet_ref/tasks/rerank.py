@@ -8,12 +8,12 @@ import numpy as np
 
 from ..call.backend import Backend
 from ..checkpoint.sentence import SentenceModules
-from ..errors import XLNetError, spelled
-from ..options import option, switch, whole
+from ..errors import XLNetError, option_name
+from ..options import bool_option, int_option, option
 from ..text import layout
 from . import inputs
 from .embed import STEP_ACTIVATIONS, own_length
-from .task import Cutting, Task
+from .task import Task, TruncationOptions
 from .windows import Document, in_groups, logits_reader, read_documents, weighted_mean
 
 if TYPE_CHECKING:
@@ -30,16 +30,16 @@ class Ranked:
 class _Best:
     """Apart from the other options, as it may be given by position."""
 
-    top_k: int | None = whole(None, "list only the best so many")
+    top_k: int | None = int_option(None, "list only the best so many")
 
 
 @dataclass(frozen=True, kw_only=True)
-class RerankOptions(Cutting, _Best):
-    raw_scores: bool = switch(False, "give the logits, without the model's activation")
+class RerankOptions(TruncationOptions, _Best):
+    raw_scores: bool = bool_option(False, "give the logits, without the model's activation")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Queries(inputs.Texts):
+class Queries(inputs.TextInput):
     """One input is a query with all of its texts."""
 
     example: ClassVar = {"query": "Which?", "texts": ["A few words."]}
@@ -52,7 +52,7 @@ class Queries(inputs.Texts):
 
     def items(self, texts: Sequence[str]) -> list[Any]:
         if self.query is None:
-            raise XLNetError(f"The texts need a query. Give {spelled('query')}, or a file.")
+            raise XLNetError(f"The texts need a query. Pass {option_name('query')}, or a file.")
         return [(self.query, list(texts))]
 
     def read(self, source: "Source") -> Iterator[Any]:
@@ -62,7 +62,7 @@ class Queries(inputs.Texts):
             yield from queries(source)
             return
         if source.keep:
-            raise XLNetError(f"All rows give one ranking, so leave out {spelled('keep')}.")
+            raise XLNetError(f"All rows give one ranking, so leave out {option_name('keep')}.")
         source.on_error = None  # a row that was passed over would shift the later indices
         yield self.query, list(super().read(source))
 
@@ -138,7 +138,7 @@ def _activation(backend: Backend) -> str:
     if (short := str(name or "Sigmoid").rpartition(".")[2]) not in STEP_ACTIVATIONS:
         raise XLNetError(
             f"The model's activation is {name!s:.80}, which rerank lacks. "
-            f"Give {spelled('raw_scores', True)}, and apply it yourself."
+            f"Pass {option_name('raw_scores', True)}, and apply it yourself."
         )
     return short
 

@@ -88,8 +88,10 @@ def units(
             groups.append([n])
     for group in groups:
         own_NC = probability_TC[group]
-        surest = own_NC.max(axis=1).argmax() if aggregation == "max" else 0
-        yield Unit(group, own_NC.mean(axis=0) if aggregation == "average" else own_NC[surest])
+        most_confident = own_NC.max(axis=1).argmax() if aggregation == "max" else 0
+        yield Unit(
+            group, own_NC.mean(axis=0) if aggregation == "average" else own_NC[most_confident]
+        )
 
 
 def _continues(tokenizer: Tokenizer, text: str, token: Token) -> bool:

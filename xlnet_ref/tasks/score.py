@@ -9,11 +9,19 @@ from typing import Any
 import numpy as np
 
 from ..call import checks
-from ..call.backend import Backend, Mems, checked, keeping, memory_bound, plain_segment, remembered
+from ..call.backend import (
+    Backend,
+    Mems,
+    memory_bound,
+    memory_length,
+    plain_segment,
+    size_checked,
+    with_memory_kept,
+)
 from ..checkpoint.config import ModelConfig
 from ..decoding.decoder import is_causal, logits_in_blocks, require_factorization
 from ..errors import XLNetError, warn
-from ..options import option, whole
+from ..options import int_option, option
 from ..spec.arrays import Ints
 from ..spec.losses import log_softmax
 from ..spec.masks import CONTEXT
@@ -55,7 +63,7 @@ def perplexity(log_likelihood: float, tokens: int) -> float:
 @dataclass(frozen=True, kw_only=True)
 class ScoreOptions(TaskOptions):
     order: Order = order_option("positions")
-    seed: int = whole(0, "of a random order", 0)
+    seed: int = int_option(0, "of a random order", 0)
     spans: Iterable[Sequence[Span]] | None = option(
         None, "for each text, the (start, end) of the characters or ids to score", has_flag=False
     )
@@ -67,7 +75,7 @@ def span(text: str) -> Span:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spanned(inputs.Texts):
+class SpanInput(inputs.TextInput):
     span: list[Span] | None = option(
         None,
         "score only these characters, given the rest; give it for each span",
@@ -131,7 +139,9 @@ def score(backend: Backend, texts: Iterable[Tokens], options: ScoreOptions) -> I
             yield Likelihood(
                 log_likelihood=math.fsum(log_p),
                 perplexity=perplexity(math.fsum(log_p), len(log_p)),
-                tokens=tuple(map(backend.text.piece, scored)) if backend.text else (),
+                tokens=tuple(map(backend.maybe_tokenizer.piece, scored))
+                if backend.maybe_tokenizer
+                else (),
                 token_ids=scored,
                 log_probabilities=tuple(log_p),
                 order=tuple(text.order),
@@ -184,7 +194,7 @@ def _one_window(
     )
     if len(ids) > 1 or length <= 4 * _STEP or must_be_whole:
         return _one_pass(backend, ids, ranks, mems, bound)
-    log_p_T, everything = np.zeros(length), remembered(mems) + length
+    log_p_T, everything = np.zeros(length), memory_length(mems) + length
     for part in layout.pieces(length, _STEP):
         at_N, kept = turn_T[part], bound if part.stop == length else everything
         own = [np.take(ids[0], at_N).tolist()], [list(range(len(at_N)))]
@@ -206,8 +216,8 @@ def _one_pass(
     segment, label_BP = plm(plain_segment(token_BT, rank_BT != _PADDING), rank_BT, rank_BT >= 0)
     segment = replace(segment, position_BT=position_BT)
     if bound:
-        segment = keeping(segment, mems, token_BT.shape[1], bound)
-    h_BPD, mems = backend.encode(checked(backend, segment, mems), mems)
+        segment = with_memory_kept(segment, mems, token_BT.shape[1], bound)
+    h_BPD, mems = backend.encode(size_checked(backend, segment, mems), mems)
     label_N = label_BP[segment.used_BP]
     rows = chain.from_iterable(map(log_softmax, logits_in_blocks(backend, h_BPD[segment.used_BP])))
     log_p_N = np.array([log_p_V[label] for log_p_V, label in zip(rows, label_N, strict=True)])
@@ -224,7 +234,7 @@ TASK = Task(
     summary="Give each text's log-likelihood, token count and perplexity.",
     example='"New York is a city."',
     heads=("language",),
-    input=Spanned,
+    input=SpanInput,
     options=ScoreOptions,
     run=score,
     result=Likelihood,

@@ -11,27 +11,27 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from ..call.backend import Backend, Mems, checked, every_row, plain_segment, remembered
+from ..call.backend import Backend, Mems, every_row, memory_length, plain_segment, size_checked
 from ..checkpoint.config import Seq2Seq
 from ..decoding.beams import (
-    Beams,
+    BeamOptions,
     Goal,
     Hypothesis,
+    banned_by_ngrams,
     beam_search,
     beams_option,
     check_beams,
-    repeating,
 )
 from ..decoding.blanks import MASK, around_blanks, with_blanks
 from ..decoding.decoder import KEPT_TOKENS, Decoder, is_causal
 from ..errors import XLNetError
-from ..options import option, whole
+from ..options import int_option, option
 from ..spec.arrays import Array
 from ..spec.backbone import Segment
 from ..text import layout
 from ..text.tokenizer.tokenizer import Tokenizer
 from . import inputs
-from .task import Cutting, Task
+from .task import Task, TruncationOptions
 from .windows import in_batches
 
 if TYPE_CHECKING:
@@ -51,20 +51,20 @@ class Target:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Writing(Beams):
+class TargetOptions(BeamOptions):
     num_beams: int = beams_option(4)
-    max_new_tokens: int | None = whole(
+    max_new_tokens: int | None = int_option(
         None, "the most to write (default: twice the longest target in training)", 1, MAX_TARGET
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seq2SeqOptions(Cutting, Writing):
+class Seq2SeqOptions(TruncationOptions, TargetOptions):
     pass
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sources(inputs.Texts):
+class SourceInput(inputs.TextInput):
     reads_pairs: ClassVar[bool] = True
 
     template: str | None = option(
@@ -115,11 +115,11 @@ def _decoder(backend: Backend, plans: list[_Plan], how: Seq2Seq) -> Decoder:
     """With the sources in its cache. Fixed tokens that are not predicted in turn come first."""
     mems: Mems | None = None
     for segment in source_windows([plan.source for plan in plans], how.window):
-        _, mems = backend.encode(checked(backend, segment, mems), mems)
+        _, mems = backend.encode(size_checked(backend, segment, mems), mems)
     first = [[at for at in plan.fixed if at not in plan.places] for plan in plans]
     tokens = [[plan.fixed[at] for at in ats] for plan, ats in zip(plans, first, strict=True)]
     later_BP = layout.pad_right([plan.places for plan in plans], 0)
-    position_BT = remembered(mems) + np.hstack([layout.pad_left(first, 0), later_BP])
+    position_BT = memory_length(mems) + np.hstack([layout.pad_left(first, 0), later_BP])
     unread_BT = layout.pad_left(tokens, -1)
     return Decoder(backend, unread_BT, True, mems, position_BT, int(how.segment_ids))
 
@@ -127,7 +127,7 @@ def _decoder(backend: Backend, plans: list[_Plan], how: Seq2Seq) -> Decoder:
 def seq2seq(
     backend: Backend, texts: Iterable[inputs.Text], options: Seq2SeqOptions
 ) -> Iterator[Target]:
-    """The likeliest target for each source, by beam search.
+    """The most likely target for each source, by beam search.
 
     An input may also be (source, template), or a dict with "text" and "template". A template has
     the target's fixed words, and a `<mask>` for each token that the model is to choose.
@@ -167,7 +167,7 @@ def seq2seq(
         if given.fixed:
             log_p_V[end] = -np.inf
         elif options.no_repeat_ngram_size:
-            log_p_V[repeating(new, options.no_repeat_ngram_size)] = -np.inf
+            log_p_V[banned_by_ngrams(new, options.no_repeat_ngram_size)] = -np.inf
 
     def target(given: _Plan, best: Hypothesis) -> Target:
         placed = dict(zip(given.places, best.tokens, strict=False)) | dict(given.fixed)
@@ -216,7 +216,7 @@ TASK = Task(
     example='"A dog runs on the beach." --num-beams 4',
     heads=("language",),
     suits=lambda config: config.seq2seq is not None,
-    input=Sources,
+    input=SourceInput,
     options=Seq2SeqOptions,
     run=seq2seq,
     result=Target,

@@ -1,4 +1,4 @@
-"""The likeliest spans in a batch of windows, for each of the two answer heads."""
+"""The most likely spans in a batch of windows, for each of the two answer heads."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ def span_search(
 def beam_search(
     backend: Backend, segment: Segment, parts: list[AnswerWindow], longest: int
 ) -> Iterator[Findings]:
-    """The end depends on the start, so only the likeliest starts are followed."""
+    """The end depends on the start, so only the most likely starts are followed."""
     config, (passage, own) = backend.config, _passage(backend.tokenizer, parts)
     h_BTD, _ = backend.encode(segment, None)
     start_BT, _, none_B = backend.head(h_BTD, segment.real_BT, passage)

@@ -8,8 +8,8 @@ from statistics import fmean
 import numpy as np
 
 from ..call.backend import Backend
-from ..errors import spelled, warn
-from ..options import choice
+from ..errors import option_name, warn
+from ..options import choice_option
 from ..spec.arrays import Array
 from ..spec.losses import log_softmax
 from ..text import layout
@@ -51,15 +51,16 @@ class _Sentence:
 
 @dataclass(frozen=True, kw_only=True)
 class TagOptions(TaskOptions):
-    aggregation: str | None = choice(
+    aggregation: str | None = choice_option(
         None,
         "group tokens as transformers' pipeline does: simple tags each token, and is the default "
-        "with like; the others tag a word by its first token, their average or its surest token",
+        "with like; the others tag a word by its first token, their average or its most "
+        "confident token",
         AGGREGATIONS,
     )
 
 
-class Words(inputs.Texts):
+class WordInput(inputs.TextInput):
     reads_words = True
 
 
@@ -95,7 +96,7 @@ def _tokens(
     if limit and len(ids) > (room := layout.room(tokenizer, limit)):
         warn(
             f"As in transformers, only the {'last' if tokenizer.layout.cuts_left else 'first'} "
-            f"{limit} tokens of a text are tagged. Give a {spelled('window')} to tag all of it."
+            f"{limit} tokens of a text are tagged. Give a {option_name('window')} to tag all of it."
         )
         part = layout.kept(tokenizer, len(ids), room)
     return ids[part], spans[part], tokenizer.located(text)[part] if aggregation else []
@@ -136,7 +137,7 @@ def _of_words(
 def _tagging(
     tokenizer: Tokenizer, sentence: _Sentence, probability_TC: Array, labels: Sequence[str]
 ) -> Tagging:
-    def likeliest(probability_C: Array, start: int, end: int) -> Tag:
+    def most_likely(probability_C: Array, start: int, end: int) -> Tag:
         best = int(probability_C.argmax())
         return sentence.marked(labels[best], float(probability_C[best]), start, end)
 
@@ -145,14 +146,14 @@ def _tagging(
         for unit in units(tokenizer, sentence.text, tokens, probability_TC, sentence.aggregation):
             probability_TC[unit.tokens] = unit.probability_C
             span = tokens[unit.tokens[0]].start, tokens[unit.tokens[-1]].end
-            parts.append(likeliest(unit.probability_C, *span))
+            parts.append(most_likely(unit.probability_C, *span))
     words = []
     for token, group in groupby(sentence.words, lambda word: word[1]):
         spans = [span for span, _ in group]
         if token is None:
             words += [sentence.marked("O", 0.0, *span) for span in spans]
             continue
-        shared = likeliest(probability_TC[token], 0, 0)
+        shared = most_likely(probability_TC[token], 0, 0)
         spread = zip(schemes.spread(shared.label, len(spans), labels), spans, strict=True)
         words += [sentence.marked(label, shared.score, *span) for label, span in spread]
     if sentence.aggregation:
@@ -170,7 +171,7 @@ def _entities(tags: list[str], labels: Sequence[str]) -> list[schemes.Entity]:
     if schemes.are_numbered(labels):
         warn(
             "This model's tags are only numbered, so each word is listed with its tag. To group "
-            f"words into entities, give {spelled('label_names')}, such as O,B-PER,I-PER."
+            f"words into entities, pass {option_name('label_names')}, such as O,B-PER,I-PER."
         )
     if any(label.partition("-")[0] in ("B", "I") for label in labels) or schemes.is_known(labels):
         return schemes.entities(tags)
@@ -190,7 +191,7 @@ TASK = Task(
     summary="Find entities, with character offsets.",
     example='"Ada lived in London."',
     heads=("token",),
-    input=Words,
+    input=WordInput,
     options=TagOptions,
     run=tag,
     result=Tagging,

@@ -12,10 +12,10 @@ from ..call.checks import MAX_WINDOW
 from ..checkpoint.config import ModelConfig
 from ..checkpoint.families import HEADS
 from ..errors import XLNetError
-from ..options import Keywords, Options, choice, switch, whole
+from ..options import Keywords, Options, bool_option, choice_option, int_option
 from ..text.layout import MIN_LENGTH
 from ..text.tokenizer.settings import MIN_WINDOW
-from .inputs import Texts, warning_of_unknown
+from .inputs import TextInput, warning_of_unknown
 
 Record = dict[str, Any]  # a JSON object
 Result = TypeVar("Result")
@@ -24,28 +24,36 @@ Given = TypeVar("Given", bound="TaskOptions")
 
 @dataclass(frozen=True, kw_only=True)
 class TaskOptions(Options):
-    progress: bool = switch(False, "show a bar on standard error", has_flag=False)
-    window: int | None = whole(
+    title = "long texts"
+
+    progress: bool = bool_option(False, "show a bar on standard error", has_flag=False)
+    window: int | None = int_option(
         None, "tokens read at once (default: as the model was trained)", MIN_WINDOW, MAX_WINDOW
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cutting(TaskOptions):
-    max_length: int | None = whole(
+class TruncationOptions(TaskOptions):
+    title = "long texts"
+
+    max_length: int | None = int_option(
         None,
         "cut each input to this many tokens (default: as in training, if that cut them)",
         MIN_LENGTH,
     )
-    truncation_side: str | None = choice(
+    truncation_side: str | None = choice_option(
         None, "the end that is cut off (default: the tokenizer's)", ("left", "right")
     )
 
 
 def as_trained(backend: Backend, options: Given) -> Given:
     """Texts are cut where they were in training, unless the user gives a length or a window."""
-    if backend.text and isinstance(options, Cutting) and not (options.max_length or options.window):
-        return replace(options, max_length=backend.text.manner.max_length)
+    if (
+        backend.maybe_tokenizer
+        and isinstance(options, TruncationOptions)
+        and not (options.max_length or options.window)
+    ):
+        return replace(options, max_length=backend.maybe_tokenizer.manner.max_length)
     return options
 
 
@@ -60,7 +68,7 @@ class Task(Generic[Keywords, Result]):
     example: str  # of the command's arguments after the model
     heads: tuple[str, ...] = tuple(HEADS)  # those that can do it
     suits: Callable[[ModelConfig], bool] = field(default=lambda _: True)  # or else `run` refuses
-    input: type[Texts] = Texts
+    input: type[TextInput] = TextInput
     options: Callable[Keywords, TaskOptions]
     run: Callable[[Backend, Iterable[Any], Any], Iterator[Result]]  # one result for each input
     result: Any  # its type, from which a file's columns follow
@@ -82,8 +90,8 @@ class Task(Generic[Keywords, Result]):
                 f"{config.kind.description}. It can "
                 f"{', '.join(task.name for task in tasks_of(config))}; to get that head, {source}."
             )
-        if backend.text:
-            items = warning_of_unknown(backend.text, items, self.input.parameter)
+        if backend.maybe_tokenizer:
+            items = warning_of_unknown(backend.maybe_tokenizer, items, self.input.parameter)
         return self.run(backend, items, as_trained(backend, options))
 
     def blank(self, labels: Iterable[str]) -> Record:

@@ -13,9 +13,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..call.backend import Backend, Mems, checked, memory_bound, plain_segment
+from ..call.backend import Backend, Mems, memory_bound, plain_segment, size_checked
 from ..checkpoint.config import ModelConfig
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError, option_name
 from ..spec.arrays import Array
 from ..spec.backbone import Segment
 from ..text import layout
@@ -119,7 +119,7 @@ def _segment(config: ModelConfig, tokenizer: Tokenizer, rows: Sequence[layout.Ro
     if config.segment_count and (highest := segment.segment_id_BT.max()) >= config.segment_count:
         raise XLNetError(
             f"This model has no segment id {highest}, which its tokenizer gives to this input. "
-            f"Load, convert or export it with {spelled('segment_ids', False)}."
+            f"Load, convert or export it with {option_name('segment_ids', False)}."
         )
     return segment
 
@@ -148,7 +148,7 @@ def read_documents(
     def run(batch: list[Document]) -> list[Windows]:
         found, mems = [], None
         for segment in segments(backend.config, backend.tokenizer, batch, window):
-            values, next_mems = read(checked(backend, segment, mems), mems)
+            values, next_mems = read(size_checked(backend, segment, mems), mems)
             mems = next_mems if backend.config.has_memory else None
             found.append(values)
         return [

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..call.backend import Backend
 from ..checkpoint.config import MULTI_LABEL, REGRESSION, SINGLE_LABEL, ModelConfig
-from ..errors import XLNetError, spelled
-from ..options import option, switch, text
+from ..errors import XLNetError, option_name
+from ..options import bool_option, option, str_option
 from ..text import layout
 from . import inputs
 from .classify import Classification, ClassifyOptions, classification
@@ -42,9 +42,9 @@ class _Labels:
 
 @dataclass(frozen=True, kw_only=True)
 class ZeroShotOptions(ClassifyOptions, _Labels):
-    template: str = text(TEMPLATE, "the hypothesis, with {} where the label goes")
-    multi_label: bool = switch(False, "judge each label on its own, against the threshold")
-    entailment: str | None = text(
+    template: str = str_option(TEMPLATE, "the hypothesis, with {} where the label goes")
+    multi_label: bool = bool_option(False, "judge each label on its own, against the threshold")
+    entailment: str | None = str_option(
         None, 'the class for "it follows", if its name does not start with "entail"', "LABEL"
     )
 
@@ -102,7 +102,7 @@ def _entailment_classes(
         raise XLNetError(
             f"zero_shot needs a classifier with the class {entailment or 'entailment'!r}, but this "
             f"one's are {', '.join(config.labels):.200}. Use a model trained on entailment; if its "
-            f"class has another name, give that as {spelled('entailment')}."
+            f"class has another name, give that as {option_name('entailment')}."
         )
     others = [index for index in range(len(folded)) if index != found[0]]
     denials = [index for index in others if folded[index].startswith("contradict")]

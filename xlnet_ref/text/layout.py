@@ -25,7 +25,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Batch:
+class PaddedBatch:
     token_BT: Ints
     real_BT: Mask
     segment_id_BT: Ints
@@ -73,8 +73,8 @@ def columns(tokenizer: Tokenizer, length: int, width: int) -> slice:
     return slice(width - length, width) if tokenizer.layout.pad_left else slice(0, length)
 
 
-def batch(tokenizer: Tokenizer, rows: Sequence[Row]) -> Batch:
-    return Batch(
+def batch(tokenizer: Tokenizer, rows: Sequence[Row]) -> PaddedBatch:
+    return PaddedBatch(
         pad(tokenizer, [each.ids for each in rows], tokenizer.pad_id),
         pad(tokenizer, [[1] * len(each) for each in rows], 0).astype(bool),
         pad(tokenizer, [each.segments for each in rows], tokenizer.layout.pad_segment),

@@ -10,23 +10,24 @@ from ..call.checks import MAX_WINDOW
 from ..checkpoint.config import PROBLEMS, REGRESSION, ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.names import below
-from ..errors import OptionError, XLNetError, spelled
-from ..options import as_keywords, check_whole, option, whole
+from ..errors import OptionError, XLNetError, option_name
+from ..options import as_keywords, check_int, int_option, option
 from ..text import readers
 from ..text.readers import ReadOptions
-from ..text.readers.screening import Screen
+from ..text.readers.bad_rows import BadRowFilter
 from ..text.tokenizer.settings import MIN_WINDOW
 from .data.dataset import Dataset, Split, read_split, split
 from .data.examples import Example, Item, are_pairs, labels_of, texts_of
-from .data.seq2seq import PairOptions
-from .held_out import Checking, HeldOutOptions, measuring_for
-from .initial_model import digest, for_finetuning, model_settings, size_for, starting_point
+from .data.seq2seq import Seq2SeqDataOptions
+from .held_out import HeldOutOptions, ValidationOptions, validation_for
+from .initial_model import digest, for_finetuning, model_settings, starting_point
 from .loop import Record, Schedule
 from .losses import LossOptions, probe
 from .numpy_trainer import NumpyTrainer
 from .options import TrainingOptions
 from .run_folder import Progress, Trained, launched, open_run
-from .task_setup import Prepared, PreparingOptions, as_writer, with_task_head
+from .sizes import size_for
+from .task_setup import SetupOptions, TaskSetup, with_seq2seq_head, with_task_head
 from .train import train
 from .trainer import NewTrainer
 
@@ -38,7 +39,7 @@ FEWEST_STEPS = 200  # by default, so that random weights learn a small file too
 @dataclass(frozen=True)
 class TrainingTask:
     read: Callable[..., Iterator[Item]]
-    prepare: Callable[[Checkpoint, Dataset, PreparingOptions, Record], Prepared] = with_task_head
+    prepare: Callable[[Checkpoint, Dataset, SetupOptions, Record], TaskSetup] = with_task_head
 
 
 TRAINING_TASKS = {
@@ -47,18 +48,18 @@ TRAINING_TASKS = {
     "tag": TrainingTask(readers.read_tagged),
     "answer": TrainingTask(readers.read_questions),
     "choose": TrainingTask(readers.read_choices),
-    "seq2seq": TrainingTask(readers.read_paired, as_writer),
+    "seq2seq": TrainingTask(readers.read_paired, with_seq2seq_head),
 }
 
 
 def _checked_freeze(name: str, value: Any) -> Any:
     if isinstance(value, str) and value != "backbone":
         raise OptionError(name, value, 'a number of layers, or "backbone"')
-    return value if isinstance(value, str) else check_whole(name, value, 0)
+    return value if isinstance(value, str) else check_int(name, value, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneOptions(HeldOutOptions, TrainingOptions, PreparingOptions):
+class FinetuneOptions(HeldOutOptions, TrainingOptions, SetupOptions):
     rivals = (
         *TrainingOptions.rivals,
         ("steps", "epochs"),
@@ -66,13 +67,13 @@ class FinetuneOptions(HeldOutOptions, TrainingOptions, PreparingOptions):
         ("eval", "eval_split"),
     )
 
-    epochs: int | None = whole(
+    epochs: int | None = int_option(
         None, "default: 3 (a new tagger or seq2seq: 10); for a new head, 200 steps at least"
     )
-    window: int | None = whole(
+    window: int | None = int_option(
         None, "split longer examples (default: the model's, or 512)", MIN_WINDOW, MAX_WINDOW
     )
-    max_length: int | None = whole(None, "instead, cut them off here", MIN_WINDOW, MAX_WINDOW)
+    max_length: int | None = int_option(None, "instead, cut them off here", MIN_WINDOW, MAX_WINDOW)
     freeze: int | str | None = option(
         None,
         "leave the embeddings and the lowest N layers as they are; backbone for all but the head",
@@ -122,30 +123,30 @@ def run_finetuning(
         }
         is_trained = resumed.get(_IS_TRAINED, False) if resumed else prepared.is_trained
         settings[_IS_TRAINED] = is_trained
-        measuring = measuring_for(model, prepared.data, job.held_out_loss, options, is_trained)
+        validation = validation_for(model, prepared.data, job.held_out_loss, options, is_trained)
         if ranks.leads:
             options.check_report_of_run(model.config, files)
         own_loss = _loss_probe(prepared) if options.loss else None
         output.say(_summary(prepared))
         with open_run(output, model, settings, ranks) as run:
             if (result := run.progress.result) is not None:
-                again = measuring.report(None) if options.wants_report and ranks.leads else {}
+                again = validation.report(None) if options.wants_report and ranks.leads else {}
                 return replace(run.progress, result=result | again)
             if own_loss:
                 run.check_function("loss", own_loss)
             return train(
-                job, model.tensors, new_trainer, schedule, run, measuring, frozen, prepared.scale
+                job, model.tensors, new_trainer, schedule, run, validation, frozen, prepared.scale
             )
 
 
 def _read(task: str, data: Any, options: FinetuneOptions) -> Dataset:
-    screen, reading = Screen(options.on_error == "skip"), options.part(ReadOptions)
+    bad_rows, reading = BadRowFilter(options.on_error == "skip"), options.part(ReadOptions)
 
     def read(data: Any, name: str, targets: Any, classes: set[str]) -> Split:
         further: dict[str, Any] = {} if targets is None else {"targets": targets}
         further |= {"classes": classes} if task == "classify" else {}
-        items = TRAINING_TASKS[task].read(data, reading, on_error=screen.reject, **further)
-        return read_split(items, data, name, screen)
+        items = TRAINING_TASKS[task].read(data, reading, on_error=bad_rows.reject, **further)
+        return read_split(items, data, name, bad_rows)
 
     training = read(data, "examples", options.targets, {*(options.label_names or ())})
     held_out = Split([], "")
@@ -155,10 +156,10 @@ def _read(task: str, data: Any, options: FinetuneOptions) -> Dataset:
     elif options.eval_split:
         parts = split(training.items, options.eval_split)
         training, held_out = (Split(items, training.place) for items in parts)
-    return Dataset(training, held_out, screen)
+    return Dataset(training, held_out, bad_rows)
 
 
-def _summary(prepared: Prepared) -> str:
+def _summary(prepared: TaskSetup) -> str:
     data = prepared.data
     count, windows = len(data.training.items), sum(len(x.documents[0]) for x in prepared.examples)
     summary = f"Training on {count:,} examples"
@@ -166,13 +167,15 @@ def _summary(prepared: Prepared) -> str:
         summary += f", in {windows:,} windows"
     if data.held_out.items:
         summary += f", with {len(data.held_out.items):,} held out"
-    counts = (f"{x.replace('_', ' ').capitalize()}: {n:,}." for x, n in data.screen.counts.items())
+    counts = (
+        f"{x.replace('_', ' ').capitalize()}: {n:,}." for x, n in data.bad_rows.counts.items()
+    )
     return " ".join(filter(None, [f"{summary}.", *counts, prepared.summary]))
 
 
-def _settings(prepared: Prepared, options: FinetuneOptions) -> Record:
+def _settings(prepared: TaskSetup, options: FinetuneOptions) -> Record:
     """What a resumed run must have as it was, beside its model and schedule."""
-    given = options.part(LossOptions).given() | options.part(Checking).given()
+    given = options.part(LossOptions).given() | options.part(ValidationOptions).given()
     given |= {"loss": "the user's"} if options.loss else {}
     given |= {} if options.freeze is None else {"freeze": options.freeze}
     return {
@@ -183,7 +186,7 @@ def _settings(prepared: Prepared, options: FinetuneOptions) -> Record:
     }
 
 
-def _loss_probe(prepared: Prepared) -> Callable[[], list[float]]:
+def _loss_probe(prepared: TaskSetup) -> Callable[[], list[float]]:
     assert prepared.criterion
     labels, options = [x.label for x in prepared.examples], len(prepared.examples[0].documents)
     own_loss = partial(probe, prepared.criterion, prepared.model.config, labels, options)
@@ -203,52 +206,56 @@ def _frozen(config: ModelConfig, freeze: int | str | None) -> frozenset[str]:
 
 
 def _for_task(task: str, options: FinetuneOptions) -> tuple[str, FinetuneOptions]:
-    problem = options.problem_type and PROBLEMS.get(options.problem_type, options.problem_type)
+    problem = PROBLEMS.get(options.problem_type or "")
     task = "regress" if task == "classify" and problem == REGRESSION else task
     if not isinstance(task, str) or task not in TRAINING_TASKS:
         raise XLNetError(f"The task is {task!r:.60}. Give one of {', '.join(TRAINING_TASKS)}.")
-    names, paired = options.label_names or (), options.part(PairOptions).given()
+    names, paired = options.label_names or (), options.part(Seq2SeqDataOptions).given()
     distinct = {name for name in names if isinstance(name, str) and name.strip()}
     for is_wrong, message in (
         (
             options.head and task != "answer",
-            f"{spelled('head')} is for the task answer. Leave it out.",
+            f"{option_name('head')} is for the task answer. Leave it out.",
         ),
         (
             task != "seq2seq" and paired,
-            f"{spelled(next(iter(paired), ''))} is for the task seq2seq. Leave it out.",
+            f"{option_name(next(iter(paired), ''))} is for the task seq2seq. Leave it out.",
         ),
         (
             options.eval_targets is not None and options.eval is None,
-            f"{spelled('eval_targets')} needs their sources. Give those as {spelled('eval')}.",
+            f"{option_name('eval_targets')} needs their sources. Pass those as "
+            f"{option_name('eval')}.",
         ),
         (
             problem and task != ("regress" if problem == REGRESSION else "classify"),
-            f"{spelled('problem_type')} does not fit the task {task}. Leave it out.",
+            f"{option_name('problem_type')} does not fit the task {task}. Leave it out.",
         ),
         (
             names and task in ("answer", "choose", "seq2seq"),
-            f"The task {task} has no labels to name. Leave out {spelled('label_names')}.",
+            f"The task {task} has no labels to name. Leave out {option_name('label_names')}.",
         ),
         (
             len(distinct) < len(names) or (len(names) == 1 and task != "regress"),
-            f"{spelled('label_names')} needs a different name for each class, tag or target.",
+            f"{option_name('label_names')} needs a different name for each class, tag or target.",
         ),
     ):
         if is_wrong:
             raise XLNetError(message)
-    return task, replace(options, problem_type=problem)
+    return task, options
 
 
 def _schedule(
-    prepared: Prepared, options: FinetuneOptions, step_size: int, resumed: Record
+    prepared: TaskSetup, options: FinetuneOptions, step_size: int, resumed: Record
 ) -> Schedule:
     config, per_epoch = prepared.model.config, math.ceil(len(prepared.examples) / step_size)
     size, is_new = size_for(config, options.size), options.source is None
-    epochs, rate = EPOCHS, size.scratch_rate if is_new else size.tuning_rate
+    epochs, rate = EPOCHS, size.scratch_learning_rate if is_new else size.finetuning_learning_rate
     if is_new and config.kind.reads == "rows":
         # Like a language model, these must first learn where a token's neighbours are.
-        epochs, rate = EPOCHS if config.kind.finds_answers else EPOCHS_FROM_SCRATCH, size.rate
+        epochs, rate = (
+            EPOCHS if config.kind.finds_answers else EPOCHS_FROM_SCRATCH,
+            size.learning_rate,
+        )
     steps = (options.epochs or epochs) * per_epoch
     if not options.epochs:
         steps = resumed.get("steps", max(steps, FEWEST_STEPS if prepared.has_random_weights else 1))

@@ -19,8 +19,8 @@ from ..checkpoint.config import (
     numbered_labels,
 )
 from ..checkpoint.contents import Checkpoint
-from ..errors import XLNetError, spelled, warn
-from ..options import Options, choice, comma_separated, instance
+from ..errors import XLNetError, option_name, warn
+from ..options import Options, choice_option, comma_separated, typed_option
 from ..spec.arrays import Array, Ints
 from ..tasks import classify, tag
 from ..text.readers import Labelled, Question, Scored, Tagged
@@ -32,8 +32,10 @@ MATCHING_EXAMPLES = 1000  # that a numbered head predicts, to learn what its lab
 
 @dataclass(frozen=True, kw_only=True)
 class HeadOptions(Options):
-    head: str | None = choice(None, "for answer (default: the model's, or beam)", ("beam", "span"))
-    label_names: Sequence[str] | None = instance(
+    head: str | None = choice_option(
+        None, "for answer (default: the model's, or beam)", ("beam", "span")
+    )
+    label_names: Sequence[str] | None = typed_option(
         None,
         "exactly these labels, in the order of their numbers",
         list | tuple,
@@ -41,9 +43,7 @@ class HeadOptions(Options):
         type=comma_separated,
         metavar="A,B,...",
     )
-    problem_type: str | None = choice(
-        None, "what a classifier predicts", tuple(PROBLEMS), also=tuple(PROBLEMS.values())
-    )
+    problem_type: str | None = choice_option(None, "what a classifier predicts", tuple(PROBLEMS))
 
 
 @dataclass(frozen=True)
@@ -89,12 +89,13 @@ def _wanted(items: Sequence[Item], start: ModelConfig, options: HeadOptions) -> 
         was_multi = start.kind.classifies and start.problem == MULTI_LABEL
         several = any(isinstance(item, Labelled) and item.multi for item in items)
         several |= was_multi and bool(_rows_by_name(start.labels, found))
-        problem = options.problem_type or (MULTI_LABEL if several else SINGLE_LABEL)
+        problem = PROBLEMS.get(options.problem_type or "", MULTI_LABEL if several else SINGLE_LABEL)
         return replace(start, head="sequence", problem_type=problem, labels=given or found)
     if isinstance(first, Scored):
         if given and len(given) != len(first.values):
             raise XLNetError(
-                f"{spelled('label_names')} needs {len(first.values)} name(s): one for each target."
+                f"{option_name('label_names')} needs {len(first.values)} name(s): one for each "
+                "target."
             )
         labels = given or first.names or ("score",)
         return replace(start, head="sequence", problem_type=REGRESSION, labels=labels)
@@ -105,7 +106,9 @@ def _wanted(items: Sequence[Item], start: ModelConfig, options: HeadOptions) -> 
         usual = "beam" if "beam" in start.family.heads else "span"
         head = options.head or (start.head if start.kind.finds_answers else usual)
     if head not in start.family.heads:
-        raise XLNetError(f"A {start.family.title} has no {head} head. Leave out {spelled('head')}.")
+        raise XLNetError(
+            f"A {start.family.title} has no {head} head. Leave out {option_name('head')}."
+        )
     return replace(start, head=head, problem_type=None, labels=numbered_labels(2))
 
 
@@ -119,19 +122,19 @@ def _check_new_labels(config: ModelConfig, items: Sequence[Item], *, is_listed: 
     if len(labels) < 2:
         raise XLNetError(
             f"The only labels in the examples are {[*labels]}, so there is nothing to learn. Give "
-            f"examples of at least two, or name the {spelled('label_column')}."
+            f"examples of at least two, or name the {option_name('label_column')}."
         )
     is_sparse = len(labels) > max(len(items) // 2, 20) and config.problem_type == SINGLE_LABEL
     if is_sparse and not is_listed:
         raise XLNetError(
             f"{len(items):,} examples have {len(labels):,} different labels. Name the right "
-            f"{spelled('label_column')}, use `finetune regress` for numbers, or, if these are the "
-            f"classes, list them with {spelled('label_names')}."
+            f"{option_name('label_column')}, use `finetune regress` for numbers, or, if these are "
+            f"the classes, list them with {option_name('label_names')}."
         )
     if config.kind.tags_tokens and all(label.isdecimal() for label in labels):
         warn(
             "The tags are numbers, so the model will not group words into entities. To name them, "
-            f"give {spelled('label_names')}, such as O,B-PER,I-PER."
+            f"pass {option_name('label_names')}, such as O,B-PER,I-PER."
         )
 
 

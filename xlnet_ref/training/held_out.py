@@ -1,4 +1,4 @@
-"""Measuring the held-out examples during a run, and what their measures decide."""
+"""Validation during a run, early stopping, and keeping the best model."""
 
 import math
 import tempfile
@@ -12,32 +12,38 @@ from ..call.numpy_backend import NumpyBackend
 from ..checkpoint.config import ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.load import load_checkpoint
-from ..errors import OptionError, XLNetError, spelled
-from ..evaluation.evaluate import EvaluateOptions, measure
+from ..errors import OptionError, XLNetError, option_name
+from ..evaluation.evaluate import EvaluateOptions, evaluate
 from ..evaluation.report import ReportOptions
-from ..options import Options, number, text, whole
+from ..options import Options, float_option, int_option, str_option
 from ..spec.arrays import Array
 from ..spec.backbone import Segment
 from .data.dataset import Dataset
 from .data.examples import Item
 from .loop import Record
-from .run_folder import Output
+from .run_folder import RunOptions
 from .trainer import Trainer
 
-PREFIX = "held_out_"  # of a measure's name in the log
+PREFIX = "held_out_"  # of a metric's name in the log
 START = "start_"  # of its name in the result, for step 0
 CHECKS = 10  # in a run, by default
 LOWER_IS_BETTER = ("loss", "mse")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Checking(Options):
+class ValidationOptions(Options):
     title = "held-out data"
 
-    eval_split: float | None = number(None, "hold out this share of each class", "(0, 1)", "SHARE")
-    eval_every: int | None = whole(None, "steps between checks (default: a tenth of the run)")
-    keep_best: str | None = text(None, "save the model that is best by f1, loss or such", "MEASURE")
-    patience: int | None = whole(None, "stop after so many checks that are no better than the best")
+    eval_split: float | None = float_option(
+        None, "hold out this share of each class", "(0, 1)", "SHARE"
+    )
+    eval_every: int | None = int_option(None, "steps between checks (default: a tenth of the run)")
+    keep_best: str | None = str_option(
+        None, "save the model that is best by f1, loss or such", "METRIC"
+    )
+    patience: int | None = int_option(
+        None, "stop after so many checks that are no better than the best"
+    )
 
     @property
     def watched(self) -> str:
@@ -48,7 +54,7 @@ class Checking(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class HeldOutOptions(Checking, ReportOptions, Output):
+class HeldOutOptions(ValidationOptions, ReportOptions, RunOptions):
     """All that decides how the held-out examples are measured, and where the model is."""
 
     @property
@@ -68,11 +74,11 @@ class HeldOutOptions(Checking, ReportOptions, Output):
 
 
 @dataclass(frozen=True)
-class Measuring:
-    check: Callable[[Trainer], Record]  # the held-out loss and measures by name, for the log
+class Validation:
+    check: Callable[[Trainer], Record]  # the held-out loss and metrics by name, for the log
     report: Callable[[Trainer | None], Record]  # at the end; without a trainer, of the saved model
     start: Callable[[Trainer, Record], Record]  # as the report, at step 0, given that step's check
-    options: Checking = field(default_factory=Checking)
+    options: ValidationOptions = field(default_factory=ValidationOptions)
     may_keep_start: bool = False  # random weights may tie with, or beat, a run's first checks
 
     def best_step(self, log: list[Record]) -> int | None:
@@ -92,29 +98,33 @@ class Measuring:
         return checks[values.index(best) :] if checks else []
 
 
-def measuring_for(
+def validation_for(
     model: Checkpoint,
     data: Dataset,
     held_out_loss: Callable[[Trainer], float],
     options: HeldOutOptions,
     is_trained: bool,
-) -> Measuring:
+) -> Validation:
     """The held-out examples go through the model's own task, as in `evaluate`."""
-    checking, held_out, counts = options.part(Checking), data.held_out.items, data.screen.counts
+    checking, held_out, counts = (
+        options.part(ValidationOptions),
+        data.held_out.items,
+        data.bad_rows.counts,
+    )
     if not held_out:
         for name in (checking.given() | options.part(ReportOptions).given()).keys() - {"on_error"}:
             raise XLNetError(
-                f"{spelled(name)} needs held-out data. Give {spelled('eval')} or "
-                f"{spelled('eval_split')}."
+                f"{option_name(name)} needs held-out data. Pass {option_name('eval')} or "
+                f"{option_name('eval_split')}."
             )
-        return Measuring(lambda _: {}, lambda _: counts, lambda _, check: check)
+        return Validation(lambda _: {}, lambda _: counts, lambda _, check: check)
 
     def measured(
         of: Checkpoint, trainer: Trainer | None, items: list[Item], report: ReportOptions
     ) -> Record:
-        return measure(_backend_for(of, trainer), None, None, EvaluateOptions(), report, items)
+        return evaluate(_backend_for(of, trainer), None, None, EvaluateOptions(), report, items)
 
-    def measures(trainer: Trainer | None, items: list[Item]) -> Record:
+    def metrics(trainer: Trainer | None, items: list[Item]) -> Record:
         found = measured(model, trainer, items, ReportOptions())
         found = {name: value for name, value in found.items() if isinstance(value, float)}
         if checking.watched not in ("loss", *found):
@@ -123,7 +133,7 @@ def measuring_for(
 
     def check(trainer: Trainer) -> Record:
         loss = held_out_loss(trainer)
-        return {"loss": loss} | (measures(trainer, held_out) if math.isfinite(loss) else {})
+        return {"loss": loss} | (metrics(trainer, held_out) if math.isfinite(loss) else {})
 
     def report(trainer: Trainer | None) -> Record:
         kept = model if trainer else replace(model, tensors=load_checkpoint(options.folder).tensors)
@@ -133,8 +143,8 @@ def measuring_for(
         return {name: value for name, value in check.items() if name != "loss"}
 
     if checking.keep_best:
-        measures(None, held_out[:1])  # a wrong name is told before the first step
-    return Measuring(check, report, start, checking, is_trained)
+        metrics(None, held_out[:1])  # a wrong name is told before the first step
+    return Validation(check, report, start, checking, is_trained)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The one training loop. It only steps: `supervision.py` logs, saves and stops.
+"""The one training loop. It only steps: `train.py` logs, saves and stops.
 
 A batch and all its randomness follow from the seed, the step's number and the batch's own. So
 weights, moments and memory are all that a checkpoint needs for a resumed run to be the very same
@@ -13,9 +13,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..errors import XLNetError
-from ..options import Options, choice, number, whole
+from ..options import Options, choice_option, float_option, int_option
 from ..spec.arrays import Array
-from .optimizer import rate_share
+from .optimizer import lr_schedule
 from .ranks import Ranks
 from .trainer import Trainer
 
@@ -28,22 +28,22 @@ class Schedule(Options):
 
     title = "the optimizer"
 
-    steps: int = whole(None, "the number of updates")
-    learning_rate: float = number(None, "at its peak (default: by size)", "(0, inf)", "RATE")
-    seed: int = whole(0, "of the first weights, the batches and dropout", 0)
-    warmup: float = number(0.1, "the share of the steps in which the rate rises", "[0, 1]", "SHARE")
-    decay: str = choice("linear", "how the rate falls after that", ("linear", "cosine"))
-    weight_decay: float = number(0.01, "AdamW's")
-    clip: float = number(1.0, "the gradient's largest norm; 0 for none", metavar="NORM")
-    layer_decay: float = number(1.0, "each layer's rate over that of the next", "(0, 1]")
+    steps: int = int_option(None, "the number of updates")
+    learning_rate: float = float_option(None, "at its peak (default: by size)", "(0, inf)", "RATE")
+    seed: int = int_option(0, "of the first weights, the batches and dropout", 0)
+    warmup: float = float_option(0.1, "the share of the steps for linear warmup", "[0, 1]", "SHARE")
+    decay: str = choice_option("linear", "of the learning rate, after warmup", ("linear", "cosine"))
+    weight_decay: float = float_option(0.01, "AdamW's")
+    clip: float = float_option(1.0, "clip the gradient to this norm; 0 for none", metavar="NORM")
+    layer_decay: float = float_option(1.0, "layer-wise learning rate decay", "(0, 1]")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Batching(Options):
     title = "the optimizer"
 
-    batch_size: int = whole(None, "rows that go through at once")
-    accumulate: int = whole(None, "batches in an update (default: 1 for each rank)")
+    batch_size: int = int_option(None, "rows in one batch")
+    accumulate: int = int_option(None, "gradient accumulation (default: 1 batch for each rank)")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Part:
     tokens: int
 
 
-class Job(Protocol):
+class BatchSource(Protocol):
     accumulate: int  # batches in one step
     memory: dict[str, Array]  # carried from step to step, as "{batch}.{layer}"
 
@@ -66,7 +66,7 @@ class Job(Protocol):
 
 
 def take_steps(
-    job: Job, trainer: Trainer, schedule: Schedule, start: int, ranks: Ranks
+    job: BatchSource, trainer: Trainer, schedule: Schedule, start: int, ranks: Ranks
 ) -> Iterator[Record]:
     """An entry for the log after each update."""
     for step in range(start, schedule.steps):
@@ -77,7 +77,7 @@ def take_steps(
         if ranks.count > 1:
             trainer.reduce(ranks.add_up)
         exchange = time.perf_counter() - computed
-        share = rate_share(step, schedule.steps, schedule.warmup, schedule.decay)
+        share = lr_schedule(step, schedule.steps, schedule.warmup, schedule.decay)
         entry["learning_rate"] = schedule.learning_rate * share
         entry["gradient_norm"] = trainer.update(entry["learning_rate"])
         seconds = time.perf_counter() - began
@@ -88,7 +88,7 @@ def take_steps(
 
 
 def add_gradients(
-    job: Job, trainer: Trainer, seed: int, step: int, ranks: Ranks
+    job: BatchSource, trainer: Trainer, seed: int, step: int, ranks: Ranks
 ) -> tuple[float, float]:
     """Run this rank's batches, weighted as if the step were one batch. Its loss and tokens."""
     work = []

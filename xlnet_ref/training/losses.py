@@ -1,4 +1,4 @@
-"""A fine-tuning loss other than the head's usual one: weighted, smoothed, or the user's own."""
+"""Fine-tuning losses: class weights, label smoothing, or the user's own."""
 
 import math
 from collections import Counter
@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..checkpoint.config import MULTI_LABEL, REGRESSION, ModelConfig
-from ..errors import OptionError, XLNetError, spelled
-from ..options import Options, comma_separated, function, number, option
+from ..errors import OptionError, XLNetError, option_name
+from ..options import Options, comma_separated, float_option, function_option, option
 from ..spec import losses
 from ..spec.arrays import Array
 from ..spec.losses import IGNORED
@@ -49,10 +49,10 @@ class LossOptions(Options):
         _checked_weights,
         metavar="WEIGHTS",
     )
-    label_smoothing: float = number(
+    label_smoothing: float = float_option(
         0.0, "the share of a label that is spread over all classes", "[0, 1)", "SHARE"
     )
-    loss: Callable[[Array, Labels], tuple[float, Array]] | None = function(
+    loss: Callable[[Array, Labels], tuple[float, Array]] | None = function_option(
         "(logits, labels) gives the mean loss and its gradient at the logits"
     )
 
@@ -110,8 +110,8 @@ class Criterion:
         except (TypeError, ValueError):
             pass
         raise XLNetError(
-            f"{spelled('loss')} returned {result!r:.60} for logits of shape {shape}. Return the "
-            "mean loss, and its gradient in the shape of the logits."
+            f"{option_name('loss')} returned {result!r:.60} for logits of shape {shape}. Return "
+            "the mean loss, and its gradient in the shape of the logits."
         )
 
 
@@ -123,16 +123,16 @@ def criterion_for(options: LossOptions, config: ModelConfig, labels: list[Any]) 
     for name in given:
         if name != "loss" and options.loss:
             raise XLNetError(
-                f"{spelled('loss')} replaces the whole loss. Leave out {spelled(name)}."
+                f"{option_name('loss')} replaces the whole loss. Leave out {option_name(name)}."
             )
         needs_classes = name == "class_weights" and not config.kind.has_classes
         if config.kind.finds_answers or needs_classes or (is_regression and name != "loss"):
-            raise XLNetError(f"{spelled(name)} does not apply to this task. Leave it out.")
+            raise XLNetError(f"{option_name(name)} does not apply to this task. Leave it out.")
     weights, weight_C = options.class_weights, None
     if isinstance(weights, Mapping):
         if unknown := [label for label in weights if label not in config.labels]:
             raise XLNetError(
-                f"{spelled('class_weights')} names {unknown[0]!r:.60}, which is not among the "
+                f"{option_name('class_weights')} names {unknown[0]!r:.60}, which is not among the "
                 f"labels: {', '.join(config.labels):.200}. Spell it as they are."
             )
         weight_C = np.array([weights.get(label, 1.0) for label in config.labels])

@@ -1,4 +1,4 @@
-"""AdamW with gradient clipping, and how its rate varies over time and depth."""
+"""AdamW with gradient clipping, the learning rate schedule, and layer-wise decay."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from ..errors import XLNetError
-from ..options import check_number
+from ..options import check_float
 from ..spec.arrays import Array
 
 BLOCK = 2**16  # numbers at a time: a block of each of the five arrays stays in the cache
@@ -37,21 +37,21 @@ class AdamW:
         if not isinstance(tensors, Mapping) or not all(map(_is_trainable, tensors.values())):
             raise XLNetError("AdamW takes a dict of writable float arrays, such as model.tensors.")
         for name, value in (("weight_decay", weight_decay), ("clip", clip)):
-            check_number(name, value, "[0, inf)")
+            check_float(name, value, "[0, inf)")
         for beta in betas:
-            check_number("betas", beta, "[0, 1)")
-        check_number("eps", eps, "(0, inf)")
-        check_number("layer_decay", layer_decay, "(0, 1]")
+            check_float("betas", beta, "[0, 1)")
+        check_float("eps", eps, "(0, inf)")
+        check_float("layer_decay", layer_decay, "(0, 1]")
         self.tensors = tensors
         self.first = {name: np.zeros(t.shape, t.dtype) for name, t in tensors.items()}
         self.second = {name: np.zeros(t.shape, t.dtype) for name, t in tensors.items()}
         self.steps = 0
         self._weight_decay, self._clip, self._betas, self._eps = weight_decay, clip, betas, eps
-        self._shares = layer_shares(tensors, layer_decay)
+        self._shares = layer_lr_scales(tensors, layer_decay)
 
     def step(self, gradients: Mapping[str, Array], rate: float) -> float:
         """Return the gradient's norm before clipping. If it is not finite, nothing changes."""
-        rate = check_number("rate", rate, "[0, inf)")
+        rate = check_float("rate", rate, "[0, inf)")
         for name, tensor in self.tensors.items():
             if name not in gradients or np.shape(gradients[name]) != tensor.shape:
                 raise XLNetError(f"{name} needs a gradient of shape {tensor.shape}. Give one.")
@@ -109,7 +109,7 @@ def is_decayed(name: str) -> bool:
     return not name.lower().endswith((".bias", "norm.weight"))
 
 
-def layer_shares(names: Iterable[str], decay: float) -> dict[str, float]:
+def layer_lr_scales(names: Iterable[str], decay: float) -> dict[str, float]:
     """Each tensor's share of the rate: 1 for the head and top layer, times `decay` per layer down.
 
     The embeddings count as one layer below the first.
@@ -125,8 +125,8 @@ def layer_shares(names: Iterable[str], decay: float) -> dict[str, float]:
     return {name: decay ** (top - depth(name)) for name in found}
 
 
-def rate_share(step: int, steps: int, warmup: float, decay: str) -> float:
-    """Of the peak rate, at a step counted from 0: up in a line, then down towards 0."""
+def lr_schedule(step: int, steps: int, warmup: float, decay: str) -> float:
+    """The learning rate as a share of its peak: linear warmup, then decay. Steps count from 0."""
     rising = math.ceil(warmup * steps)
     if step < rising:
         return (step + 1) / rising

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError, option_name
 from ..options import option
 from ..text.readers import ReadOptions
-from .initial_model import Origin
+from .initial_model import ModelOptions
 from .loop import Batching, Schedule
-from .run_folder import Output
+from .run_folder import RunOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingOptions(Output, Origin, Schedule, Batching, ReadOptions):
+class TrainingOptions(RunOptions, ModelOptions, Schedule, Batching, ReadOptions):
     rivals: ClassVar[tuple[tuple[str, ...], ...]] = (
         ("resume", "overwrite"),
         ("source", "size", "config"),
@@ -26,5 +26,5 @@ class TrainingOptions(Output, Origin, Schedule, Batching, ReadOptions):
         super().__post_init__()
         given = self.given()
         for rivals in self.rivals:
-            if len(both := [spelled(name) for name in rivals if name in given]) > 1:
+            if len(both := [option_name(name) for name in rivals if name in given]) > 1:
                 raise XLNetError(f"Give only one of {both[0]} and {both[1]}, not both.")

@@ -15,13 +15,13 @@ from ..checkpoint.config import ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.initial import initial_tensors
 from ..checkpoint.names import to_tree
-from ..errors import XLNetError, spelled
-from ..options import as_keywords, function, switch
+from ..errors import XLNetError, option_name
+from ..options import as_keywords, bool_option, function_option
 from ..spec.arrays import Array, leaves
 from ..spec.losses import IGNORED
 from ..spec.memory import Memory, kept_keys
 from ..text.readers import ReadOptions
-from .data.corpus import Corpus, Source, write_ids, write_tokens
+from .data.corpus import Corpus, CorpusSource, write_ids, write_tokens
 from .data.pretraining_rows import (
     ByLength,
     Passages,
@@ -32,12 +32,13 @@ from .data.pretraining_rows import (
     TwoSegments,
     recipe_for,
 )
-from .held_out import Measuring
-from .initial_model import Origin, language_model, model_settings, rng_for, size_for, starting_point
+from .held_out import Validation
+from .initial_model import ModelOptions, language_model, model_settings, rng_for, starting_point
 from .loop import Part, Record, Schedule
 from .numpy_trainer import NumpyTrainer
 from .options import TrainingOptions
-from .run_folder import Output, Progress, RunFolder, Trained, launched, open_run
+from .run_folder import Progress, RunFolder, RunOptions, Trained, launched, open_run
+from .sizes import size_for
 from .train import train
 from .trainer import NEXT_SENTENCE_HEAD, Batch, NewTrainer, Trainer
 
@@ -135,9 +136,13 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.02, 50_000  # of the corpus, when no other tex
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainOptions(Recipe, TrainingOptions):
-    ids: bool = switch(False, "each line is a sequence of ids, such as 17 4 250")
-    sampler: Sampler | None = function("(ids, rng) gives the positions to predict, in their order")
-    eval_sampler: Sampler | None = function("for the held-out loss (default: the training's)")
+    ids: bool = bool_option(False, "each line is a sequence of ids, such as 17 4 250")
+    sampler: Sampler | None = function_option(
+        "(ids, rng) gives the positions to predict, in their order"
+    )
+    eval_sampler: Sampler | None = function_option(
+        "for the held-out loss (default: the training's)"
+    )
 
 
 @as_keywords(PretrainOptions)
@@ -152,47 +157,58 @@ def pretrain(corpus: Any, options: PretrainOptions) -> Trained:
 
 
 def run_pretraining(new_trainer: NewTrainer, data: Any, options: PretrainOptions) -> Progress:
-    origin, reading, sampler = options.part(Origin), options.part(ReadOptions), options.sampler
-    corpus = Source.of(data, "corpus", reading)
-    held_out = None if options.eval is None else Source.of(options.eval, "eval", reading)
+    model_options, reading, sampler = (
+        options.part(ModelOptions),
+        options.part(ReadOptions),
+        options.sampler,
+    )
+    corpus = CorpusSource.of(data, "corpus", reading)
+    held_out = None if options.eval is None else CorpusSource.of(options.eval, "eval", reading)
     ids = options.ids or corpus.holds_ids
-    inputs = [*corpus.paths, *(held_out.paths if held_out else ()), *origin.inputs]
+    inputs = [*corpus.paths, *(held_out.paths if held_out else ()), *model_options.inputs]
     with launched(options, options.accumulate, inputs) as launch:
         output, ranks, accumulate = launch
         if inside := [
             p for p in corpus.paths if Path(output.out).resolve().is_relative_to(p.resolve())
         ]:
             raise XLNetError(
-                f"{spelled('out')} is inside the corpus {inside[0]}. Choose another folder."
+                f"{option_name('out')} is inside the corpus {inside[0]}. Choose another folder."
             )
-        if ids and origin.is_sized and not origin.vocab_size and origin.tokenizer is None:
+        if (
+            ids
+            and model_options.is_sized
+            and not model_options.vocab_size
+            and model_options.tokenizer is None
+        ):
             given_ids = (t for source in (corpus, held_out) if source for t in source.sequences())
-            origin = replace(
-                origin, vocab_size=max((int(t.max()) for t in given_ids), default=0) + 1
+            model_options = replace(
+                model_options, vocab_size=max((int(t.max()) for t in given_ids), default=0) + 1
             )
-        start = starting_point(origin, None if ids else corpus.lines, output)
-        size = size_for(start.config, origin.size)
+        start = starting_point(model_options, None if ids else corpus.lines, output)
+        size = size_for(start.config, model_options.size)
         recipe = recipe_for(options, start.config, size, accumulate, ids=ids)
         if recipe.objective == "mlm" and start.tokenizer is None:
             raise XLNetError(
-                f"The objective mlm needs a tokenizer's mask token. Give {spelled('tokenizer')}, "
-                "or use plm."
+                "The objective mlm needs a tokenizer's mask token. Pass "
+                f"{option_name('tokenizer')}, or use plm."
             )
-        rate = size.rate if origin.source is None else size.tuning_rate
+        rate = size.learning_rate if model_options.source is None else size.finetuning_learning_rate
         schedule = options.part(Schedule, steps=size.steps, learning_rate=rate)
-        model = language_model(start, origin, recipe.objective, recipe.mem_len, schedule.seed)
+        model = language_model(
+            start, model_options, recipe.objective, recipe.mem_len, schedule.seed
+        )
         targets = round(recipe.target_share * recipe.length)
         check_size(model.config, recipe.batch_size, recipe.length, targets, recipe.mem_len)
         settings = {
             "the corpus's hash": corpus.digest(),
-            "the held-out text's hash": (held_out or Source("", reading)).digest(),
+            "the held-out text's hash": (held_out or CorpusSource("", reading)).digest(),
             "ids": ids,
             "sampler": getattr(sampler, "__name__", type(sampler).__name__) if sampler else None,
             **({"eval_sampler": "the user's"} if options.eval_sampler else {}),
             **asdict(reading),
             **asdict(recipe),
             **asdict(schedule),
-            **model_settings(model, start, origin),
+            **model_settings(model, start, model_options),
         }
         sources = {TOKENS: corpus} | ({HELD_OUT_TOKENS: held_out} if held_out else {})
         tokenize = partial(_write_corpora, sources, model, recipe, ids, output)
@@ -220,16 +236,16 @@ def _train(
     weights = run.model.tensors
     if recipe.next_sentence:
         weights = weights | _next_sentence_head(run.model.config, schedule.seed)
-    measuring = Measuring(job.check, job.report, job.start)
-    return train(job, weights, new_trainer, schedule, run, measuring)
+    validation = Validation(job.check, job.report, job.start)
+    return train(job, weights, new_trainer, schedule, run, validation)
 
 
 def _write_corpora(
-    sources: dict[str, Source],
+    sources: dict[str, CorpusSource],
     model: Checkpoint,
     recipe: Recipe,
     ids: bool,
-    output: Output,
+    output: RunOptions,
     folder: Path,
 ) -> None:
     for name, source in sources.items():
@@ -242,13 +258,17 @@ def _write_corpora(
         if (count := (folder / name).stat().st_size // 4) < (1 if ids else recipe.length):
             raise XLNetError(
                 f"{source.name} has {count} tokens, but one row takes {recipe.length}. Give more, "
-                f"or a smaller {spelled('length')}."
+                f"or a smaller {option_name('length')}."
             )
 
 
 @contextmanager
 def _job(
-    kind: type[Rows], output: Output, model: Checkpoint, recipe: Recipe, options: PretrainOptions
+    kind: type[Rows],
+    output: RunOptions,
+    model: Checkpoint,
+    recipe: Recipe,
+    options: PretrainOptions,
 ) -> Iterator[CorpusBatches]:
     with ExitStack() as files:
 

@@ -1,4 +1,4 @@
-"""The processes that train one model together: one alone, or those that mpiexec started."""
+"""Data-parallel training: one process alone, or the MPI ranks that mpiexec started."""
 
 import os
 import sys
@@ -31,7 +31,7 @@ class Ranks:
 
     @property
     def leads(self) -> bool:
-        """The first rank alone writes, reports and measures."""
+        """The first rank alone writes, reports and evaluates."""
         return self.index == 0
 
     def own(self, batches: int) -> range:

@@ -15,11 +15,11 @@ from typing import Any
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.safetensors_file import open_safetensors, write_tensors
 from ..checkpoint.save import GROUPS, check_model_folder, checkpoint_files, write_checkpoint
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError, option_name
 from ..files.atomic import LOCK, PARTIAL, Inputs, is_empty, new_file, new_folder
 from ..files.reading import damaged
 from ..model import Model, load
-from ..options import Options, function, instance, switch, whole
+from ..options import Options, bool_option, function_option, int_option, typed_option
 from ..spec.arrays import Array
 from ..text.formatting import to_json
 from .loop import Record
@@ -30,7 +30,7 @@ from .trainer import State
 PathName = str | os.PathLike[str]
 STATE, LOG, PLOT = "training_state.safetensors", "log.jsonl", "loss.png"
 FORMAT_VERSION = 4  # of the state file and the token files beside it
-# Settings that older versions derived by other rules. Their runs go on under today's.
+# Settings that older versions derived by other rules. Their runs continue under today's.
 _DERIVED = (
     "the examples' hash",
     "the held-out data's hash",
@@ -53,21 +53,23 @@ class Progress:
     unlogged: list[float] = field(default_factory=list)  # the losses since the last log entry
     result: Record | None = None  # set once the run has finished
     probes: dict[str, list[float]] = field(default_factory=dict)  # see `check_function`
-    start: Record = field(default_factory=dict)  # the held-out measures at step 0
+    start: Record = field(default_factory=dict)  # the held-out metrics at step 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Output(Options):
+class RunOptions(Options):
     title = "the run"
 
-    out: PathName = instance(
+    out: PathName = typed_option(
         MISSING, "a folder to write the model to", str | os.PathLike, "a path", metavar="DIR"
     )
-    resume: bool = switch(False, "go on with the run in that folder, or else start it")
-    overwrite: bool = switch(False, "replace the model in that folder, once the run has finished")
-    checkpoint_every: int | None = whole(None, "steps (default: each minute)")
-    quiet: bool = switch(False, "show no progress")
-    callback: Callable[[Record], object] | None = function(
+    resume: bool = bool_option(False, "resume the run in that folder, or else start it")
+    overwrite: bool = bool_option(
+        False, "replace the model in that folder, once the run has finished"
+    )
+    checkpoint_every: int | None = int_option(None, "steps (default: each minute)")
+    quiet: bool = bool_option(False, "show no progress")
+    callback: Callable[[Record], object] | None = function_option(
         "gets each step's log entry, and stops the run by returning True"
     )
 
@@ -79,11 +81,11 @@ class Output(Options):
 
     @property
     def resumes(self) -> bool:
-        """Whether there is a run to go on with. It may have been killed before it wrote one."""
+        """Whether there is a run to resume. It may have been killed before it wrote one."""
         return self.resume and (self.folder / STATE).exists()
 
     def resumed_settings(self) -> Record:
-        """Those of the run to go on with, if it has taken a step."""
+        """Those of the run to resume, if it has taken a step."""
         progress = _read_progress(self.folder / STATE)[0] if self.resumes else Progress({})
         return progress.settings if progress.step else {}
 
@@ -96,14 +98,14 @@ class Output(Options):
             return
         if (self.folder / STATE).exists() and not self.overwrite:
             raise XLNetError(
-                f"{out} already exists and holds a training run. Go on with it with "
-                f"{spelled('resume')}, replace it with {spelled('overwrite')}, or choose another "
-                "folder."
+                f"{out} already exists and holds a training run. Resume it with "
+                f"{option_name('resume')}, replace it with {option_name('overwrite')}, or choose "
+                "another folder."
             )
         if self.resume and out.is_dir() and not is_empty(out):
             raise XLNetError(
                 f"{out} has no {STATE}, so there is no run to resume. Choose another "
-                f"folder, or use {spelled('source')} to train a model further."
+                f"folder, or use {option_name('source')} to train a model further."
             )
         check_model_folder(out, overwrite=self.overwrite, inputs=inputs)
         check_replaceable(out, [*GROUPS[-1]])
@@ -115,7 +117,7 @@ class Output(Options):
 
 @dataclass(frozen=True)
 class RunFolder:
-    output: Output
+    output: RunOptions
     model: Checkpoint
     ranks: Ranks
     progress: Progress
@@ -133,9 +135,9 @@ class RunFolder:
             probes[option] = found
         elif self.progress.step and not _are_close(found, probes[option]):
             raise XLNetError(
-                f"Cannot resume {self.output.folder}: {spelled(option)} gives other results than "
-                f"the one that the run began with. Give that one, or start again with "
-                f"{spelled('overwrite')}."
+                f"Cannot resume {self.output.folder}: {option_name(option)} gives other results "
+                "than the one that the run began with. Give that one, or start again with "
+                f"{option_name('overwrite')}."
             )
 
     def restore(
@@ -151,7 +153,7 @@ class RunFolder:
             if key not in stored or stored[key].shape != weights[name].shape:
                 raise XLNetError(
                     f"The saved state has no fitting {key}. Start again with "
-                    f"{spelled('overwrite')}."
+                    f"{option_name('overwrite')}."
                 )
             return stored.pop(key).read()
 
@@ -192,7 +194,7 @@ class RunFolder:
 
 @contextmanager
 def open_run(
-    output: Output,
+    output: RunOptions,
     model: Checkpoint,
     settings: Record,
     ranks: Ranks,
@@ -213,7 +215,7 @@ def open_run(
                 check_replaceable(out, [path.name for path in new.iterdir()])
     if not ((folder := output.folder.resolve()) / STATE).exists():
         raise XLNetError(
-            f"Rank {ranks.index} cannot see {folder}. Put {spelled('out')} on a shared disk."
+            f"Rank {ranks.index} cannot see {folder}. Put {option_name('out')} on a shared disk."
         )
 
     def same_run() -> Progress:
@@ -246,7 +248,7 @@ def open_run(
             (out / LOCK).unlink()
 
 
-def _migrated(saved: Progress, given: Record, output: Output) -> Progress:
+def _migrated(saved: Progress, given: Record, output: RunOptions) -> Progress:
     """An older run's weights, moments and step, with today's settings wherever it had none.
 
     What the user chose must still be as it was.
@@ -288,14 +290,14 @@ def _check_same(folder: Path, saved: Record, given: Record) -> None:
     if (batches := saved.get("accumulate")) not in (None, given.get("accumulate")):
         raise XLNetError(
             f"Cannot resume {folder}: a step had {batches} batches, and now has "
-            f"{given.get('accumulate')}. On any number of ranks up to {batches}, give "
-            f"{spelled('accumulate', batches)}."
+            f"{given.get('accumulate')}. On any number of ranks up to {batches}, pass "
+            f"{option_name('accumulate', batches)}."
         )
     if changes:
         raise XLNetError(
             f"Cannot resume {folder}: {'; '.join(changes[:3])}. Repeat the first command, on the "
-            f"same data, with {spelled('resume')} added; or start again with "
-            f"{spelled('overwrite')}."
+            f"same data, with {option_name('resume')} added; or start again with "
+            f"{option_name('overwrite')}."
         )
 
 
@@ -332,21 +334,21 @@ class Trained:
     measures: Record  # what the command prints
 
     @classmethod
-    def of(cls, output: Output, progress: Progress) -> "Trained":
+    def of(cls, output: RunOptions, progress: Progress) -> "Trained":
         return cls(load(output.folder), progress.log, progress.result or {})
 
 
 @contextmanager
 def launched(
-    output: Output, accumulate: int | None, inputs: Iterable[Any]
-) -> Iterator[tuple[Output, Ranks, int]]:
+    output: RunOptions, accumulate: int | None, inputs: Iterable[Any]
+) -> Iterator[tuple[RunOptions, Ranks, int]]:
     """The checked output, the ranks, and the number of batches in a step."""
     with joined() as ranks:
         accumulate = accumulate or ranks.count
         if accumulate < ranks.count:
             raise XLNetError(
                 f"A step has {accumulate} batches, too few for {ranks.count} ranks. Make "
-                f"{spelled('accumulate')} a multiple of {ranks.count}, or leave it out."
+                f"{option_name('accumulate')} a multiple of {ranks.count}, or leave it out."
             )
         if ranks.leads:
             output.check([path for path in inputs if isinstance(path, str | os.PathLike)])

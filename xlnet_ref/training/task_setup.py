@@ -11,19 +11,19 @@ from ..call.numpy_backend import NumpyBackend
 from ..checkpoint.config import MULTI_LABEL, REGRESSION, ModelConfig
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.initial import with_rows
-from ..errors import XLNetError, spelled
+from ..errors import XLNetError, option_name
 from ..tasks import classify
 from ..tasks.inputs import window_for
 from ..text.readers import Scored
-from ..text.readers.screening import Screen
+from ..text.readers.bad_rows import BadRowFilter
 from .data import seq2seq
 from .data.batches import ExampleBatches
 from .data.dataset import Dataset
-from .data.examples import Encoder, Example, Item, fitting
-from .data.seq2seq import PairBatches, PairOptions
+from .data.examples import Example, ExampleEncoder, Item, fitting
+from .data.seq2seq import Seq2SeqBatches, Seq2SeqDataOptions
 from .heads import HeadOptions, plan_head, respelled
-from .initial_model import Origin, rng_for, with_head
-from .loop import Job, Record, Schedule
+from .initial_model import ModelOptions, rng_for, with_head
+from .loop import BatchSource, Record, Schedule
 from .losses import Criterion, LossOptions, criterion_for
 from .regression import TargetScale, scaled_head
 from .trainer import Trainer
@@ -33,16 +33,16 @@ _SAMPLE = 256  # examples on which a trained regressor shows its scale
 
 
 @dataclass(frozen=True, kw_only=True)
-class PreparingOptions(PairOptions, HeadOptions, LossOptions, Origin, Schedule):
+class SetupOptions(Seq2SeqDataOptions, HeadOptions, LossOptions, ModelOptions, Schedule):
     pass
 
 
-class Batches(Job, Protocol):
+class Batches(BatchSource, Protocol):
     def held_out_loss(self, trainer: Trainer) -> float: ...
 
 
 @dataclass(frozen=True)
-class Prepared:
+class TaskSetup:
     model: Checkpoint
     data: Dataset  # without the rows that were skipped
     examples: list[Example]
@@ -57,8 +57,8 @@ class Prepared:
 
 
 def with_task_head(
-    start: Checkpoint, data: Dataset, options: PreparingOptions, resumed: Record
-) -> Prepared:
+    start: Checkpoint, data: Dataset, options: SetupOptions, resumed: Record
+) -> TaskSetup:
     """`resumed` has the settings of a run that is under way, whose weights will be restored."""
     tokenizer, names = start.tokenizer, options.label_names
     assert tokenizer is not None
@@ -66,20 +66,30 @@ def with_task_head(
         data = data.changed(lambda items, _: _named(items, names))
     stored_labels = [*(resumed.get("the config's id2label") or {}).values()]
     plan = plan_head(start, data.training.items, options, stored_labels)
-    config, spread = plan.config, None if _makes_one_distinction(plan.config) else options.spread
+    config, init_std = (
+        plan.config,
+        None if _makes_one_distinction(plan.config) else options.init_std,
+    )
     model = with_head(
-        start, config, options.seed, keep=plan.rows is not None, spread=spread, quiet=bool(resumed)
+        start,
+        config,
+        options.seed,
+        keep=plan.rows is not None,
+        init_std=init_std,
+        quiet=bool(resumed),
     )
     if plan.rows:
         model = with_rows(model, plan.rows, rng_for(options.seed, "weights"))
-    data = data.changed(lambda x, at: fitting(respelled(x, config.labels), config, at, data.screen))
-    encode = Encoder(tokenizer, config, window_for(config, tokenizer, None))
+    data = data.changed(
+        lambda x, at: fitting(respelled(x, config.labels), config, at, data.bad_rows)
+    )
+    encode = ExampleEncoder(tokenizer, config, window_for(config, tokenizer, None))
     examples, held_out = (
-        _encoded(encode, x.items, data.screen) for x in (data.training, data.held_out)
+        _encoded(encode, x.items, data.bad_rows) for x in (data.training, data.held_out)
     )
     if not examples:
         raise XLNetError(
-            f"No word in the examples gives a token. Check the {spelled('text_column')}."
+            f"No word in the examples gives a token. Check the {option_name('text_column')}."
         )
     criterion = criterion_for(options.part(LossOptions), config, [x.label for x in examples])
 
@@ -87,7 +97,7 @@ def with_task_head(
         return ExampleBatches(encode, examples, held_out, size, accumulate, options.seed, criterion)
 
     summary = plan.summary if start.tensors and not resumed else ""
-    prepared = Prepared(
+    prepared = TaskSetup(
         *(model, data, examples, held_out, criterion, batches, {}, summary),
         is_trained=plan.rows is not None,
         has_random_weights=plan.has_random_weights,
@@ -96,13 +106,13 @@ def with_task_head(
     return _with_scale(prepared, resumed) if is_regression else prepared
 
 
-def _encoded(encode: Encoder, items: list[Item], screen: Screen) -> list[Example]:
+def _encoded(encode: ExampleEncoder, items: list[Item], bad_rows: BadRowFilter) -> list[Example]:
     examples = []
     for item in items:
         try:
             examples += list(encode(item))
         except XLNetError as error:
-            screen.reject(error)
+            bad_rows.reject(error)
     return examples
 
 
@@ -118,7 +128,7 @@ def _makes_one_distinction(config: ModelConfig) -> bool:
     return config.kind.reads == "summary" and not has_more
 
 
-def _with_scale(prepared: Prepared, resumed: Record) -> Prepared:
+def _with_scale(prepared: TaskSetup, resumed: Record) -> TaskSetup:
     model, target_NC = prepared.model, np.array([x.label for x in prepared.examples], np.float64)
     count = target_NC.shape[1]
     # A run from before targets were standardized has its moments in their own units.
@@ -145,29 +155,29 @@ def _with_scale(prepared: Prepared, resumed: Record) -> Prepared:
     return replace(prepared, model=model, summary=summary)
 
 
-def as_writer(
-    start: Checkpoint, data: Dataset, options: PreparingOptions, resumed: Record
-) -> Prepared:
+def with_seq2seq_head(
+    start: Checkpoint, data: Dataset, options: SetupOptions, resumed: Record
+) -> TaskSetup:
     """For seq2seq, whose head is the language model's."""
     tokenizer, orders, before = start.tokenizer, options.random_orders, start.config.seq2seq
     assert tokenizer is not None
-    model = seq2seq.writer(start, options, orders, options.seed)
-    data = data.changed(partial(seq2seq.with_targets, tokenizer=tokenizer, screen=data.screen))
+    model = seq2seq.seq2seq_model(start, options, orders, options.seed)
+    data = data.changed(partial(seq2seq.with_targets, tokenizer=tokenizer, bad_rows=data.bad_rows))
     examples, held_out = (
         [seq2seq.encoded(item, tokenizer) for item in split.items]
         for split in (data.training, data.held_out)
     )
     window = window_for(start.config, tokenizer, None)
-    model = seq2seq.taught(model, examples, window, before)
+    model = seq2seq.with_seq2seq_config(model, examples, window, before)
     labels: list[Any] = [example.label for example in examples]
     criterion = criterion_for(options.part(LossOptions), model.config, labels)
 
     def batches(size: int, accumulate: int) -> Batches:
         batching = size, accumulate, options.seed
-        return PairBatches(model, examples, held_out, *batching, criterion, orders)
+        return Seq2SeqBatches(model, examples, held_out, *batching, criterion, orders)
 
     settings = {"window": window, "random_orders": orders}
-    return Prepared(
+    return TaskSetup(
         *(model, data, examples, held_out, criterion, batches, settings, ""),
         is_trained=before is not None,
         has_random_weights=before is None,

@@ -1,4 +1,4 @@
-"""All that surrounds the steps: the log, its plot, progress, checkpoints and requests to stop."""
+"""A training run around its steps: logging, progress, checkpoints and signals."""
 
 import math
 import signal
@@ -8,18 +8,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
-from ..errors import XLNetError, import_extra, spelled, warn
-from ..files.atomic import new_file
+from ..errors import XLNetError, option_name
 from ..spec.arrays import Array
 from .data.batches import mean_loss
-from .held_out import LOWER_IS_BETTER, PREFIX, START, Measuring
-from .loop import Job, Record, Schedule, take_steps
+from .held_out import PREFIX, START, Validation
+from .loop import BatchSource, Record, Schedule, take_steps
 from .numpy_trainer import NumpyTrainer
+from .plot import plot_loss
 from .ranks import Stopped
 from .regression import Standardizing, TargetScale
 from .run_folder import PLOT, Progress, RunFolder
@@ -31,16 +30,16 @@ CHECKPOINT_SECONDS = 60
 
 
 def train(
-    job: Job,
+    job: BatchSource,
     weights: dict[str, Array],
     new_trainer: NewTrainer,
     schedule: Schedule,
     run: RunFolder,
-    measuring: Measuring,
+    validation: Validation,
     frozen: frozenset[str] = frozenset(),
     scale: TargetScale | None = None,
 ) -> Progress:
-    """Go on from wherever the run stands. It has a result even if the callback stops it."""
+    """Continue from wherever the run stands. It has a result even if the callback stops it."""
     progress, output, config = run.progress, run.output, run.model.config
     rule = UpdateRule(schedule.weight_decay, schedule.clip, schedule.layer_decay, frozen=frozen)
     weights = scale.standardized(weights) if scale else weights
@@ -64,14 +63,15 @@ def train(
     # Overflow is caught below, where it can be explained.
     with np.errstate(all="ignore"), _stop_requests() as interrupted:
         if run.ranks.leads and not progress.step:
-            _measure_start(job, trainer, schedule, run, measuring)
-        is_over = measuring.has_stalled(progress.log)
-        if not is_over and _supervise(job, trainer, schedule, run, measuring, interrupted):
+            _measure_start(job, trainer, schedule, run, validation)
+        is_over = validation.has_stalled(progress.log)
+        if not is_over and _supervise(job, trainer, schedule, run, validation, interrupted):
             output.say(
-                f"Stopped after step {progress.step:,}. {spelled('resume')} goes on from there."
+                f"Stopped after step {progress.step:,}. {option_name('resume')} continues from "
+                "there."
             )
             raise Stopped
-    result = _conclude(trainer, schedule, run, measuring) if run.ranks.leads else None
+    result = _conclude(trainer, schedule, run, validation) if run.ranks.leads else None
     progress.log, progress.result, result = run.ranks.from_first(
         (progress.log, progress.result, result)
     )
@@ -79,30 +79,32 @@ def train(
 
 
 def _measure_start(
-    job: Job, trainer: Trainer, schedule: Schedule, run: RunFolder, measuring: Measuring
+    job: BatchSource, trainer: Trainer, schedule: Schedule, run: RunFolder, validation: Validation
 ) -> None:
     """Step 0 makes no update. Its loss is that of the first batch, without dropout."""
-    if check := measuring.check(trainer):
+    if check := validation.check(trainer):
         loss = mean_loss(trainer, job.parts(0, 0, np.random.default_rng([schedule.seed, 0, 0])))
         job.memory.clear()
         idle = {"learning_rate": 0.0, "gradient_norm": 0.0, "tokens_per_second": 0}
         run.log({"step": 0, "loss": loss, **idle, **{PREFIX + x: check[x] for x in check}})
-        run.progress.start = measuring.start(trainer, check)
+        run.progress.start = validation.start(trainer, check)
 
 
-def _conclude(trainer: Trainer, schedule: Schedule, run: RunFolder, measuring: Measuring) -> Record:
-    progress, checking = run.progress, measuring.options
-    log, best = progress.log, measuring.best_step(progress.log)
+def _conclude(
+    trainer: Trainer, schedule: Schedule, run: RunFolder, validation: Validation
+) -> Record:
+    progress, checking = run.progress, validation.options
+    log, best = progress.log, validation.best_step(progress.log)
     recent = _recent_loss(log) if log and log[-1]["step"] else fmean(progress.unlogged)
     result: Record = {"steps": progress.step, "train_loss": recent}
     if shares := [entry["communication_share"] for entry in log if "communication_share" in entry]:
         result["communication_share"] = fmean(shares)
-    if (has_stalled := measuring.has_stalled(log)) and progress.step < schedule.steps:
+    if (has_stalled := validation.has_stalled(log)) and progress.step < schedule.steps:
         run.output.say(
             f"Stopped early: {checking.watched} was no better in {checking.patience} check(s)."
         )
     result |= {} if best is None else {"best_step": best}
-    result |= measuring.report(trainer if best in (None, progress.step) else None)
+    result |= validation.report(trainer if best in (None, progress.step) else None)
     result |= {START + name: value for name, value in progress.start.items()}
     plot_loss(log, run.output.folder / PLOT, best)
     if has_stalled or progress.step == schedule.steps:
@@ -111,11 +113,11 @@ def _conclude(trainer: Trainer, schedule: Schedule, run: RunFolder, measuring: M
 
 
 def _supervise(
-    job: Job,
+    job: BatchSource,
     trainer: Trainer,
     schedule: Schedule,
     run: RunFolder,
-    measuring: Measuring,
+    validation: Validation,
     interrupted: threading.Event,
 ) -> bool:
     """Whether a signal, to any rank, ended the steps."""
@@ -133,13 +135,13 @@ def _supervise(
             if ranks.leads:
                 if not math.isfinite(entry["loss"] + entry["gradient_norm"]):
                     raise _diverged(run, saved)
-                _log(trainer, run, measuring, entry, steps)
-                best = measuring.best_step(progress.log)
+                _log(trainer, run, validation, entry, steps)
+                best = validation.best_step(progress.log)
                 shown |= _figures(progress.log)
                 bar.set_postfix(shown, refresh=False)
                 bar.update()
                 called_off = output.callback is not None and _says_stop(output.callback(entry))
-                called_off |= measuring.has_stalled(progress.log)
+                called_off |= validation.has_stalled(progress.log)
             every = output.checkpoint_every
             is_due = step % every == 0 if every else ranks.leads and time.monotonic() >= due
             saves, stops, signalled = ranks.totals(
@@ -161,7 +163,9 @@ def _says_stop(answer: object) -> bool:
     return isinstance(answer, bool | np.bool_) and bool(answer)
 
 
-def _save(job: Job, trainer: Trainer, run: RunFolder, saved: int, *, with_model: bool) -> None:
+def _save(
+    job: BatchSource, trainer: Trainer, run: RunFolder, saved: int, *, with_model: bool
+) -> None:
     memory = run.ranks.gather(job.memory)
     if run.ranks.leads:
         state = trainer.state()
@@ -170,12 +174,14 @@ def _save(job: Job, trainer: Trainer, run: RunFolder, saved: int, *, with_model:
         run.save(state, memory, trainer.weights() if with_model else None)
 
 
-def _log(trainer: Trainer, run: RunFolder, measuring: Measuring, entry: Record, steps: int) -> None:
+def _log(
+    trainer: Trainer, run: RunFolder, validation: Validation, entry: Record, steps: int
+) -> None:
     step, unlogged = entry["step"], run.progress.unlogged
     unlogged.append(entry["loss"])
-    if checks := measuring.options.is_due(step, steps):
+    if checks := validation.options.is_due(step, steps):
         entry |= {
-            PREFIX + name: x for name, x in measuring.check(trainer).items() if math.isfinite(x)
+            PREFIX + name: x for name, x in validation.check(trainer).items() if math.isfinite(x)
         }
     if checks or step % max(steps // LOG_ENTRIES, 1) == 0:
         run.log(entry | {"loss": sum(unlogged) / len(unlogged)})
@@ -200,7 +206,7 @@ def _diverged(run: RunFolder, saved: int) -> XLNetError:
     return XLNetError(
         f"The loss or its gradient is not finite at step {run.progress.step:,}. "
         f"{run.output.folder} keeps the checkpoint of step {saved:,}. Start again with a lower "
-        f"{spelled('learning_rate')}."
+        f"{option_name('learning_rate')}."
     )
 
 
@@ -222,31 +228,3 @@ def _stop_requests() -> Iterator[threading.Event]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def plot_loss(log: list[Record], path: Path, best: int | None = None) -> None:
-    """The losses above, and below them the measures that should rise."""
-    try:
-        plotting = import_extra("matplotlib.figure", "plot", "The loss plot")
-    except XLNetError as error:
-        warn(f"There is no {path.name}. {error}")
-        return
-    found = dict.fromkeys(k.removeprefix(PREFIX) for e in log for k in e if k.startswith(PREFIX))
-    measures = {PREFIX + name: name for name in found if name not in LOWER_IS_BETTER}
-    panels = {"loss": {"loss": "training", PREFIX + "loss": "held out"}}
-    panels |= {"held out": measures} if measures else {}
-    figure = plotting.Figure((6.4, 0.8 + 2.8 * len(panels)), layout="constrained")
-    rows = figure.subplots(len(panels), sharex=True, squeeze=False)
-    for (axes,), (title, curves) in zip(rows, panels.items(), strict=True):
-        for key, label in curves.items():
-            if points := [(entry["step"], entry[key]) for entry in log if key in entry]:
-                style = "-" if key == "loss" else "o-"
-                axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1, markersize=4)
-        if best is not None:
-            axes.axvline(best, color="grey", linestyle=":", label="kept")
-        axes.set(ylabel=title)
-        if axes.lines:
-            axes.legend()
-    axes.set(xlabel="step")
-    with new_file(path) as temporary:
-        figure.savefig(temporary, format="png")

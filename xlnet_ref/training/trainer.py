@@ -86,7 +86,7 @@ class Trainer(ABC):
     def run(
         self, batch: Batch, memory: Memory | None, share: float, rng: np.random.Generator | None
     ) -> Outcome:
-        """Add `share` times the gradient of the batch's loss to the sum. 0 only measures.
+        """Add `share` times the gradient of the batch's loss to the sum. 0 skips the backward.
 
         `rng` draws the dropout masks, the same ones from the same state. None turns dropout off.
         """

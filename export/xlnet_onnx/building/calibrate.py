@@ -1,4 +1,4 @@
-"""Watching the spec run, to learn what the inputs of int8's products are like."""
+"""Calibration for int8: statistics of each matrix product's input, from a run of the spec."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.layer import Layer
-from xlnet_ref.spec.model import LanguageHead, Model
+from xlnet_ref.spec.model import LanguageHead, Parameters
 from xlnet_ref.spec.ops import layer_norm, linear
 
 from ..graph.inference import Calibration
@@ -45,7 +45,7 @@ def calibrate(spec: NumpyBackend, segments: Iterable[Segment]) -> dict[str, Cali
 
 
 def _head_input(spec: NumpyBackend, h_BND: Array) -> Array:
-    """What meets the vocabulary."""
+    """The input of the output projection."""
     p, config = spec.parameters.head, spec.config
     if not isinstance(p, bert.MaskedHead):
         return h_BND
@@ -74,14 +74,14 @@ def _calibration(batches: list[Array], weights: list[Array]) -> Calibration:
     )
 
 
-def _products(p: Model) -> Iterator[tuple[str, str, list[Array]]]:
+def _products(p: Parameters) -> Iterator[tuple[str, str, list[Array]]]:
     """Each input's name in the graph and in the spec, and the weights [I, O] that it meets."""
     source = "embedding"
-    layers: Sequence[Layer | bert.Layer] = p.backbone.layers
+    layers: Sequence[Layer | bert.BertLayer] = p.backbone.layers
     for depth, layer in enumerate(layers):
         attention, feed_forward = f"layer{depth}/attention", f"layer{depth}/feed_forward"
         a, f = layer.attention, layer.feed_forward
-        if isinstance(a, bert.Attention):
+        if isinstance(a, bert.BertAttention):
             q, k, v, o = (
                 a.query.weight_OI.T,
                 a.key.weight_OI.T,

@@ -13,7 +13,7 @@ from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.config_file import config_json
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.sentence import write_modules
-from xlnet_ref.errors import XLNetError, spelled, warn
+from xlnet_ref.errors import XLNetError, option_name, warn
 from xlnet_ref.files.atomic import check_folder, new_folder
 from xlnet_ref.text.coverage import Coverage
 from xlnet_ref.text.tokenizer.saving import save_tokenizer
@@ -30,7 +30,7 @@ from ..checking.probes import (
     text_batches,
 )
 from ..checking.verification import Report, compare, source_sha256, spec_for
-from ..graph.inference import Graph, Options, WeightsFile
+from ..graph.inference import Graph, GraphOptions, WeightsFile
 from ..graph.model import build
 from ..running.backend import Settings
 from ..running.bundle import (
@@ -103,19 +103,23 @@ def export(
     spec = spec_for(load())
     texts = texts(spec.config) if callable(texts) else texts
     sample = None if texts is None else list(islice(checked_texts(texts), MOST_TEXTS))
-    if sample and spec.text:
-        Coverage(spec.text).add(sample).require("the texts to check on")
-    optional_segments = bool(spec.text and spec.text.conventions.optional_segments)
-    options = Options(precision, **asdict(TARGETS[target]), optional_segments=optional_segments)
+    if sample and spec.maybe_tokenizer:
+        Coverage(spec.maybe_tokenizer).add(sample).require("the texts to check on")
+    optional_segments = bool(
+        spec.maybe_tokenizer and spec.maybe_tokenizer.conventions.optional_segments
+    )
+    options = GraphOptions(
+        precision, **asdict(TARGETS[target]), optional_segments=optional_segments
+    )
     if precision == "int8":
-        typical = sample or (english(spec) if spec.text else None)
+        typical = sample or (english(spec) if spec.maybe_tokenizer else None)
         own = islice(text_batches(spec, typical) if typical else (), CALIBRATION_BATCHES)
         options = replace(options, calibrations=calibrate(spec, chain(random_batches(spec), own)))
 
     with new_folder(destination, overwrite=overwrite, own=bundle_files) as partial:
         graphs = _write_graphs(spec, options, target, partial, inputs_embeds)
-        if spec.text:
-            save_tokenizer(spec.text, partial)
+        if spec.maybe_tokenizer:
+            save_tokenizer(spec.maybe_tokenizer, partial)
         if spec.modules:
             write_modules(spec.modules, partial)
         manifest = Manifest(
@@ -134,7 +138,7 @@ def export(
             has_query_stream=spec.has_query_stream,
             measured={},
             config=config_json(spec.config),
-            manner=asdict(spec.text.manner) if spec.text else {},
+            manner=asdict(spec.maybe_tokenizer.manner) if spec.maybe_tokenizer else {},
             renamed={"label_names": label_names, "problem_type": problem_type}
             | ({} if tokenizer is None else {"tokenizer": True}),
         )
@@ -158,14 +162,14 @@ def _check_choice(precision: str, target: str) -> None:
         )
     if precision == "fp16" and TARGETS[target].fused and not TARGETS[target].for_gpu:
         raise XLNetError(
-            f"fp16 is for GPUs. Add {spelled('target')} webgpu or cuda, or use int8 on a CPU."
+            f"fp16 is for GPUs. Add {option_name('target')} webgpu or cuda, or use int8 on a CPU."
         )
 
 
 def _write_graphs(
-    spec: NumpyBackend, options: Options, target: str, folder: Path, inputs_embeds: bool
+    spec: NumpyBackend, options: GraphOptions, target: str, folder: Path, inputs_embeds: bool
 ) -> dict[str, str]:
-    wanted = roles(spec.config, options.precision, target) + ["embeds"] * inputs_embeds
+    wanted = roles(spec.config, options.precision, target) + (["embeds"] if inputs_embeds else [])
     files = {role: f"{role}.onnx" for role in wanted} | {main_role(spec.config): "model.onnx"}
     # Fused attention is wrong on WebGPU, and on CUDA at lengths that only our engine avoids.
     published = replace(options, fused_attention=False)
@@ -186,9 +190,9 @@ def _judge(report: Report, precision: str) -> None:
     if report.problems:
         advice = (
             "If this checkpoint's values are so large that float32 rounding explains it, raise "
-            f"{spelled('tolerance')}; otherwise please report it."
+            f"{option_name('tolerance')}; otherwise please report it."
             if precision == "fp32"
-            else f"Use precision fp32, or accept the error with a larger {spelled('tolerance')}."
+            else f"Use precision fp32, or accept it with a larger {option_name('tolerance')}."
         )
         raise XLNetError(f"{' '.join(report.problems)} No bundle was written. {advice}")
     if report.label_agreement is not None and report.label_agreement < POOR_AGREEMENT:

@@ -1,1 +1,1 @@
-"""Holding a bundle to the spec, to its own record, and to earlier answers."""
+"""Verifying a bundle against the spec, its own manifest, and earlier answers."""

@@ -92,7 +92,7 @@ def measure_agreement(
     batches = iter(() if texts is None else text_batches(spec, texts))
     # On random tokens a trained head is undecided, so int8's small errors look large there.
     sample: Probes = []
-    if bundle.bundle.manifest.precision == "int8" and spec.text:
+    if bundle.bundle.manifest.precision == "int8" and spec.maybe_tokenizer:
         own = text_batches(spec, english(spec, held_out=True)) if texts is None else batches
         sample = [(segment, spec.encode(segment, None)[0]) for segment in islice(own, 2)]
     # The spec runs first, so that its peak memory and the graphs' do not add up.

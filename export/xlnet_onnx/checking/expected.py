@@ -1,4 +1,4 @@
-"""Holding a bundle to what a transformers pipeline gave, however people saved that."""
+"""Comparing a bundle with what a transformers pipeline gave, however people saved that."""
 
 import json
 import os

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from xlnet_ref.call.backend import reading_summary
+from xlnet_ref.call.backend import summary_rows_only
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.conformance.compare import first_departure
 from xlnet_ref.spec.arrays import Array
@@ -57,7 +57,7 @@ def locate_fault(
             reference[name] = value
 
     if role == "logits" and spec.config.kind.reads == "summary":
-        segment = reading_summary(spec.config, segment)
+        segment = summary_rows_only(spec.config, segment)
     replace(spec, run=Run(observer=record)).encode(segment, None)
     found = {name: tracing.seen[name].reshape(value.shape) for name, value in reference.items()}
     departure = first_departure(reference, found, tolerance=tolerance)

@@ -24,12 +24,14 @@ LONG = 515  # past the graphs' table of position keys
 def random_segment(spec: Backend, rng: np.random.Generator, batch: int, length: int) -> Segment:
     """Random tokens and segment ids. Row 1 is padded on the left, row 2 on the right."""
     length = min(length, spec.config.max_tokens or length)
-    vocabulary = len(spec.text) if spec.text else spec.config.vocab_size
+    vocabulary = len(spec.maybe_tokenizer) if spec.maybe_tokenizer else spec.config.vocab_size
     # From both ends of the vocabulary: tokens from all over would page in the whole embedding.
     token_BT = rng.integers(-NEAR_END, NEAR_END, (batch, length)) % vocabulary
-    if spec.text and length > layout.MIN_LENGTH:
-        room = layout.room(spec.text, length)
-        token_BT = np.array([layout.row(spec.text, row[:room]).ids for row in token_BT.tolist()])
+    if spec.maybe_tokenizer and length > layout.MIN_LENGTH:
+        room = layout.room(spec.maybe_tokenizer, length)
+        token_BT = np.array(
+            [layout.row(spec.maybe_tokenizer, row[:room]).ids for row in token_BT.tolist()]
+        )
     real_BT = np.ones((batch, length), bool)
     real_BT[1:2, : length // 3] = real_BT[2:3, length - length // 4 :] = False
     segments = 3 if spec.config.segment_count is None else max(spec.config.segment_count, 1)
@@ -37,7 +39,7 @@ def random_segment(spec: Backend, rng: np.random.Generator, batch: int, length: 
 
 
 def ignores_segments(backend: Backend) -> bool:
-    return backend.text is not None and not backend.text.manner.segment_ids
+    return backend.maybe_tokenizer is not None and not backend.maybe_tokenizer.manner.segment_ids
 
 
 def random_batches(spec: Backend) -> list[Segment]:

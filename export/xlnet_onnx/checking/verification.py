@@ -14,7 +14,7 @@ from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.names import shapes
-from xlnet_ref.errors import XLNetError, spelled
+from xlnet_ref.errors import XLNetError, option_name
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.tasks.inputs import window_for
 from xlnet_ref.text.coverage import covered
@@ -63,7 +63,7 @@ class Report:
 
 
 def preprocessing(backend: Backend) -> str | None:
-    if (tokenizer := backend.text) is None:
+    if (tokenizer := backend.maybe_tokenizer) is None:
         return None
     manner = tokenizer.manner
     has_segments = manner.segment_ids and backend.config.segment_count not in (0, 1)
@@ -158,12 +158,13 @@ def verify(
     options = {name: value for name, value in options.items() if value is not None}
     if expect is None and (options or (texts is not None and against is None)):
         raise XLNetError(
-            f"Texts need {spelled('against')} or {spelled('expect')}, and {spelled('aggregation')} "
-            f"and {spelled('max_length')} need {spelled('expect')}."
+            f"Texts need {option_name('against')} or {option_name('expect')}, and "
+            f"{option_name('aggregation')} and {option_name('max_length')} need "
+            f"{option_name('expect')}."
         )
     if expect is not None and texts is None:
         raise XLNetError(
-            f"{spelled('expect')} needs the same inputs. Give them as {spelled('texts')}."
+            f"{option_name('expect')} needs the same inputs. Pass them as {option_name('texts')}."
         )
     bundle = find_bundle(folder, revision if against is None else None)
     if tolerance is None:  # at least what the export allowed
@@ -203,10 +204,14 @@ def _against_source(
     given: dict[str, Any] = {
         name: manifest.renamed.get(name) for name in ("label_names", "problem_type")
     }
-    if manner := bundle.text and bundle.text.manner:  # what the user chose at the export
+    if (
+        manner := bundle.maybe_tokenizer and bundle.maybe_tokenizer.manner
+    ):  # what the user chose at the export
         given |= {"like": manner.like, "special_tokens": manner.special_tokens}
         given["segment_ids"] = manner.segment_ids if manner.segment_ids_fixed else None
-    own = bundle.text if manifest.renamed.get("tokenizer") else None  # not from the source
+    own = (
+        bundle.maybe_tokenizer if manifest.renamed.get("tokenizer") else None
+    )  # not from the source
     checkpoint = load_checkpoint(source, revision=revision, tokenizer=own, **given)
     spec = spec_for(checkpoint)
     if shapes(spec.config) != shapes(bundle.config):
@@ -217,14 +222,18 @@ def _against_source(
         others.append(f"The bundle was exported from other weights than those in {source}.")
     if spec.config.labels != bundle.config.labels and spec.config.kind.has_classes:
         others.append(f"The bundle's labels are not those of {source}.")
-    if spec.text and bundle.text and preprocessing(spec) != preprocessing(bundle):
+    if (
+        spec.maybe_tokenizer
+        and bundle.maybe_tokenizer
+        and preprocessing(spec) != preprocessing(bundle)
+    ):
         others.append(
             f"The bundle is fed with {preprocessing(bundle)}, but {source} with "
             f"{preprocessing(spec)}. Export it again."
         )
     elif _sample_ids(spec) != _sample_ids(bundle):
         others.append(f"The bundle's tokenizer is not that of {source}.")
-    elif spec.text and (fault := json_fault(folder, spec.text)):
+    elif spec.maybe_tokenizer and (fault := json_fault(folder, spec.maybe_tokenizer)):
         others.append(f"{fault} Export again before transformers or JavaScript reads it.")
     if texts is not None:
         texts = covered(spec.tokenizer, checked_texts(texts), "the texts to check on")
@@ -239,5 +248,5 @@ def _against_source(
 
 
 def _sample_ids(backend: NumpyBackend | OnnxBackend) -> tuple[int, list[int]] | None:
-    text = backend.text
+    text = backend.maybe_tokenizer
     return (len(text), text.encode(" ".join(AWKWARD_TEXTS))) if text else None

@@ -13,10 +13,10 @@ from .ops import layer_norm, linear, place_of_largest, take_rows
 
 
 @dataclass(frozen=True)
-class Passage:
+class PassageInputs:
     allowed_BT: Value
     cls_B1: Value
-    start_B1: Value | None  # None, or a negative entry, takes the likeliest start
+    start_B1: Value | None  # None, or a negative entry, takes the most likely start
 
 
 def end_logits(g: Graph, p: EndHead, config: Config, h_BTD: Value, start_B1: Value) -> Value:
@@ -36,7 +36,7 @@ def no_answer_logit(
 
 
 def beam_head(
-    g: Graph, p: BeamHead, config: Config, h_BTD: Value, passage: Passage
+    g: Graph, p: BeamHead, config: Config, h_BTD: Value, passage: PassageInputs
 ) -> tuple[Value, Value, Value]:
     start_BT = g.Squeeze(linear(g, p.start, h_BTD, "start"), [2])
     p_start_BT = g.Softmax(g.Where(g.Greater(passage.allowed_BT, 0.0), start_BT, -1e30))

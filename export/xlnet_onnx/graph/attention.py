@@ -18,8 +18,8 @@ from .relative import segment_scores
 
 
 @dataclass(frozen=True)
-class View:
-    """How a layer's rows stand to its keys."""
+class LayerRows:
+    """Which rows of a layer give queries and keys, and how attention is computed for them."""
 
     asking_N: Value | None  # the rows that attend; None for all
     content_N: Value | None  # the rows that give keys; None for all
@@ -27,8 +27,8 @@ class View:
 
 
 @dataclass(frozen=True)
-class Pairs:
-    """What is known of each row and key. It is the same in every layer."""
+class ScoreInputs:
+    """The mask, segments and relative positions, which are the same in every layer."""
 
     hiding_B1QK: Value
     different_B1QK: Value
@@ -37,8 +37,8 @@ class Pairs:
 
 def make_pairs(
     g: Graph, config: ModelConfig, visible_BQK: Value, different_BQK: Value, column_BQK: Value
-) -> Pairs:
-    return Pairs(
+) -> ScoreInputs:
+    return ScoreInputs(
         g.Unsqueeze(hiding_bias(g, visible_BQK), [-3]),
         g.Unsqueeze(g.narrowed(different_BQK), [-3]),
         g.Expand(g.Unsqueeze(column_BQK, [1]), [1, config.n_head, 1, 1]),
@@ -53,10 +53,11 @@ def with_bias(g: Graph, x_BHQE: Value, name: str, bias_HE: Array) -> Value:
     return g.Add(x_BHQE, g.weight(name, bias_HE[:, None].astype(g.options.dtype)))
 
 
-def score_bias(g: Graph, p: ScoreTerms, q_BQO: Value, r_HER: Value, pairs: Pairs) -> Value:
+def score_bias(g: Graph, p: ScoreTerms, q_BQO: Value, r_HER: Value, pairs: ScoreInputs) -> Value:
     q_BHQE = split_heads(g, q_BQO, p.position_bias_HE.shape)
     position_q = with_bias(g, q_BHQE, "position.bias", p.position_bias_HE)
     by_offset_BHQR = g.MatMul(position_q, r_HER, name="score_by_offset")
+    # The relative shift as two slices takes twice as long.
     position = g.GatherElements(by_offset_BHQR, pairs.column_BHQK, axis=3, name="position_score")
     segment = segment_scores(g, p, q_BHQE, pairs.different_B1QK)
     return g.Add(g.Add(position, segment), pairs.hiding_B1QK, name="score_bias")
@@ -89,7 +90,7 @@ def mix(
     return g.Reshape(g.Transpose(g.MatMul(probability, v_BHKE), perm=[0, 2, 1, 3]), [0, 0, width])
 
 
-def attention(g: Graph, p: Attention, x_ND: Value, view: View, depth: int) -> Value:
+def attention(g: Graph, p: Attention, x_ND: Value, view: LayerRows, depth: int) -> Value:
     width, heads, head_width = p.query_DHE.shape
     times = products(g, g.narrowed(x_ND), "input")
     q_NO = times("query", p.query_DHE.reshape(width, -1), view.asking_N)

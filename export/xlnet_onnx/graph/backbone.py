@@ -6,7 +6,7 @@ from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.attention import Attention
 from xlnet_ref.spec.backbone import Backbone
 
-from .attention import View, make_pairs, mix, score_bias, split_heads
+from .attention import LayerRows, make_pairs, mix, score_bias, split_heads
 from .builder import Value
 from .inference import Graph
 from .layer import layers
@@ -28,7 +28,7 @@ class Recurrence:
 
 
 @dataclass(frozen=True)
-class Segment:
+class SegmentInputs:
     token_BT: Value
     real_BT: Value  # like every mask, as floats
     segment_id_BT: Value
@@ -38,9 +38,9 @@ class Segment:
     position_BT: Value | None = None  # BERT's; None counts from 0
 
 
-def make_view(
-    g: Graph, config: ModelConfig, segment: Segment, rows: Value, read_BN: Value | None
-) -> View:
+def attention_inputs(
+    g: Graph, config: ModelConfig, segment: SegmentInputs, rows: Value, read_BN: Value | None
+) -> LayerRows:
     """For the rows `read_BN`, or for all of them. Positions and segment ids are floats here."""
     batch, length = g.size(segment.real_BT, 0), g.size(segment.real_BT, 1)
     recurrence = segment.recurrence
@@ -90,7 +90,9 @@ def make_view(
         return g.Mul(mixed_BQO, sees_anything_BQ1)
 
     asking_N = flat_rows(g, read_BN, rows) if read_BN else None
-    return View(asking_N, content_rows(g, segment.real_BT, rows) if recurrence else None, attend)
+    return LayerRows(
+        asking_N, content_rows(g, segment.real_BT, rows) if recurrence else None, attend
+    )
 
 
 def content_rows(g: Graph, like_BT: Value, rows: Value) -> Value:
@@ -98,7 +100,7 @@ def content_rows(g: Graph, like_BT: Value, rows: Value) -> Value:
 
 
 def order_rows(
-    g: Graph, segment: Segment, recurrence: Recurrence, token_BQ: Value, read_BN: Value | None
+    g: Graph, segment: SegmentInputs, recurrence: Recurrence, token_BQ: Value, read_BN: Value | None
 ) -> tuple[Value, Value]:
     """What the order lets each row see, and which rows belong to the content stream."""
     content_BT = g.Expand(1.0, g.Shape(segment.real_BT))
@@ -119,13 +121,13 @@ def start_streams(g: Graph, p: Backbone, content_BTD: Value, query_count: Value)
     return g.Concat(content_BTD, query_BPD, axis=1)
 
 
-def backbone(g: Graph, p: Backbone, config: ModelConfig, segment: Segment) -> list[Value]:
+def backbone(g: Graph, p: Backbone, config: ModelConfig, segment: SegmentInputs) -> list[Value]:
     """The input of each layer, then the final states of the rows that are read."""
     x_BQD = segment.embedded_BTD or embed(g, p.embedding_VD, segment.token_BT)
     if segment.recurrence:
         x_BQD = start_streams(g, p, x_BQD, g.size(segment.recurrence.target_BP, 1))
     with g.within("view"):
-        view = last_view = make_view(g, config, segment, g.size(x_BQD, 1), None)
+        view = last_view = attention_inputs(g, config, segment, g.size(x_BQD, 1), None)
         if segment.read_BN:
-            last_view = make_view(g, config, segment, g.size(x_BQD, 1), segment.read_BN)
+            last_view = attention_inputs(g, config, segment, g.size(x_BQD, 1), segment.read_BN)
     return layers(g, p.layers, config, g.Flatten(x_BQD, axis=2, name="embedding"), view, last_view)

@@ -1,10 +1,10 @@
 """BERT, from XLNet's builders. Its scores have the content term alone."""
 
 from xlnet_ref.checkpoint.config import ModelConfig
-from xlnet_ref.spec.bert import Attention, Backbone
+from xlnet_ref.spec.bert import BertAttention, BertBackbone
 
 from .attention import mix
-from .backbone import Segment
+from .backbone import SegmentInputs
 from .builder import Value
 from .inference import Graph
 from .layer import after_attention
@@ -12,7 +12,7 @@ from .masks import hiding_bias, sees_anything
 from .ops import embed, flat_rows, layer_norm, linear, products
 
 
-def positions(g: Graph, config: ModelConfig, segment: Segment) -> Value:
+def positions(g: Graph, config: ModelConfig, segment: SegmentInputs) -> Value:
     if not config.positions_skip_padding:
         return g.indices(g.arange(0, g.size(segment.real_BT, 1)))
     padding = float(config.frozen_token or 0)
@@ -22,7 +22,7 @@ def positions(g: Graph, config: ModelConfig, segment: Segment) -> Value:
     return g.indices(g.Add(g.Mul(g.CumSum(counts_BT, 1), counts_BT), padding))
 
 
-def start_stream(g: Graph, p: Backbone, config: ModelConfig, segment: Segment) -> Value:
+def start_stream(g: Graph, p: BertBackbone, config: ModelConfig, segment: SegmentInputs) -> Value:
     sum_BTD = segment.embedded_BTD or embed(g, p.embedding_VD, segment.token_BT)
     with g.within("start"):
         position = segment.position_BT or positions(g, config, segment)
@@ -36,7 +36,7 @@ def start_stream(g: Graph, p: Backbone, config: ModelConfig, segment: Segment) -
 
 
 def attention(
-    g: Graph, p: Attention, heads: int, x_ND: Value, asking_N: Value | None, real_BT: Value
+    g: Graph, p: BertAttention, heads: int, x_ND: Value, asking_N: Value | None, real_BT: Value
 ) -> Value:
     """Without the output's bias. The keys' bias is the same for all keys, so softmax ignores it."""
     width = len(p.query.bias_O)
@@ -56,7 +56,7 @@ def attention(
     return products(g, mixed_NO, "mixed")("update", p.output.weight_OI.T)
 
 
-def backbone(g: Graph, p: Backbone, config: ModelConfig, segment: Segment) -> list[Value]:
+def backbone(g: Graph, p: BertBackbone, config: ModelConfig, segment: SegmentInputs) -> list[Value]:
     """The input of each layer, then the final states of the rows that are read."""
     states = [x_ND := start_stream(g, p, config, segment)]
     real_BT, asking_N = segment.real_BT, None
@@ -65,8 +65,10 @@ def backbone(g: Graph, p: Backbone, config: ModelConfig, segment: Segment) -> li
             if segment.read_BN and depth == len(p.layers) - 1:
                 asking_N = flat_rows(g, segment.read_BN, g.size(real_BT, 1))
             with g.within("attention"):
-                heard_ND = attention(g, layer_p.attention, config.n_head, x_ND, asking_N, real_BT)
+                attention_ND = attention(
+                    g, layer_p.attention, config.n_head, x_ND, asking_N, real_BT
+                )
             bias_D = layer_p.attention.output.bias_O
-            x_ND = after_attention(g, layer_p, config, g.rows(x_ND, asking_N), heard_ND, bias_D)
+            x_ND = after_attention(g, layer_p, config, g.rows(x_ND, asking_N), attention_ND, bias_D)
         states.append(x_ND)
     return states

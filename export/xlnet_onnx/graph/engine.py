@@ -9,11 +9,11 @@ import numpy as np
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.attention import Attention
 from xlnet_ref.spec.backbone import Backbone
-from xlnet_ref.spec.model import Model
+from xlnet_ref.spec.model import Parameters
 
 from . import bert
-from .attention import Pairs, View, make_pairs, mix, score_bias
-from .backbone import Segment, content_rows, start_streams
+from .attention import LayerRows, ScoreInputs, make_pairs, mix, score_bias
+from .backbone import SegmentInputs, content_rows, start_streams
 from .builder import Axes, Value
 from .inference import Graph
 from .layer import layers
@@ -22,7 +22,7 @@ from .ops import embed, flat_rows
 from .relative import projected
 
 
-def engine_graph(g: Graph, p: Model, config: ModelConfig) -> None:
+def engine_graph(g: Graph, p: Parameters, config: ModelConfig) -> None:
     """Tokens to the final states of `read_rows`, and to `early_rowsN` rows of layer N's input."""
     token_BT = g.input("input_ids", np.int64, ["batch", "length"])
     read_BN = g.input("read_rows", np.int64, ["batch", "read"])
@@ -32,7 +32,7 @@ def engine_graph(g: Graph, p: Model, config: ModelConfig) -> None:
         real_BT = g.floats(g.input("real", np.bool_, ["batch", "length"]))
         segment_id_BT = g.input("token_type_ids", np.int64, ["batch", "length"])
         position_BT = g.input("position_ids", np.int64, ["batch", "length"])
-        segment = Segment(token_BT, real_BT, segment_id_BT, read_BN, position_BT=position_BT)
+        segment = SegmentInputs(token_BT, real_BT, segment_id_BT, read_BN, position_BT=position_BT)
         *early, h_ND = bert.backbone(g, p.backbone, config, segment)
     g.output("final_states", h_ND, np.float32, ["final", config.d_model])
     counts = [g.input(f"early_rows{n}", np.int64, [1]) for n in range(len(early))]
@@ -62,7 +62,7 @@ def in_blocks(
     slot_NH3: Value,
     asking_N: Value | None,
     content_N: Value,
-) -> View:
+) -> LayerRows:
     """Rows attend a block at a time, each block against only the offsets that it needs."""
     axes = [f"{which}.blocks", "batch", f"{which}.rows", "slots"]
     visible_GBQC = g.floats(g.input(f"{which}.visible", np.bool_, axes))
@@ -82,7 +82,7 @@ def in_blocks(
 
         def block(q_BQO: Value, hiding: Value, different: Value, offset_R: Value) -> Value:
             r_HER = g.Transpose(g.Gather(table_HRE, offset_R, axis=1), perm=[0, 2, 1])
-            these = Pairs(hiding, different, pairs.column_BHQK)
+            these = ScoreInputs(hiding, different, pairs.column_BHQK)
             bias_BHQC = score_bias(g, p.terms, q_BQO, r_HER, these)
             u_HE = p.terms.content_bias_HE
             return mix(g, q_BQO, k_BHCE, v_BHCE, bias_BHQC, u_HE, keys_are_split=True)
@@ -96,7 +96,7 @@ def in_blocks(
             mixed_GBQO = g.scan(block, *stacks)
         return g.Transpose(g.Mul(mixed_GBQO, sees_anything_GBQ1), perm=[1, 0, 2, 3])
 
-    return View(asking_N, content_N, attend)
+    return LayerRows(asking_N, content_N, attend)
 
 
 def cached(g: Graph, config: ModelConfig, name: str, new_NO: Value, slot_NH3: Value) -> Value:
@@ -117,7 +117,7 @@ def table_axes(config: ModelConfig) -> Axes:
     return [config.n_head, "offsets", config.d_head]
 
 
-def positions_graph(g: Graph, p: Model, config: ModelConfig) -> None:
+def positions_graph(g: Graph, p: Parameters, config: ModelConfig) -> None:
     """The sinusoids of some offsets to each layer's position keys."""
     assert isinstance(p.backbone, Backbone)
     encoding_DR = g.input("sinusoids", np.float32, [config.d_model, "offsets"])
@@ -127,13 +127,13 @@ def positions_graph(g: Graph, p: Model, config: ModelConfig) -> None:
         g.output(f"position.key{depth}", keys_HRE, g.options.dtype, table_axes(config))
 
 
-def zeros_graph(g: Graph, _: Model, config: ModelConfig) -> None:
+def zeros_graph(g: Graph, _: Parameters, config: ModelConfig) -> None:
     """An empty cache, made on the device."""
     zeros = g.Expand(g.options.dtype.type(0), g.input("shape", np.int64, [4]), output="zeros")
     g.output(zeros, zeros, g.options.dtype, cache_axes(config, "batch", "slots"))
 
 
-def move_graph(g: Graph, _: Model, config: ModelConfig) -> None:
+def move_graph(g: Graph, _: Parameters, config: ModelConfig) -> None:
     """Some rows and slots of a cache to a new one, without leaving the device."""
     new_axes = cache_axes(config, "new_batch", "new_slots")
     source_BHC = g.input("sources", np.int64, new_axes[:3])

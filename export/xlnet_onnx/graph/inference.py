@@ -67,7 +67,7 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Options:
+class GraphOptions:
     precision: str
     fused: bool  # whether onnxruntime's own operators may be used
     fused_attention: bool
@@ -83,7 +83,7 @@ class Options:
 
 
 class Graph(Builder):
-    def __init__(self, options: Options, weights: WeightsFile) -> None:
+    def __init__(self, options: GraphOptions, weights: WeightsFile) -> None:
         super().__init__()
         self.options, self._weights = options, weights
 

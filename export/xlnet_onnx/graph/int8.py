@@ -1,7 +1,8 @@
-"""Products in 8-bit integers, and the rounding of their weights.
+"""int8 quantization: integer matrix products, and the rounding of their weights.
 
 Each row of activations has its own scale, so no row depends on its batch. Each output channel of
 a weight has its own scale. The few input channels that would swamp those scales stay in float32.
+`DynamicQuantizeMatMul` is faster, but has one scale for the batch. `MatMulNBits` is slower.
 """
 
 from collections.abc import Callable

@@ -9,7 +9,7 @@ from xlnet_ref.spec.layer import FeedForward, Layer
 from xlnet_ref.spec.ops import Norm
 
 from .activations import bias_and_activation
-from .attention import View, attention
+from .attention import LayerRows, attention
 from .builder import Value
 from .inference import Graph
 from .ops import layer_norm, norm_weights, products
@@ -41,14 +41,14 @@ def add_and_norm(
 
 def after_attention(
     g: Graph,
-    p: Layer | bert.Layer,
+    p: Layer | bert.BertLayer,
     config: Config,
     x_ND: Value,
-    heard_ND: Value,
+    attention_ND: Value,
     bias_D: Array | None = None,
 ) -> Value:
     with g.within("attention"):
-        middle_ND = add_and_norm(g, p.attention_norm, config, x_ND, heard_ND, bias_D)
+        middle_ND = add_and_norm(g, p.attention_norm, config, x_ND, attention_ND, bias_D)
     with g.within("feed_forward"):
         update_ND = feed_forward(g, p.feed_forward, config, middle_ND)
         bias_D = p.feed_forward.contract.bias_O
@@ -56,7 +56,7 @@ def after_attention(
 
 
 def layers(
-    g: Graph, p: Sequence[Layer], config: Config, x_ND: Value, view: View, last_view: View
+    g: Graph, p: Sequence[Layer], config: Config, x_ND: Value, view: LayerRows, last_view: LayerRows
 ) -> list[Value]:
     """The input of each layer, then the final states.
 
@@ -67,7 +67,7 @@ def layers(
         view = last_view if depth == len(p) - 1 else view
         with g.within(f"layer{depth}"):
             with g.within("attention"):
-                heard_ND = attention(g, layer_p.attention, x_ND, view, depth)
-            x_ND = after_attention(g, layer_p, config, g.rows(x_ND, view.asking_N), heard_ND)
+                attention_ND = attention(g, layer_p.attention, x_ND, view, depth)
+            x_ND = after_attention(g, layer_p, config, g.rows(x_ND, view.asking_N), attention_ND)
         states.append(x_ND)
     return states

@@ -1,4 +1,4 @@
-"""Who may see whom. Here a mask is float32 ones and zeros: its "and" is Mul, and its "or" Max."""
+"""Attention masks. Here a mask is float32 ones and zeros: its "and" is Mul, and its "or" Max."""
 
 from xlnet_ref.spec.config import Config
 

@@ -11,13 +11,13 @@ from xlnet_ref.spec.answers import BeamHead
 from xlnet_ref.spec.backbone import Backbone
 from xlnet_ref.spec.bert import MaskedHead, Pooler
 from xlnet_ref.spec.heads import Classifier
-from xlnet_ref.spec.model import LanguageHead, Model
+from xlnet_ref.spec.model import LanguageHead, Parameters
 from xlnet_ref.spec.ops import Linear
 
 from ..running.bundle import main_role
 from . import bert
-from .answers import Passage, beam_head
-from .backbone import Recurrence, Segment, backbone
+from .answers import PassageInputs, beam_head
+from .backbone import Recurrence, SegmentInputs, backbone
 from .builder import Axes, Value
 from .engine import engine_graph, move_graph, positions_graph, zeros_graph
 from .heads import (
@@ -42,7 +42,7 @@ def mask_input(g: Graph, name: str, axes: Axes) -> Value:
 
 def text_inputs(
     g: Graph, config: ModelConfig, *, embedded: bool = False, main: bool = False
-) -> Segment:
+) -> SegmentInputs:
     """`main` says that other programs feed this graph with what their tokenizer gives."""
     token_BT, embedded_BTD = "", None
     if embedded:
@@ -57,12 +57,12 @@ def text_inputs(
     elif optional:
         arms = lambda: g.OptionalGetElement(given), lambda: g.Mul(mask_BT, 0)
         segment_id_BT = g.either(g.OptionalHasElement(given), *arms)
-    return Segment(
+    return SegmentInputs(
         token_BT, g.Min(g.Abs(g.floats(mask_BT)), 1.0), segment_id_BT, embedded_BTD=embedded_BTD
     )
 
 
-def final_states(g: Graph, p: Model, config: ModelConfig, segment: Segment) -> Value:
+def final_states(g: Graph, p: Parameters, config: ModelConfig, segment: SegmentInputs) -> Value:
     """Of the rows that are read, as [B, N, D]."""
     if isinstance(p.backbone, Backbone):
         states = backbone(g, p.backbone, config, segment)
@@ -71,7 +71,7 @@ def final_states(g: Graph, p: Model, config: ModelConfig, segment: Segment) -> V
     return g.Reshape(states[-1], g.shape(g.size(segment.real_BT, 0), -1, config.d_model))
 
 
-def hidden_graph(g: Graph, p: Model, config: ModelConfig, **inputs: bool) -> None:
+def hidden_graph(g: Graph, p: Parameters, config: ModelConfig, **inputs: bool) -> None:
     """Text to final states."""
     segment = text_inputs(g, config, **inputs)
     h_BTD = final_states(g, p, config, segment)
@@ -80,17 +80,17 @@ def hidden_graph(g: Graph, p: Model, config: ModelConfig, **inputs: bool) -> Non
         head_outputs(g, p, config, h_BTD, segment.real_BT, None)
 
 
-def logits_graph(g: Graph, p: Model, config: ModelConfig, **inputs: bool) -> None:
+def logits_graph(g: Graph, p: Parameters, config: ModelConfig, **inputs: bool) -> None:
     """Text to logits."""
     segment = text_inputs(g, config, **inputs)
     real_BN = segment.real_BT
     if isinstance(p.head, Classifier) and (read := summary_position(g, config, real_BN)):
         segment, real_BN = replace(segment, read_BN=read), g.GatherElements(real_BN, read, axis=1)
     h_BND = final_states(g, p, config, segment)
-    head_outputs(g, p, config, h_BND, real_BN, Passage(real_BN, last_real(g, real_BN), None))
+    head_outputs(g, p, config, h_BND, real_BN, PassageInputs(real_BN, last_real(g, real_BN), None))
 
 
-def recurrent_graph(g: Graph, p: Model, config: ModelConfig) -> None:
+def recurrent_graph(g: Graph, p: Parameters, config: ModelConfig) -> None:
     """Text, an order, targets and memory to final states and the next memory."""
     segment = text_inputs(g, config)
     recurrence = Recurrence(
@@ -105,14 +105,14 @@ def recurrent_graph(g: Graph, p: Model, config: ModelConfig) -> None:
     g.output("last_hidden_state", h_BND, np.float32, ["batch", "rows", config.d_model])
 
 
-def head_graph(g: Graph, p: Model, config: ModelConfig) -> None:
+def head_graph(g: Graph, p: Parameters, config: ModelConfig) -> None:
     """Final states to logits."""
     h_BND = g.input("last_hidden_state", np.float32, [*TEXT_AXES, config.d_model])
     real_BN, passage = "", None
     if isinstance(p.head, Classifier | Pooler):
         real_BN = mask_input(g, "real", TEXT_AXES)
     if isinstance(p.head, BeamHead):
-        passage = Passage(
+        passage = PassageInputs(
             mask_input(g, "allowed", TEXT_AXES),
             g.Unsqueeze(g.input("cls_index", np.int64, ["batch"]), [1]),
             g.Unsqueeze(g.input("start_positions", np.int64, ["batch"]), [1]),
@@ -121,7 +121,12 @@ def head_graph(g: Graph, p: Model, config: ModelConfig) -> None:
 
 
 def head_outputs(
-    g: Graph, p: Model, config: ModelConfig, h_BND: Value, real_BN: Value, passage: Passage | None
+    g: Graph,
+    p: Parameters,
+    config: ModelConfig,
+    h_BND: Value,
+    real_BN: Value,
+    passage: PassageInputs | None,
 ) -> None:
     with g.within("head"):
         match p.head:
@@ -150,10 +155,10 @@ def head_outputs(
                 g.output("cls_logits", none_B, np.float32, ["batch"])
 
 
-def build(role: str, g: Graph, p: Model, config: ModelConfig) -> None:
+def build(role: str, g: Graph, p: Parameters, config: ModelConfig) -> None:
     """`model.onnx`, and `embeds.onnx` beside it, is whatever the model is for."""
     main = logits_graph if main_role(config) == "logits" else hidden_graph
-    builders: dict[str, Callable[[Graph, Model, ModelConfig], None]] = {
+    builders: dict[str, Callable[[Graph, Parameters, ModelConfig], None]] = {
         "hidden": hidden_graph,
         main_role(config): partial(main, main=True),
         "embeds": partial(main, main=True, embedded=True),

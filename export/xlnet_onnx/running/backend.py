@@ -17,7 +17,7 @@ from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.model import Logits
 from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
 
-from .encoder import Encoder
+from .encoder import EngineEncoder
 from .sessions import Sessions
 
 
@@ -37,7 +37,7 @@ class Parts:
     sessions: Sessions
     settings: Settings
     config: ModelConfig
-    text: Tokenizer | None
+    maybe_tokenizer: Tokenizer | None
     modules: SentenceModules | None
 
 
@@ -46,7 +46,11 @@ class OnnxBackend(Backend):
 
     def __init__(self, parts: Parts) -> None:
         self.parts, self.sessions, self.settings = parts, parts.sessions, parts.settings
-        self.config, self.text, self.modules = parts.config, parts.text, parts.modules
+        self.config, self.maybe_tokenizer, self.modules = (
+            parts.config,
+            parts.maybe_tokenizer,
+            parts.modules,
+        )
         self.bundle, device, config = self.sessions.bundle, self.sessions.device, parts.config
         manifest = self.bundle.manifest
         self.has_query_stream = manifest.has_query_stream
@@ -94,7 +98,7 @@ class EngineBackend(OnnxBackend):
     def __init__(self, parts: Parts, role: str) -> None:
         super().__init__(parts)
         manifest, self._depth = self.bundle.manifest, self.config.n_layer
-        self._encoder = Encoder(self.config, manifest, self.sessions, self.identity, role)
+        self._encoder = EngineEncoder(self.config, manifest, self.sessions, self.identity, role)
 
     def role(self, published: str) -> str:
         return self._encoder.role

@@ -1,4 +1,7 @@
-"""What the engine keeps between calls, on its device: projected keys and values, position keys."""
+"""The KV cache and the position keys, which the engine keeps on its device between calls.
+
+Both are float32 for int8 too: in float16 they save memory, but a step for many prompts is slower.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

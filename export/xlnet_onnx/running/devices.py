@@ -21,7 +21,7 @@ from onnxruntime.datasets import get_example
 
 from xlnet_ref.call.backend import Backend
 from xlnet_ref.errors import BackendError, XLNetError, import_extra
-from xlnet_ref.options import Options, check_whole, option, whole
+from xlnet_ref.options import Options, check_int, int_option, option
 
 from .drivers import SOFTWARE, cuda_gpus, vulkan_adapters
 from .forks import OPENING
@@ -36,7 +36,7 @@ FATAL_ONLY = 4  # errors arrive as exceptions, so onnxruntime need not print the
 
 
 @dataclass(frozen=True)
-class Target:
+class ExportTarget:
     """What a bundle's graphs are made for."""
 
     for_gpu: bool  # all rows at once, and fused norms
@@ -49,11 +49,11 @@ class Target:
 
 
 TARGETS = {
-    "cpu": Target(for_gpu=False),
-    "cuda": Target(for_gpu=True),
+    "cpu": ExportTarget(for_gpu=False),
+    "cuda": ExportTarget(for_gpu=True),
     # The plug-in's fused attention is wrong from 32 rows on, on every adapter that we could try.
-    "webgpu": Target(for_gpu=True, fused_attention=False),
-    "portable": Target(for_gpu=False, fused=False, fused_attention=False),
+    "webgpu": ExportTarget(for_gpu=True, fused_attention=False),
+    "portable": ExportTarget(for_gpu=False, fused=False, fused_attention=False),
 }
 
 
@@ -255,8 +255,12 @@ KINDS: dict[str, type[Device]] = {each.kind: each for each in (Device, WebGpu, C
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceOptions(Options):
+    title = "the device"
+
     device: str = option("cpu", f"{', '.join(KINDS)}, or a GPU by its number, as in cuda:1")
-    threads: int | None = whole(None, "default: every core, shared among ranks", 1, MOST_THREADS)
+    threads: int | None = int_option(
+        None, "default: every core, shared among ranks", 1, MOST_THREADS
+    )
 
 
 def parse_device(name: str) -> tuple[type[Device], int | None]:
@@ -274,7 +278,7 @@ def find_device(name: str, threads: int | None = None) -> Device:
     """Without a number, the processes that a launcher started take this machine's GPUs in turn."""
     kind, index = parse_device(name)
     if threads is not None:
-        threads = check_whole("threads", threads, 1, MOST_THREADS)
+        threads = check_int("threads", threads, 1, MOST_THREADS)
     count = len(kind.installed())
     if index is None:
         index = _launcher_says(LOCAL_RANK, 0) % count
@@ -289,13 +293,13 @@ def find_device(name: str, threads: int | None = None) -> Device:
 
 
 @dataclass(frozen=True)
-class Listed:
+class DeviceStatus:
     device: str
     usable: bool
     description: str  # or the reason why not
 
 
-def list_devices() -> Iterator[Listed]:
+def list_devices() -> Iterator[DeviceStatus]:
     """Each GPU is tried in a process of its own, as WebGPU allows a process only one."""
     from concurrent.futures import ProcessPoolExecutor  # slow to import, and seldom needed
 
@@ -304,12 +308,14 @@ def list_devices() -> Iterator[Listed]:
             try:
                 installed = kind.installed()
             except XLNetError as error:
-                yield Listed(kind.kind, False, str(error))
+                yield DeviceStatus(kind.kind, False, str(error))
                 continue
             for index, description in enumerate(installed):
                 name = str(kind(index))
                 fault = processes.submit(find_device, name).exception() if kind.is_gpu else None
-                yield Listed(name, not fault, f"{description}: {fault}" if fault else description)
+                yield DeviceStatus(
+                    name, not fault, f"{description}: {fault}" if fault else description
+                )
 
 
 def share_of_cores(ranks: int = 1) -> int:
@@ -330,7 +336,7 @@ def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
         for folder in (root / "sys/fs/cgroup" / controllers / x for x in (below, *below.parents)):
             with suppress(OSError, ValueError):  # no such group here, or "max"
                 quota, period = map(int, " ".join((folder / x).read_text() for x in files).split())
-                yield from [-(-quota // period)] * (quota > 0)
+                yield from ([-(-quota // period)] if quota > 0 else [])
 
 
 def ranks_here() -> int:

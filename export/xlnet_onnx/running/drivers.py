@@ -13,7 +13,7 @@ CAPABILITY = 75, 76  # CUDA's attributes for the major and the minor number
 
 
 @dataclass(frozen=True)
-class Adapter:
+class VulkanAdapter:
     name: str
     kind: int
 
@@ -42,7 +42,7 @@ def cuda_gpus() -> list[CudaGpu]:
     return gpus
 
 
-def vulkan_adapters() -> list[Adapter]:
+def vulkan_adapters() -> list[VulkanAdapter]:
     """In the order in which WebGPU numbers them."""
     try:
         vulkan = ctypes.CDLL("libvulkan.so.1")
@@ -59,7 +59,7 @@ def vulkan_adapters() -> list[Adapter]:
         properties = _structure("1024x")
         vulkan.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), properties)
         kind, name = struct.unpack_from("16xI256s", properties)
-        adapters.append(Adapter(name.split(b"\0")[0].decode(), kind))
+        adapters.append(VulkanAdapter(name.split(b"\0")[0].decode(), kind))
     vulkan.vkDestroyInstance(instance, None)
     return sorted(adapters, key=lambda adapter: (*PREFERRED, adapter.kind).index(adapter.kind))
 

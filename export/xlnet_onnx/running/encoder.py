@@ -33,7 +33,7 @@ GPU_MULTIPLE = 8  # of rows and keys, for CUDA's fused attention kernel
 
 @dataclass(frozen=True)
 class Blocks:
-    """Blocks of rows that stand alike to the keys, but for a shift."""
+    """Blocks of rows with the same relative positions, but for a shift."""
 
     visible_GBQK: Mask
     different_GBQK: Mask
@@ -92,7 +92,7 @@ def widened(x: NDArray[Any], width: int) -> NDArray[Any]:
     return np.hstack([x, np.zeros((len(x), width - x.shape[1], *x.shape[2:]), x.dtype)])
 
 
-class Encoder:
+class EngineEncoder:
     def __init__(
         self,
         config: ModelConfig,

@@ -1,4 +1,4 @@
-"""Arrays that stay on a device, and graphs that read and write them where they lie."""
+"""I/O binding: arrays that stay on a device, and graphs that read and write them there."""
 
 import ctypes
 import os

@@ -97,6 +97,7 @@ class Sessions:
         options.enable_mem_pattern = False
         # An arena never gives memory back, and these graphs run seldom.
         options.enable_cpu_mem_arena = role not in ("positions", "move")
+        # Packing on all threads would open sooner, but peak at 1.5 times the weights.
         if not self.packs_weights or role == "positions":
             options.add_session_config_entry("session.disable_prepacking", "1")
         return options

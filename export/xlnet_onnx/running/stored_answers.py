@@ -26,7 +26,9 @@ def answers_to_store(bundle: Backend, manifest: Manifest) -> dict[str, Any]:
     found = _answers(bundle, token_BT, NUMBERS)
     return {
         "fingerprint": manifest.fingerprint,
-        "texts": {text: bundle.text.encode(text) for text in AWKWARD_TEXTS} if bundle.text else {},
+        "texts": {text: bundle.maybe_tokenizer.encode(text) for text in AWKWARD_TEXTS}
+        if bundle.maybe_tokenizer
+        else {},
         "input_ids": token_BT.tolist(),
         "answers": {name: values.tolist() for name, values in found.items()},
     }

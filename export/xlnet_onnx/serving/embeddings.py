@@ -54,7 +54,7 @@ class PredictRequest(Truncation):
     raw_scores: bool | None = None
 
 
-class EmbedOptions(Truncation):
+class EmbedParameters(Truncation):
     normalize: bool | None = None
     dimensions: int | None = Field(default=None, ge=1, description="Keep only the first so many")
     pooling: Literal["mean", "cls", "max"] | None = None
@@ -63,7 +63,7 @@ class EmbedOptions(Truncation):
     encoding_format: Literal["float"] | None = None
 
 
-class EmbedRequest(EmbedOptions):
+class EmbedRequest(EmbedParameters):
     inputs: str | list[str]
 
 
@@ -111,7 +111,9 @@ def predictions(result: Classification) -> list[dict[str, Any]]:
     return [{"label": label, "score": score} for label, score in ranked]
 
 
-async def vectors(service: Service, texts: list[str], options: EmbedOptions) -> tuple[Array, int]:
+async def vectors(
+    service: Service, texts: list[str], options: EmbedParameters
+) -> tuple[Array, int]:
     """And how many tokens were read."""
     keywords = options.given("pooling", "layer", "normalize", "prompt_name", "dimensions")
     queued_inputs = await service.prepare(Call.of("embed", keywords | options.cut(service)), texts)
@@ -153,7 +155,7 @@ def routes(service: Service) -> APIRouter:
 
     @router.post("/predict", response_model=list[Prediction] | list[list[Prediction]])
     async def predict(request: PredictRequest) -> Response:
-        """A classifier's labels, the likeliest first."""
+        """A classifier's labels, the most likely first."""
         not_empty(inputs := request.inputs)
         is_batch = isinstance(inputs, list) and all(isinstance(each, list) for each in inputs)
         rows: list[Any] = list(inputs) if is_batch else [listed(inputs)]
@@ -217,9 +219,11 @@ def routes(service: Service) -> APIRouter:
             kind = {"classifier": {"id2label": dict(enumerate(config.labels)), "label2id": ids}}
             kind = ({"reranker": kind["classifier"]} if is_reranker else {}) | kind
         cuts = bool(modules and modules.poolings)
-        if is_reranker and service.backend.text:
+        if is_reranker and service.backend.maybe_tokenizer:
             cuts = cuts_pairs(service.backend)
-        trained = service.backend.text and service.backend.text.manner.max_length
+        trained = (
+            service.backend.maybe_tokenizer and service.backend.maybe_tokenizer.manner.max_length
+        )
         length = trained or (own_length(service.backend) if cuts else None)
         return {
             "model_id": service.name,

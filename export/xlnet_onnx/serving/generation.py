@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from starlette.responses import Response, StreamingResponse
 
-from xlnet_ref.options import check_whole
+from xlnet_ref.options import check_int
 from xlnet_ref.tasks.generate import GenerateOptions, Generation, end_of_text, with_saved
 from xlnet_ref.text.formatting import to_json
 
@@ -94,7 +94,7 @@ async def prepare(
     options["max_new_tokens"] = (
         most if options.get("num_beams", 1) > 1 else service.limits.max_new_tokens
     )
-    call = replace(Call.of("generate", options), new_tokens=check_whole("max_new_tokens", most, 0))
+    call = replace(Call.of("generate", options), new_tokens=check_int("max_new_tokens", most, 0))
     return await service.prepare(call, listed(prompts))
 
 

@@ -1,21 +1,23 @@
-"""What a server takes on, and how it says no."""
+"""The server's limits, and the error for a request that is refused."""
 
 from dataclasses import dataclass
 
-from xlnet_ref.options import Options, whole
+from xlnet_ref.options import Options, int_option
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits(Options):
     title = "limits"
 
-    max_body_bytes: int = whole(2_000_000, "bytes in one request")
-    max_texts: int = whole(256, "inputs in one request")
-    max_tokens: int = whole(131_072, "tokens that one request makes the model read")
-    max_new_tokens: int = whole(1024, "tokens generated for one prompt")
-    max_requests: int = whole(256, "requests running or waiting; further ones get 429")
-    max_memory_mb: int = whole(None, "megabytes for attention in one pass (1024, or 8192 on a GPU)")
-    max_batch_tokens: int = whole(None, "tokens in one shared batch (1536, or 8192 on a GPU)")
+    max_body_bytes: int = int_option(2_000_000, "bytes in one request")
+    max_texts: int = int_option(256, "inputs in one request")
+    max_tokens: int = int_option(131_072, "tokens that one request makes the model read")
+    max_new_tokens: int = int_option(1024, "tokens generated for one prompt")
+    max_requests: int = int_option(256, "requests running or waiting; further ones get 429")
+    max_memory_mb: int = int_option(
+        None, "megabytes for attention in one pass (1024, or 8192 on a GPU)"
+    )
+    max_batch_tokens: int = int_option(None, "tokens in one shared batch (1536, or 8192 on a GPU)")
 
     def require(self, name: str, count: int, what: str) -> None:
         if count > (most := getattr(self, name)):

@@ -32,12 +32,12 @@ class Templated(Strict):
     template: str | None = None
 
 
-class Question(Strict):
+class QuestionBody(Strict):
     question: str
     context: str
 
 
-class Options(Strict):
+class ChoiceBody(Strict):
     context: str = ""
     question: str
     options: list[str]

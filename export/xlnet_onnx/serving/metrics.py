@@ -1,4 +1,4 @@
-"""What the server counts, under the names and types of text-embeddings-inference."""
+"""Prometheus metrics, under the names and types of text-embeddings-inference."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What every request passes: the key, the limits on load and size, and errors as JSON."""
+"""Middleware: the API key, the limits on load and size, and errors as JSON."""
 
 import asyncio
 import hmac

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from xlnet_ref.tasks.generate import Generation
 
-from .embeddings import EmbedOptions, not_empty, vectors
+from .embeddings import EmbedParameters, not_empty, vectors
 from .generation import GenerationParameters, prepare, streamed
 from .limits import RefusalError
 from .messages import Strict, json_response, listed, openai_error
@@ -94,7 +94,7 @@ def routes(service: Service) -> APIRouter:
     @router.post("/embeddings", response_model=Embeddings)
     async def embeddings(request: EmbeddingRequest) -> Response:
         """A vector of length 1 for each text."""
-        options = EmbedOptions.model_validate({"normalize": True} | request.given("dimensions"))
+        options = EmbedParameters.model_validate({"normalize": True} | request.given("dimensions"))
         vector_ND, tokens = await vectors(service, not_empty(request.input), options)
         rows = vector_ND.tolist()
         if request.encoding_format == "base64":

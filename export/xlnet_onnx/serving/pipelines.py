@@ -16,11 +16,20 @@ from xlnet_ref.tasks.seq2seq import MAX_TARGET
 from xlnet_ref.tasks.task import tasks_of
 from xlnet_ref.text.tokenizer.settings import MIN_WINDOW
 
-from .embeddings import EmbedOptions, EmbedRequest, predictions, vectors
+from .embeddings import EmbedParameters, EmbedRequest, predictions, vectors
 from .generation import BEAMS, BeamParameters, GenerationRequest, generate
 from .inputs import Call
 from .limits import RefusalError
-from .messages import Options, Pair, Question, Strict, invalid, json_response, like_inputs, listed
+from .messages import (
+    ChoiceBody,
+    Pair,
+    QuestionBody,
+    Strict,
+    invalid,
+    json_response,
+    like_inputs,
+    listed,
+)
 from .service import Service
 
 _FUNCTIONS = {"softmax": SINGLE_LABEL, "sigmoid": MULTI_LABEL, "none": REGRESSION}
@@ -28,7 +37,7 @@ Positive = Annotated[int, Field(ge=1)]
 
 
 class TextClassification(Strict):
-    """For each text, its labels and scores, the likeliest first."""
+    """For each text, its labels and scores, the most likely first."""
 
     class ClassificationParameters(Strict):
         top_k: Positive | None = None
@@ -41,14 +50,16 @@ class TextClassification(Strict):
 
     async def answer(self, service: Service) -> Response:
         given = self.parameters
-        options = EmbedOptions(truncate=given.truncation).cut(service) | given.given("max_length")
+        options = EmbedParameters(truncate=given.truncation).cut(service) | given.given(
+            "max_length"
+        )
         call = Call.of("classify", options, _FUNCTIONS.get(given.function_to_apply or ""))
         results = await service.run(call, listed(self.inputs))
         return json_response([predictions(result)[: given.top_k] for result in results])
 
 
 class ZeroShotClassification(Strict):
-    """The candidate labels and their scores, the likeliest first."""
+    """The candidate labels and their scores, the most likely first."""
 
     class ZeroShotParameters(Strict):
         candidate_labels: list[str]
@@ -102,7 +113,7 @@ class QuestionAnswering(Strict):
         max_seq_len: int | None = Field(default=None, ge=MIN_WINDOW, le=MAX_WINDOW)
         handle_impossible_answer: bool | None = None
 
-    inputs: Question | list[Question]
+    inputs: QuestionBody | list[QuestionBody]
     parameters: AnswerParameters = AnswerParameters()
 
     async def answer(self, service: Service) -> Response:
@@ -121,7 +132,7 @@ class QuestionAnswering(Strict):
 
 
 class FillMask(Strict):
-    """The likeliest fillings: `sequence`, `score`, `token` and `token_str`."""
+    """The most likely fillings: `sequence`, `score`, `token` and `token_str`."""
 
     class FillParameters(Strict):
         top_k: Positive | None = None
@@ -200,7 +211,7 @@ class Text2TextGeneration(TextToText):
 class FeatureExtraction(EmbedRequest):
     """A list with a vector for each text."""
 
-    parameters: EmbedOptions | None = Field(None, description="Or give them beside `inputs`")
+    parameters: EmbedParameters | None = Field(None, description="Or give them beside `inputs`")
 
     async def answer(self, service: Service) -> Response:
         inner = self.parameters.model_dump(exclude_none=True) if self.parameters else {}
@@ -220,14 +231,14 @@ class SentenceSimilarity(Strict):
 
     async def answer(self, service: Service) -> Response:
         texts = [self.inputs.source_sentence, *self.inputs.sentences]
-        vector_ND, _ = await vectors(service, texts, EmbedOptions(normalize=True))
+        vector_ND, _ = await vectors(service, texts, EmbedParameters(normalize=True))
         return json_response((vector_ND[1:] @ vector_ND[0]).tolist())
 
 
 class MultipleChoice(Strict):
     """The chosen option's number as `label`, its text as `answer`, and the scores."""
 
-    inputs: Options | list[Options]
+    inputs: ChoiceBody | list[ChoiceBody]
     parameters: Strict = Strict()
 
     async def answer(self, service: Service) -> Response:

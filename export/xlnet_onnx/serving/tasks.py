@@ -10,21 +10,21 @@ from starlette.responses import Response
 
 from xlnet_ref.options import rule_of
 from xlnet_ref.tasks import inputs
-from xlnet_ref.tasks.seq2seq import Sources
+from xlnet_ref.tasks.seq2seq import SourceInput
 from xlnet_ref.tasks.task import TASKS, Task
 
 from .generation import Generated, GenerationRequest, generate
 from .inputs import Call
-from .messages import Options, Pair, Question, Strict, Templated, like_inputs, listed
+from .messages import ChoiceBody, Pair, QuestionBody, Strict, Templated, like_inputs, listed
 from .service import Service
 
 # One input, by its kind. A new kind is read as the one that it derives from.
 BODIES: dict[type, Any] = {
-    inputs.Texts: str,
-    inputs.Pairs: str | Pair,
-    inputs.Questions: Question,
-    inputs.Choices: Options,
-    Sources: str | Templated,
+    inputs.TextInput: str,
+    inputs.PairInput: str | Pair,
+    inputs.QuestionInput: QuestionBody,
+    inputs.ChoiceInput: ChoiceBody,
+    SourceInput: str | Templated,
 }
 _OTHER_PROTOCOLS = (
     "embed",

@@ -6,7 +6,7 @@ import numpy as np
 
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.arrays import Array, Ints
-from xlnet_ref.spec.backbone import Segment, make_view
+from xlnet_ref.spec.backbone import Segment, mask_and_positions
 from xlnet_ref.spec.bert import positions
 from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.heads import summary_weights
@@ -67,7 +67,9 @@ def _relative(config: ModelConfig, segment: Segment, keys: Keys) -> Feeds:
     # A decoder gives positions only so that its memory keeps its segment ids.
     assert keys.position_BK is None or (np.diff(keys.position_BK) == 1).all()
     keys = replace(keys, position_BK=None)
-    every = make_view(config, segment, keys, np.empty(2), Run())  # its sinusoids are not used
+    every = mask_and_positions(
+        config, segment, keys, np.empty(2), Run()
+    )  # its sinusoids are not used
     length, key_count = segment.token_BT.shape[1], keys.real_BK.shape[1]
     offset_GR = offsets(config, length, key_count - length)
     feeds: Feeds = {

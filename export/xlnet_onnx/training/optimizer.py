@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from xlnet_ref.spec.arrays import Array
-from xlnet_ref.training.optimizer import FLUSH_EVERY, is_decayed, layer_shares
+from xlnet_ref.training.optimizer import FLUSH_EVERY, is_decayed, layer_lr_scales
 from xlnet_ref.training.trainer import State, UpdateRule
 
 from ..graph.builder import Builder, Value
@@ -81,10 +81,10 @@ def _blocks(array: DeviceArray) -> list[DeviceArray]:
     return [DeviceArray.of(array.device, x) for x in np.split(flat, range(BLOCK, flat.size, BLOCK))]
 
 
-class AdamW:
+class DeviceAdamW:
     def __init__(self, device: Device, state: State, rule: UpdateRule) -> None:
         self._device, self._rule, self.steps = device, rule, state.steps
-        self._shares = layer_shares(state.weights, rule.layer_decay)
+        self._shares = layer_lr_scales(state.weights, rule.layer_decay)
         self.weights = self._placed(state.weights)
         self.first, self.second = (
             self._placed(x) or self._zeros() for x in (state.first, state.second)

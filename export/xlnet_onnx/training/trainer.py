@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xlnet_ref.checkpoint.config import ModelConfig
-from xlnet_ref.errors import spelled
+from xlnet_ref.errors import option_name
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.heads import last_real
@@ -20,18 +20,19 @@ from ..graph.training.model import Plan, plan
 from ..running.devices import Device, explained
 from ..running.program import DeviceArray, Program, in_written_order
 from .feeds import Noise, Sinusoids, draw_starts, label_feeds, segment_feeds
-from .optimizer import AdamW, Arrays
+from .optimizer import Arrays, DeviceAdamW
 
 
 def _smaller() -> str:
-    return f"If memory ran out, lower {spelled('batch_size')} and raise {spelled('accumulate')}."
+    batch_size, accumulate = option_name("batch_size"), option_name("accumulate")
+    return f"If memory ran out, lower {batch_size} and raise {accumulate}."
 
 
 class OnnxTrainer(Trainer):
     def __init__(self, config: ModelConfig, state: State, rule: UpdateRule, device: Device) -> None:
         self._config, self._device, self._frozen = config, device, rule.frozen
         self._like = state.weights  # graphs are built from their names and shapes
-        self._optimizer = AdamW(self._device, state, rule)
+        self._optimizer = DeviceAdamW(self._device, state, rule)
         self._noise, self._sinusoids = Noise(config, device), Sinusoids(config, device)
         self._programs: dict[frozenset[str], tuple[Plan, Program]] = {}
         self._has_sum = False

@@ -14,11 +14,11 @@ from xlnet_onnx.cli import main
 from xlnet_onnx.ray_data import pool
 from xlnet_onnx.running import devices
 from xlnet_onnx.running.devices import ALLOW_SOFTWARE, Cuda, WebGpu, find_device
-from xlnet_onnx.running.drivers import DISCRETE, INTEGRATED, SOFTWARE, Adapter, CudaGpu
+from xlnet_onnx.running.drivers import DISCRETE, INTEGRATED, SOFTWARE, CudaGpu, VulkanAdapter
 from xlnet_ref import XLNetError
 
-LEFT, RIGHT = Adapter("left", DISCRETE), Adapter("right", DISCRETE)
-SMALL, LAVAPIPE = Adapter("small", INTEGRATED), Adapter("pipe", SOFTWARE)
+LEFT, RIGHT = VulkanAdapter("left", DISCRETE), VulkanAdapter("right", DISCRETE)
+SMALL, LAVAPIPE = VulkanAdapter("small", INTEGRATED), VulkanAdapter("pipe", SOFTWARE)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="adapters are chosen through Vulkan")
 
 
@@ -62,7 +62,7 @@ def test_a_number_chooses_the_adapter_and_a_process_keeps_it(vulkan):
 
 @on_linux
 def test_a_software_adapter_that_is_passed_over_keeps_its_number(vulkan):
-    virtual = Adapter("virtual", 3)
+    virtual = VulkanAdapter("virtual", 3)
     started = vulkan([LAVAPIPE, virtual])
     find_device("webgpu:0")
     assert started == [virtual]

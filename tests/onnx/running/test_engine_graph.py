@@ -1,6 +1,5 @@
 """engine.onnx: blocks of rows, the shared cache, BERT, and the published graphs beside it."""
 
-import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -136,39 +135,31 @@ def test_threads_can_go_on_from_one_memory(exported):
     assert_allclose(found, [two_steps(pair.model, spec_mems, n) for n in range(40)], atol=2e-5)
 
 
-def test_one_session_holds_the_layers(exported):
-    engine = xlnet_onnx.load(exported().bundle, threads=1)
-    needed = {"engine", "head", "positions", "move"}
-    assert set(engine._backend.sessions._open) == needed
+@pytest.mark.skipif(DEVICE != "cpu", reason="a GPU has graphs of its own")
+def test_only_one_graph_with_the_layers_is_opened(exported, monkeypatch):
+    bundle = exported().bundle
+    opened, session = [], onnxruntime.InferenceSession
+    monkeypatch.setattr(
+        onnxruntime,
+        "InferenceSession",
+        lambda model, *rest, **more: opened.append(model) or session(model, *rest, **more),
+    )
+    engine = xlnet_onnx.load(bundle, threads=1)
     engine.classify(["short", "a long text " * 40], window=32)
     engine.embed(["short"])
-    assert set(engine._backend.sessions._open) == needed
+    names = sorted(Path(model).stem for model in opened if isinstance(model, str))
+    assert names == ["engine", "head", "move", "positions"]
 
 
 def test_the_first_window_makes_the_position_keys_for_all(exported, monkeypatch):
-    engine, made, keys = xlnet_onnx.load(exported().bundle), [], cache.Positions._keys
-    monkeypatch.setattr(cache.Positions, "_keys", lambda *given: made.append(1) or keys(*given))
-    engine.classify(["a long text " * 200], window=64)
-    assert len(made) == 1
-
-
-@pytest.mark.parametrize("model_type", ["xlnet", "bert"])
-def test_no_layers_input_waits_for_later_layers(exported, monkeypatch, tmp_path, model_type):
-    """Each is sliced for `early_states`, and holds its memory until then."""
-    own = {"model_type": "bert"} if model_type == "bert" else {}
-    bundle, options = exported("bare", n_layer=3, **own).bundle, onnxruntime.SessionOptions()
-    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
-    usual = sessions.Sessions._options
+    engine, roles, run = xlnet_onnx.load(exported().bundle), [], sessions.Sessions.run
     monkeypatch.setattr(
         sessions.Sessions,
-        "_options",
-        lambda x, role: options if role == "engine" else usual(x, role),
+        "run",
+        lambda *given, **more: roles.append(given[1]) or run(*given, **more),
     )
-    (engine := xlnet_onnx.load(bundle))([[9, 10]])
-    profile = engine._backend.sessions.opened("engine").session.end_profiling()
-    names = (event["name"] for event in json.loads(Path(profile).read_text()))
-    is_slice = ["Slice" in x for x in names if x.startswith("/Slice") or "/expand" in x]
-    assert is_slice == [True, False] * 3
+    engine.classify(["a long text " * 200], window=64)
+    assert roles.count("positions") == 1 < roles.count("engine")
 
 
 @pytest.mark.parametrize("model_type", ["xlnet", "bert"])

@@ -102,6 +102,6 @@ def test_the_exported_decoder_gives_the_greedy_tokens_of_transformers(case, tmp_
     xlnet_ref.load(GREEDY, overrides=case["settings"]).save(tmp_path / "model")
     xlnet_onnx.export(tmp_path / "model", tmp_path / "bundle")
     engine = xlnet_onnx.load(tmp_path / "bundle")
-    engine._backend.text = small_tokenizer()
+    engine._backend.maybe_tokenizer = small_tokenizer()
     found = engine.generate(case["prompt"], max_new_tokens=len(case["tokens"]), stop=[], window=512)
     assert found.token_ids == case["tokens"]

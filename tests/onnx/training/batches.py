@@ -9,7 +9,7 @@ from tests.models import random_checkpoint, random_inputs
 from xlnet_onnx.running.devices import find_device
 from xlnet_onnx.training import optimizer
 from xlnet_onnx.training.trainer import OnnxTrainer
-from xlnet_ref.call.backend import plain_segment, reading_summary
+from xlnet_ref.call.backend import plain_segment, summary_rows_only
 from xlnet_ref.checkpoint.config import MULTI_LABEL, REGRESSION
 from xlnet_ref.spec import objectives
 from xlnet_ref.spec.answers import Passage
@@ -135,4 +135,4 @@ def _task(rng, config, text):
     label = rng.integers(0, 2, texts // 2 if config.head == "choice" else texts)
     if config.head == "sequence" and config.problem in (MULTI_LABEL, REGRESSION):
         label = rng.random((texts, classes))
-    return Batch(reading_summary(config, text), label)
+    return Batch(summary_rows_only(config, text), label)

@@ -9,7 +9,7 @@ from tests.models import random_checkpoint
 from tests.onnx.training.batches import trainers
 from xlnet_onnx.graph.training.forward import Forward
 from xlnet_onnx.running.program import Program
-from xlnet_ref.call.backend import plain_segment, reading_summary
+from xlnet_ref.call.backend import plain_segment, summary_rows_only
 from xlnet_ref.training.trainer import Batch
 
 RATES = {"dropout": 0.2, "dropatt": 0.5, "summary_last_dropout": 0.35}
@@ -35,7 +35,7 @@ def masks_of(monkeypatch):
 
     def take_steps(model_type, *generators):
         checkpoint = random_checkpoint("sequence", model_type=model_type, **RATES)
-        segment = reading_summary(checkpoint.config, plain_segment(np.full((TEXTS, 24), 9)))
+        segment = summary_rows_only(checkpoint.config, plain_segment(np.full((TEXTS, 24), 9)))
         graph, _ = trainers(checkpoint)
         for rng in generators:
             graph.run(Batch(segment, np.zeros(TEXTS, int)), None, 1, rng)

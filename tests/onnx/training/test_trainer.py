@@ -60,7 +60,7 @@ def test_a_gradient_that_is_not_finite_changes_nothing():
 def test_moments_never_become_subnormal():
     weights, moment = {"w": np.ones(2, np.float32)}, np.float32([1e-31, 0.5])
     state = State(weights, {"w": -moment}, {"w": moment}, FLUSH_EVERY - 1)
-    adam = optimizer.AdamW(find_device(DEVICE, 1), state, UpdateRule())
+    adam = optimizer.DeviceAdamW(find_device(DEVICE, 1), state, UpdateRule())
     adam.step(0.1)
     assert_allclose(adam.first["w"], [0, -0.45], rtol=1e-6)
     assert_allclose(adam.second["w"], [0, 0.4995], rtol=1e-6)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from ...errors import spelled
+from ...errors import option_name
 from . import names
 from .options import advice
 from .source import Source
@@ -102,8 +102,8 @@ class Columns:
         )
         if len(found) != 1 or found[0] in taken:
             raise BadValueError(
-                f"{spelled(option)} {given} does not pick one column of its own. {self.listing()} "
-                "Give a name, or a number counted from 1."
+                f"{option_name(option)} {given} does not pick one column of its own. "
+                f"{self.listing()} Give a name, or a number counted from 1."
             )
         return found[0]
 
@@ -112,8 +112,8 @@ class Columns:
         for role, option in roles.items():
             if isinstance(given := getattr(self.options, option), list | tuple):
                 raise BadFileError(
-                    f"only regression takes several of {spelled(option)}. Give one, or name a "
-                    f"column for each class with {spelled('class_columns')}."
+                    f"only regression takes several of {option_name(option)}. Give one, or name a "
+                    f"column for each class with {option_name('class_columns')}."
                 )
             if given is not None:
                 self.roles[role] = self.index(given, option, self.roles.values())
@@ -133,7 +133,11 @@ class Columns:
         if len(found) == 1:
             self.roles[role] = found[0]
             return
-        step = f"Name it with {spelled(option)}" if option else f"Call exactly one of them {role!r}"
+        step = (
+            f"Name it with {option_name(option)}"
+            if option
+            else f"Call exactly one of them {role!r}"
+        )
         if found and option:
             step = "Pass " + ", or ".join(advice(**{option: self._given(i)}) for i in found[:5])
         fault = BadFileError if found else BadValueError
@@ -199,13 +203,13 @@ def assign_text(
             is_known_pair = True
     columns.find("text", names.TEXT, "text_column")
     if "text" not in roles and any(name[-1] in "12" for name in free.keys() & names.KNOWN):
-        columns.take("pair", [], "text_column", f" and {spelled('pair_column')}")
+        columns.take("pair", [], "text_column", f" and {option_name('pair_column')}")
     columns.find("label", label, "label_column")
     if "text" not in roles:
         found = _possible_texts(columns)
         columns.take("text", found, "text_column", columns.as_pair(found))
     if label and "label" not in roles:
-        several = f", or name one for each class with {spelled('class_columns')}"
+        several = f", or name one for each class with {option_name('class_columns')}"
         if label == names.SCORE:
             several = ", or several of those for several targets"
         found = _possible_labels(columns)

@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from ...errors import spelled
+from ...errors import option_name
 from .values import BadFileError
 
 Line = tuple[int, str]
@@ -16,7 +16,7 @@ _MARK = "xlnet_ref.mark"
 codecs.register_error(_MARK, lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
-class Decoder:
+class TextDecoder:
     def __init__(self, read: Callable[[int], bytes], encoding: str | None) -> None:
         self.encoding, self._read = encoding, read
 
@@ -30,7 +30,7 @@ class Decoder:
             yield chunk.decode()
         else:
             return
-        advice = f"Name its encoding with {spelled('encoding')}, or save it as UTF-8."
+        advice = f"Name its encoding with {option_name('encoding')}, or save it as UTF-8."
         if not self.encoding:
             chunk = self._completed(chunk)
             self.encoding = _encoding_of(chunk)

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import Any
 from unicodedata import normalize
 
-from ...errors import spelled
+from ...errors import option_name
 from . import names
 from .columns import OUTPUT, Columns, Text, assign_text, text_of
 from .opening import read_source
@@ -115,7 +115,7 @@ class _Classes:
         if items is None and options.label_flags:
             raise BadValueError(
                 f"{shown(value)} is no list of flags. Write [0, 1, 0], or pass "
-                f"{spelled('label_separator')}."
+                f"{option_name('label_separator')}."
             )
         if items is None:
             return (self._spelled(as_label(value)),), False
@@ -173,7 +173,7 @@ def _scored(source: Source, usual: Sequence[str]) -> Iterator[Scored]:
     options = source.options
     if options.class_columns:
         raise BadFileError(
-            f"regression has no classes. Repeat {spelled('label_column')} for each target."
+            f"regression has no classes. Repeat {option_name('label_column')} for each target."
         )
 
     def targets(columns: Columns) -> Sequence[str | int]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
-from ...errors import XLNetError, import_extra, spelled
+from ...errors import XLNetError, import_extra, option_name
 from . import names
 from .source import MAX_DOCUMENT, MAX_LINE, SAMPLE_ROWS, Source
 from .values import BadFileError, BadValueError, shown
@@ -83,7 +83,7 @@ def _values(source: Source, line: int, text: str, *, is_whole: bool) -> Objects:
     """The values in `text` one by one, so that those of an outer array have their own lines."""
     start, stop, counted, first_line = 0, len(text.rstrip()), 0, line
     if text[stop - 1] == "]" and (
-        opened := re.match(r"\s*\[" + r"(?=\s*\{)" * (not is_whole), text)
+        opened := re.match(r"\s*\[" + (r"(?=\s*\{)" if not is_whole else ""), text)
     ):
         start, stop = opened.end(), stop - 1
     while (gap := _BETWEEN.match(text, start)) and (start := gap.end()) < stop:
@@ -94,9 +94,7 @@ def _values(source: Source, line: int, text: str, *, is_whole: bool) -> Objects:
             cause = "too deep, or with an enormous number"
             if isinstance(error, json.JSONDecodeError):
                 line, cause = first_line + error.lineno - 1, f"{error.msg} column {error.colno}"
-            fault = (
-                f"not valid JSON ({cause}). Fix it, or pass {spelled('format')} if it is not JSON."
-            )
+            fault = f"not valid JSON ({cause}). Fix it, or pass another {option_name('format')}."
             if is_whole:
                 raise source.problem(line, fault) from None
             yield line, BadValueError(fault)

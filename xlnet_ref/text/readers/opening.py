@@ -11,8 +11,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ...errors import XLNetError, spelled
-from .decoding import CHUNK, Decoder, numbered_lines
+from ...errors import XLNetError, option_name
+from .decoding import CHUNK, TextDecoder, numbered_lines
 from .source import MAX_DOCUMENT, MAX_LINE, STDIN, Data, Item, Source
 from .values import BadFileError, BadValueError
 
@@ -131,9 +131,9 @@ def _open(source: Source, stream: Any) -> None:
     if not options.encoding and re.match(rb"([^\0]\0){2}|(\0[^\0]){2}", head):
         raise BadFileError(
             f"every other byte is zero. If this is UTF-16, pass "
-            f"{spelled('encoding', 'utf-16-le' if head[0] else 'utf-16-be')}."
+            f"{option_name('encoding', 'utf-16-le' if head[0] else 'utf-16-be')}."
         )
-    source.decoder = Decoder(read, options.encoding)
+    source.decoder = TextDecoder(read, options.encoding)
     pieces = source.decoder.pieces(head)
     start = next(pieces, "").lstrip("\ufeff")
     if source.format in (None, "xlsx"):  # some programs give a text table that suffix

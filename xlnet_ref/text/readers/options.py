@@ -6,8 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...errors import FLAGS, XLNetError, spelled
-from ...options import Options, choice, comma_separated, option, switch, text, whole
+from ...errors import FLAGS, XLNetError, option_name
+from ...options import (
+    Options,
+    bool_option,
+    choice_option,
+    comma_separated,
+    int_option,
+    option,
+    str_option,
+)
 
 FORMATS = ("text", "tsv", "csv", "jsonl", "json", "conll", "parquet", "xlsx", "fasttext", "fasta")
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
@@ -18,7 +26,7 @@ def advice(**options: str | int) -> str:
     """Options for a message, so that they can be pasted into a shell or a call."""
     flags = FLAGS.get() or {}
     return (" " if flags else " and ").join(
-        spelled(name, shlex.quote(value) if name in flags and isinstance(value, str) else value)
+        option_name(name, shlex.quote(value) if name in flags and isinstance(value, str) else value)
         for name, value in options.items()
     )
 
@@ -33,13 +41,13 @@ class ReadOptions(Options):
 
     title = "reading files (detected unless given; a COLUMN is a name, or a number from 1)"
 
-    format: str | None = choice(None, "the file's format", FORMATS)
-    encoding: str | None = text(None, "such as utf-8, cp1252 or gb18030", "NAME")
+    format: str | None = choice_option(None, "the file's format", FORMATS)
+    encoding: str | None = str_option(None, "such as utf-8, cp1252 or gb18030", "NAME")
     sheet: str | int | None = option(None, "of a workbook: a name, or a number", metavar="NAME")
-    skip_lines: int | None = whole(None, "pass over the first N lines", 0, 2**31 - 1)
-    delimiter: str | None = text(None, "one character, or 'tab'", "CHAR")
-    quotes: bool | None = switch(None, "whether double quotes enclose cells")
-    header: bool | None = switch(None, "whether the table names its columns")
+    skip_lines: int | None = int_option(None, "pass over the first N lines", 0, 2**31 - 1)
+    delimiter: str | None = str_option(None, "one character, or 'tab'", "CHAR")
+    quotes: bool | None = bool_option(None, "whether double quotes enclose cells")
+    header: bool | None = bool_option(None, "whether the table names its columns")
     text_column: str | int | None = _column("the text, the words, the context or the source")
     pair_column: str | int | None = _column("the second text of a pair")
     label_column: str | int | Sequence[str | int] | None = option(
@@ -49,12 +57,12 @@ class ReadOptions(Options):
         metavar="COLUMN",
     )
     question_column: str | int | None = _column("the question")
-    label_separator: str | None = text(None, "what separates a cell's labels, or 'none'")
-    label_flags: bool | None = switch(None, "whether a list has a 0 or 1 for every class")
+    label_separator: str | None = str_option(None, "what separates a cell's labels, or 'none'")
+    label_flags: bool | None = bool_option(None, "whether a list has a 0 or 1 for every class")
     class_columns: Sequence[str | int] | None = option(
         None, "a column of 0 or 1 for each class", type=comma_separated, metavar="A,B,..."
     )
-    decimal: str | None = choice(None, "the decimal mark", (".", ","))
+    decimal: str | None = choice_option(None, "the decimal mark", (".", ","))
 
     @property
     def label_columns(self) -> list[str | int]:
@@ -79,12 +87,12 @@ class ReadOptions(Options):
             if not isinstance(self.class_columns, list | tuple) or len(self.class_columns) < 2:
                 raise XLNetError(
                     f"The class columns are {self.class_columns!r:.60}. Give a list of two or "
-                    f"more; a single one is the {spelled('label_column')}."
+                    f"more; a single one is the {option_name('label_column')}."
                 )
             if self.label_column is not None:
                 raise XLNetError(
-                    f"Give either {spelled('label_column')} or {spelled('class_columns')}, not "
-                    "both."
+                    f"Pass either {option_name('label_column')} or "
+                    f"{option_name('class_columns')}, not both."
                 )
         try:
             # Unlike codecs.lookup, this also refuses codecs such as "zip" that give no text.

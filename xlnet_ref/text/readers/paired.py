@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ...errors import FLAGS, XLNetError, spelled
+from ...errors import FLAGS, XLNetError, option_name
 from . import names
 from .columns import Columns, Text
 from .opening import read_source
@@ -36,7 +36,7 @@ def read_paired(
 ) -> Iterator[Paired]:
     """With `targets`, line n of `path` goes with line n of that.
 
-    With `several_targets`, the options may name further columns, which give `other_targets`.
+    With `several_targets`, the options may name further columns, which pass `other_targets`.
     """
     if targets is not None:
         return _in_files(path, targets, options, on_error)
@@ -64,8 +64,8 @@ def _lines(source: Source) -> Iterator[str]:
         source.format = source.options.format or "text"
     if source.format not in ("text", "memory"):
         raise BadFileError(
-            f"this looks like {source.format}, but {spelled('targets')} is for two plain files. "
-            f"Pass {spelled('format', 'text')}, or give one table with both columns."
+            f"this looks like {source.format}, but {option_name('targets')} is for two plain "
+            f"files. Pass {option_name('format', 'text')}, or give one table with both columns."
         )
     for text in texts(source):
         if not isinstance(text, str):
@@ -102,9 +102,9 @@ def _in_files(
 
 def _in_columns(source: Source, several: bool) -> Iterator[Paired]:
     options = source.options
-    step = f"Give two columns, or name a file of targets with {spelled('targets')}."
+    step = f"Give two columns, or name a file of targets with {option_name('targets')}."
     if "eval_targets" in (FLAGS.get() or ()):
-        step += f" For {spelled('eval')}, that is {spelled('eval_targets')}."
+        step += f" For {option_name('eval')}, that is {option_name('eval_targets')}."
 
     def assign(columns: Columns) -> None:
         if len(columns.all) < 2:

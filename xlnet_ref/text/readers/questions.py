@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain, count
 from typing import Any
 
-from ...errors import spelled
+from ...errors import option_name
 from . import names
 from .columns import Columns
 from .opening import read_source
@@ -265,8 +265,8 @@ def _answer(value: Any, options: list[str], keys: list[str]) -> int | None:
     spellings = (keys, letters) if numbered else (keys, letters, indices)
     by_key = next((spelling.index(key) for spelling in spellings if key in spelling), None)
     texts = [option.strip().casefold() for option in options]
-    spelled = str(value).strip().casefold()
-    by_text = texts.index(spelled) if spelled in texts else None
+    option_name = str(value).strip().casefold()
+    by_text = texts.index(option_name) if option_name in texts else None
     # A letter is always a key, since "a" is a common option; so is a number in JSON.
     if len({by_key, by_text} - {None}) == 2 and key.isdigit() and isinstance(value, str):
         raise BadValueError(
@@ -288,7 +288,7 @@ def queries(source: Source) -> Iterator[tuple[str, list[str]]]:
         columns.choose(query="question_column", texts="text_column")
         columns.find("query", ("query", *names.QUESTION), "question_column")
         if "query" not in columns.roles:
-            columns.take("query", [], "question_column", f", or give {spelled('query')}")
+            columns.take("query", [], "question_column", f", or pass {option_name('query')}")
         groups = ("texts documents passages", *names.TEXT, *names.CONTEXT)
         columns.find("texts", groups, "text_column", needed=True)
         columns.require_no_other_text("texts")

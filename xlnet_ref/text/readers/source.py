@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from ...errors import XLNetError
 from . import names
-from .decoding import Decoder, Line
+from .decoding import Line, TextDecoder
 from .options import ReadOptions
 from .values import BadValueError
 
@@ -38,7 +38,7 @@ class Source:
         self.types, self.kept_types = list[Any](), dict[str, Any]()  # of Arrow's columns
         self.columns, self.skipped = "", Counter[str]()
         self.known = names.known(self.options)  # these make a row a header
-        self.decoder: Decoder | None = None
+        self.decoder: TextDecoder | None = None
         self.has_quoting: bool | None = None  # of the last table that had quotes
 
     def parsed(

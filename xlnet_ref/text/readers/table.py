@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile, islice
 
-from ...errors import spelled
+from ...errors import option_name
 from . import names
 from .columns import Column, Columns, RawRow
 from .options import advice
@@ -227,8 +227,8 @@ def _fitted(
         elif len(cells) != width and (len(cells) == 1 or "".join(cells[width:]).strip()):
             fault = (
                 f"{len(cells)} column(s) where other rows have {width}. Quote cells that hold the "
-                f"delimiter or a line break, or pass {spelled('delimiter')}; "
-                f"{spelled('skip_lines')} passes over a title."
+                f"delimiter or a line break, or pass {option_name('delimiter')}; "
+                f"{option_name('skip_lines')} passes over a title."
             )
         elif cells[0] in _TOTALS and source.options.header is None and _are_sums(cells[1:]):
             fault = (

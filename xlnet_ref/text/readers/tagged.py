@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, pairwise
 from typing import Any
 
-from ...errors import spelled
+from ...errors import option_name
 from . import names
 from .columns import Column, Columns
 from .objects import OBJECT_FORMATS
@@ -85,8 +85,8 @@ def conll_sentences(source: Source, *, needs_tags: bool) -> Iterator[Tagged]:
                 if len(cells) != width:
                     raise BadValueError(
                         f"{len(cells)} column(s) where the first word has {width}. Give each line "
-                        f"a word and its tag, or pass {spelled('delimiter')}; "
-                        f"{spelled('skip_lines')} passes over a title."
+                        f"a word and its tag, or pass {option_name('delimiter')}; "
+                        f"{option_name('skip_lines')} passes over a title."
                     )
                 # CoNLL-U lists a contraction again beside its words.
                 if width != 10 or not re.fullmatch(r"\d+[-.]\d+", cells[0]):
@@ -200,7 +200,8 @@ def _word_columns(
     if has_entities and options.header is None and not (is_header or any(is_tag)):
         raise BadValueError(
             f"cannot tell if {shown(' '.join(cells))} is a header or data. Pass "
-            f"{spelled('header', True)}, {spelled('header', False)} or {spelled('skip_lines')}."
+            f"{option_name('header', True)}, {option_name('header', False)} or "
+            f"{option_name('skip_lines')}."
         )
     source.columns = columns.summary()
     return columns

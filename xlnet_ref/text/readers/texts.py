@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from ...errors import spelled
+from ...errors import option_name
 from . import names
 from .columns import Columns, Text, assign_text, text_of
 from .opening import read_source
@@ -65,7 +65,7 @@ def texts(
     if is_open and not is_conll:
         source.format = "documents" if source.within else None if _is_table(source) else "text"
     if (is_conll or source.format == "text") and {*source.keep} - {"text"}:
-        raise BadFileError(f"this is no table. Leave {spelled('keep')} out, or give it 'text'.")
+        raise BadFileError(f"this is no table. Leave {option_name('keep')} out, or give it 'text'.")
     if source.format == "text":
         return source.parsed(source.lines, whole_line)
     if is_conll:

@@ -8,7 +8,7 @@ import reprlib
 import warnings
 from typing import Any, Self
 
-from ...errors import spelled
+from ...errors import option_name
 from . import names
 
 
@@ -102,7 +102,7 @@ def as_text(value: Any, what: str = "text") -> str:
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
         raise BadValueError(
             f"the {what} has a byte that does not fit the file's encoding, or half of a \\u "
-            f"surrogate pair. Fix it, or pass {spelled('encoding')}."
+            f"surrogate pair. Fix it, or pass {option_name('encoding')}."
         )
     return text
 
@@ -116,7 +116,7 @@ def as_kept(value: Any) -> Any:
 def as_label(value: Any, what: str = "label") -> str:
     if is_missing(value) and not isinstance(value, BadCell):
         raise BadValueError(
-            f"the {what} is missing. Add it, or pass {spelled('skip_lines')} for a title."
+            f"the {what} is missing. Add it, or pass {option_name('skip_lines')} for a title."
         )
     label = str(value) if isinstance(value, bool) else as_text(value, what).strip()
     if len(label) < 40 and (whole := _WHOLE.fullmatch(digits := label.translate(_NARROW))):
@@ -168,8 +168,8 @@ def as_number(value: Any, decimal: str | None) -> float:
     if isinstance(value, str) and is_number(cell):
         if decimal is None and "," in cell and _THOUSANDS_OR_FRACTION.fullmatch(cell):
             raise BadValueError(
-                f"the comma in {cell} may mark decimals or thousands. Pass {spelled('decimal')} "
-                "to say which is the decimal mark."
+                f"the comma in {cell} may mark decimals or thousands. Pass "
+                f"{option_name('decimal')} to say which is the decimal mark."
             )
         decimal = decimal or decimal_mark(cell) or "."
         whole, mark, fraction = cell.partition(decimal)
@@ -178,7 +178,7 @@ def as_number(value: Any, decimal: str | None) -> float:
         elif re.search("[.,]", whole):
             raise BadValueError(
                 f"{shown(cell)} does not fit the decimal mark {decimal!r}. Use one mark throughout "
-                f"the file, or pass {spelled('decimal')}."
+                f"the file, or pass {option_name('decimal')}."
             )
         cell = f"{whole}.{fraction}" if mark else whole
     try:
@@ -188,6 +188,6 @@ def as_number(value: Any, decimal: str | None) -> float:
     if not math.isfinite(number):
         raise BadValueError(
             f"the target {shown(value)} is not a finite number. Fix it, or name the right column "
-            f"with {spelled('label_column')}."
+            f"with {option_name('label_column')}."
         )
     return number

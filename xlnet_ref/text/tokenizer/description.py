@@ -15,7 +15,7 @@ _COMMA_PENALTY = 100  # comes close to the authors' rule, which a tokenizer.json
 
 
 @dataclass(frozen=True)
-class Origin:
+class TokenizerMetadata:
     """What the files that a tokenizer came from tell transformers."""
 
     description: Json | None = None  # their tokenizer.json
@@ -102,16 +102,18 @@ def to_sentencepiece(description: Json) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def describe(model: bytes, clean: Normalizer, origin: Origin, as_transformers: bool) -> Json:
+def describe(
+    model: bytes, clean: Normalizer, metadata: TokenizerMetadata, as_transformers: bool
+) -> Json:
     """The source's description, or else one made from the SentencePiece model.
 
     Each generation of transformers makes another. For a model that one of them trained it is that
     one's, and otherwise the one that comes closest to the authors' rules.
     """
-    generation = origin.generation if as_transformers or origin.description else None
-    given = origin.description or _converted(model, clean, generation)
+    generation = metadata.generation if as_transformers or metadata.description else None
+    given = metadata.description or _converted(model, clean, generation)
     normalizers, by_words = steps(given["normalizer"]), bool(step(given, "WhitespaceSplit"))
-    if generation == 5 and origin.tokenizer_class not in GENERIC_CLASSES and not clean.as_typed:
+    if generation == 5 and metadata.tokenizer_class not in GENERIC_CLASSES and not clean.as_typed:
         # Its XLNet class keeps the vocabulary and the character map, and always drops accents.
         normalizers, by_words = _normalizers(Normalizer(clean.lower_case)), True
         normalizers += filter(None, [step(given, "Precompiled")])
@@ -169,7 +171,7 @@ def describe_bytes(vocabulary: Mapping[str, int], merges: list[str]) -> Json:
 
 def describe_fairseq(model: bytes) -> Json:
     """XLM-RoBERTa's sentencepiece.bpe.model, whose special tokens have other ids in the model."""
-    found = describe(model, Normalizer(keep_accents=True), Origin(generation=5), True)
+    found = describe(model, Normalizer(keep_accents=True), TokenizerMetadata(generation=5), True)
     first, last = ([[name, 0.0] for name in x.split()] for x in ("<s> <pad> </s> <unk>", "<mask>"))
     found["model"] |= {"vocab": [*first, *found["model"]["vocab"][3:], *last], "unk_id": 3}
     return found | {"normalizer": step(found, "Precompiled"), "added_tokens": []}

@@ -13,7 +13,7 @@ from ...files.reading import damaged, read_bytes, read_json
 from .description import (
     GENERIC_CLASSES,
     Json,
-    Origin,
+    TokenizerMetadata,
     default_rules,
     describe,
     describe_bytes,
@@ -35,7 +35,7 @@ BYTES, MERGES, FAIRSEQ = "vocab.json", "merges.txt", "sentencepiece.bpe.model"
 SETTINGS, ADDED, NAMES = "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"
 _VOCABULARIES = (MODEL, JSON, VOCABULARY, BYTES, FAIRSEQ)  # in the order of preference
 FILES = (*_VOCABULARIES, MERGES, SETTINGS, ADDED, NAMES)
-MANNER, MANNER_VERSION = "xlnet_ref_manner", 2  # our key in the settings
+OUR_KEY, OUR_KEY_VERSION = "xlnet_ref_manner", 2  # our key in the settings
 BERT_CLASSES = {"bert": "BertTokenizer", "distilbert": "DistilBertTokenizer"}
 JSON_CLASSES = {  # whose rules are in their tokenizer.json
     "roberta": "RobertaTokenizer",
@@ -103,9 +103,11 @@ def for_model(tokenizer: Tokenizer, saved_by: SavedBy, **given: Any) -> Tokenize
     """One model's tokenizer, to feed another."""
     given = {name: value for name, value in given.items() if value is not None}
     TextSettings(**given)
-    origin = tokenizer.origin
-    origin = replace(origin, generation=saved_by.generation or origin.generation)
-    return tokenizer.with_manner(_manner(tokenizer.manner, origin, saved_by, given), origin)
+    metadata = tokenizer.metadata
+    metadata = replace(metadata, generation=saved_by.generation or metadata.generation)
+    return tokenizer.with_settings(
+        _decided_settings(tokenizer.manner, metadata, saved_by, given), metadata
+    )
 
 
 def _load(
@@ -136,16 +138,16 @@ def _load(
         is_spare = model is content and "added_tokens_decoder" in settings
         added, rules = _added(settings, {} if is_spare else description, old_added)
         generation = saved_by.generation or own.generation
-        origin = _origin(settings, generation, description, rules, name, model)
+        metadata = _origin(settings, generation, description, rules, name, model)
         if settings.get("split_special_tokens"):
             given = {"special_tokens": False} | given
         limit = settings.get("model_max_length", settings.get("max_len"))
         tokenizer = Tokenizer(
             model,
             added=added,
-            manner=_manner(_saved_manner(settings), origin, saved_by, given),
+            manner=_decided_settings(_saved_settings(settings), metadata, saved_by, given),
             model_max_length=int(limit) if limit and 0 < limit < _NO_LIMIT else None,
-            origin=origin,
+            metadata=metadata,
             **options,
         )
         TOKENIZER.warn_of_unknown(settings, path.with_name(SETTINGS))
@@ -201,7 +203,7 @@ def _converted(path: Path, content: bytes, settings: Json, name: str | None) -> 
         clean = Normalizer(
             _flag(settings, "do_lower_case") is not False, bool(_flag(settings, "keep_accents"))
         )
-        return describe(content, clean, Origin(), as_transformers=False)
+        return describe(content, clean, TokenizerMetadata(), as_transformers=False)
     return {}
 
 
@@ -249,7 +251,7 @@ def _origin(
     rules: dict[str, Json],
     name: str | None,
     model: bytes | Json,
-) -> Origin:
+) -> TokenizerMetadata:
     sends = name != BERT_CLASSES["distilbert"] if name in BERT_CLASSES.values() else None
     if "model_input_names" in settings:
         sends = "token_type_ids" in settings["model_input_names"]
@@ -263,26 +265,28 @@ def _origin(
         if side not in (None, "left", "right"):
             raise XLNetError(f'Its {part}_side is {side!r:.40}. Set that to "left" or "right".')
     kept = description if isinstance(model, bytes) and description else None
-    return Origin(kept, generation, name, sends, rules, names, processor, **sides)
+    return TokenizerMetadata(kept, generation, name, sends, rules, names, processor, **sides)
 
 
 def _content(token: str | Json) -> str:
     return token if isinstance(token, str) else str(token["content"])
 
 
-def _saved_manner(settings: Json) -> TextSettings:
-    saved = dict(settings.get(MANNER, {}))
-    version = saved.pop("version", MANNER_VERSION)
+def _saved_settings(settings: Json) -> TextSettings:
+    saved = dict(settings.get(OUR_KEY, {}))
+    version = saved.pop("version", OUR_KEY_VERSION)
     if version == 1:  # `like` decided the rules, and segment ids were left out only on request
         saved["rules"] = TRANSFORMERS if saved.get("like") else AUTHORS
         saved["segment_ids_fixed"] = bool(saved.get("like")) or saved.get("segment_ids") is False
-    elif version != MANNER_VERSION:
+    elif version != OUR_KEY_VERSION:
         raise XLNetError("A newer xlnet-ref saved it. Upgrade xlnet-ref.")
     return TextSettings(**saved)
 
 
-def _manner(manner: TextSettings, origin: Origin, saved_by: SavedBy, given: Json) -> TextSettings:
-    theirs = TextSettings(None, origin.segment_ids, rules=TRANSFORMERS, as_typed=manner.as_typed)
+def _decided_settings(
+    manner: TextSettings, metadata: TokenizerMetadata, saved_by: SavedBy, given: Json
+) -> TextSettings:
+    theirs = TextSettings(None, metadata.segment_ids, rules=TRANSFORMERS, as_typed=manner.as_typed)
     if saved_by.transformers:  # it passes our settings on, but has not followed them
         manner = replace(theirs, like=manner.like, special_tokens=manner.special_tokens)
     if given.get("like", manner.like) != manner.like:

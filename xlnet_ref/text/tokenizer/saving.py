@@ -15,9 +15,9 @@ from .loading import (
     JSON,
     JSON_CLASSES,
     MALFORMED,
-    MANNER,
-    MANNER_VERSION,
     MODEL,
+    OUR_KEY,
+    OUR_KEY_VERSION,
     SETTINGS,
     VOCABULARY,
 )
@@ -42,12 +42,12 @@ def save_tokenizer(tokenizer: Tokenizer, folder: str | Path) -> None:
 
 
 def _settings(tokenizer: Tokenizer) -> Json:
-    description, origin = tokenizer.description, tokenizer.origin
+    description, metadata = tokenizer.description, tokenizer.metadata
     settings: Json = {
         f"{role}_token": tokenizer.piece(id_) for role, id_ in tokenizer.roles.items()
     }
     if is_berts(description):
-        class_name, rules = origin.tokenizer_class or "BertTokenizer", description["normalizer"]
+        class_name, rules = metadata.tokenizer_class or "BertTokenizer", description["normalizer"]
         settings |= {ours: rules[theirs] for theirs, ours in BERT_RULES.items()}
     else:
         present = {tokenizer.piece(id_) for id_ in tokenizer.special_ids}
@@ -57,11 +57,11 @@ def _settings(tokenizer: Tokenizer) -> Json:
             # From version 5 on, transformers' XLNet class always drops accents and reads a unigram.
             is_usual = step(description, "StripAccents") and model_type(description) == "Unigram"
             usual = "XLNetTokenizer" if is_usual else GENERIC_CLASSES[0]
-            class_name = (origin.description and origin.tokenizer_class) or usual
+            class_name = (metadata.description and metadata.tokenizer_class) or usual
             clean = tokenizer._normalize
         else:
-            is_named = origin.tokenizer_class in JSON_CLASSES.values()
-            class_name = str(origin.tokenizer_class) if is_named else GENERIC_CLASSES[0]
+            is_named = metadata.tokenizer_class in JSON_CLASSES.values()
+            class_name = str(metadata.tokenizer_class) if is_named else GENERIC_CLASSES[0]
             clean = Normalizer(
                 bool(step(description, "Lowercase")), not step(description, "StripAccents")
             )
@@ -73,10 +73,11 @@ def _settings(tokenizer: Tokenizer) -> Json:
         name for name in special if name not in settings.values()
     ]
     sends = tokenizer.manner.segment_ids and class_name != BERT_CLASSES["distilbert"]
+    segments = ["token_type_ids"] if sends else []
     settings |= {
         "tokenizer_class": class_name,
         "padding_side": "right" if tokenizer.layout.question_first else "left",
-        "model_input_names": ["input_ids", *["token_type_ids"] * sends, "attention_mask"],
+        "model_input_names": ["input_ids", *segments, "attention_mask"],
         "added_tokens_decoder": {
             token["id"]: {name: value for name, value in token.items() if name != "id"}
             for token in description["added_tokens"]
@@ -87,7 +88,7 @@ def _settings(tokenizer: Tokenizer) -> Json:
     if tokenizer.model_max_length:
         settings["model_max_length"] = tokenizer.model_max_length
     if tokenizer.manner != TextSettings():
-        settings[MANNER] = {"version": MANNER_VERSION, **asdict(tokenizer.manner)}
+        settings[OUR_KEY] = {"version": OUR_KEY_VERSION, **asdict(tokenizer.manner)}
     return settings
 
 
@@ -102,7 +103,7 @@ AWKWARD_TEXTS = (
 def json_fault(folder: Path, source: Tokenizer, texts: Iterable[str] = ()) -> str | None:
     """How the folder's tokenizer.json departs from the source's, or None if it does not.
 
-    Give the source in the manner in which it was saved. `texts` are tried beside our own.
+    The source must have the settings that it was saved with. `texts` are tried beside our own.
     """
     written, expected = read_json(folder / JSON), source.description
     try:

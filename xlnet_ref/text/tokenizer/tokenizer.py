@@ -11,7 +11,15 @@ import numpy as np
 
 from ...errors import XLNetError
 from ...spec.arrays import Mask
-from .description import Json, Origin, default_rules, describe, model_type, pieces_of, step
+from .description import (
+    Json,
+    TokenizerMetadata,
+    default_rules,
+    describe,
+    model_type,
+    pieces_of,
+    step,
+)
 from .library import LibraryEngine, joined
 from .pieces import SPACE, SPECIAL_PIECES, Token, TokenizerEngine, stands_alone
 from .settings import CONVENTIONS, Layout, TextSettings, bert_layout, roberta_layout, xlnet_layout
@@ -57,7 +65,7 @@ class Tokenizer:
         keep_accents: bool = False,
         manner: TextSettings | None = None,
         model_max_length: int | None = None,
-        origin: Origin | None = None,
+        metadata: TokenizerMetadata | None = None,
     ) -> None:
         """`model` is a SentencePiece file's content, or a tokenizer.json's.
 
@@ -65,7 +73,8 @@ class Tokenizer:
         SentencePiece.
         """
         self._model, self._added = model, dict(added or {})
-        self.manner, self.origin = manner or TextSettings(), origin or Origin()
+        # `manner` has the preprocessing settings, under the name that folders store them by.
+        self.manner, self.metadata = manner or TextSettings(), metadata or TokenizerMetadata()
         self._normalize = Normalizer(lower_case, keep_accents, self.manner.as_typed)
         self.conventions = CONVENTIONS[self.manner.like]
         self.model_max_length = model_max_length
@@ -104,25 +113,25 @@ class Tokenizer:
         for role in ROLES:
             usual = [f"<{role}>", f"[{role.upper()}]"][:: -1 if self.marks_continuations else 1]
             ends = () if self.is_sentencepiece else [_ENDS.get(role)]
-            for name in (self.origin.names.get(role), *usual, *ends):
+            for name in (self.metadata.names.get(role), *usual, *ends):
                 if name in self._ids:
                     found.setdefault(role, self._ids[str(name)])
         return found
 
     def _layout(self) -> Layout:
-        origin = self.origin
-        if origin.post_processor is None:
+        metadata = self.metadata
+        if metadata.post_processor is None:
             usual = _LAYOUTS.get(self._pieces[self.cls_id], bert_layout)
             layout = usual(self.cls_id, self.sep_id)
         else:
-            layout = read_layout(origin.post_processor)
+            layout = read_layout(metadata.post_processor)
         if not all(0 <= id_ < len(self) for id_ in (*layout.ids(()), *layout.between)):
             raise XLNetError("Its post_processor adds tokens that it lacks. Copy it again.")
         pad_left = self.is_sentencepiece and not layout.before
         # Padding never changes an answer here, but transformers puts a question on the other side.
-        side = origin.padding_side or ("left" if pad_left else "right")
-        pad_left = pad_left and not origin.absolute_positions
-        cuts_left = origin.truncation_side == "left"
+        side = metadata.padding_side or ("left" if pad_left else "right")
+        pad_left = pad_left and not metadata.absolute_positions
+        cuts_left = metadata.truncation_side == "left"
         return replace(
             layout, pad_left=pad_left, question_first=side == "right", cuts_left=cuts_left
         )
@@ -148,7 +157,7 @@ class Tokenizer:
         return f"Tokenizer({len(self)} tokens)"
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {name: getattr(self, name) for name in ("manner", "model_max_length", "origin")}
+        kept = {name: getattr(self, name) for name in ("manner", "model_max_length", "metadata")}
         kept |= {name: getattr(self._normalize, name) for name in ("lower_case", "keep_accents")}
         return {"model": self._model, "added": self._added, **kept}
 
@@ -160,7 +169,7 @@ class Tokenizer:
         return self.layout.ids(*self.pair_ids(text, pair))
 
     def ids(self, text: str) -> list[int]:
-        """The tokens of the text alone. The manner says whether a literal "<sep>" is that token."""
+        """The tokens of the text alone. A literal "<sep>" is text, unless `special_tokens`."""
         is_short = len(_checked(text)) <= _SHORT
         return [*self._recent_ids(text)] if is_short else self._engine.ids(text)
 
@@ -256,33 +265,35 @@ class Tokenizer:
                 size += token not in self._ids
         return Tokenizer(**{**self.__getstate__(), "added": added})
 
-    def with_manner(self, manner: TextSettings, origin: Origin | None = None) -> "Tokenizer":
+    def with_settings(
+        self, manner: TextSettings, metadata: TokenizerMetadata | None = None
+    ) -> "Tokenizer":
         """The same vocabulary with other settings."""
-        changed: dict[str, Any] = {"manner": manner, "origin": origin or self.origin}
+        changed: dict[str, Any] = {"manner": manner, "metadata": metadata or self.metadata}
         state = self.__getstate__()
         return self if state == state | changed else Tokenizer(**state | changed)
 
     def for_absolute_positions(self) -> "Tokenizer":
         """A BERT is padded on the right, even under an XLNet's vocabulary."""
-        origin = replace(self.origin, absolute_positions=True)
-        return self.with_manner(self.manner, origin) if self.layout.pad_left else self
+        metadata = replace(self.metadata, absolute_positions=True)
+        return self.with_settings(self.manner, metadata) if self.layout.pad_left else self
 
     @cached_property
     def description(self) -> Json:
         """The content of this tokenizer's tokenizer.json."""
-        body, origin, as_transformers = self._model, self.origin, self.manner.as_transformers
+        body, metadata, as_transformers = self._model, self.metadata, self.manner.as_transformers
         if isinstance(body, bytes):
-            body = describe(body, self._normalize, origin, as_transformers)
+            body = describe(body, self._normalize, metadata, as_transformers)
         listed = {token["content"]: token for token in body.get("added_tokens", [])}
         special = {self._pieces[id_] for id_ in self.special_ids}
-        is_from_5 = as_transformers and origin.generation == 5
-        if origin.description or is_from_5:
+        is_from_5 = as_transformers and metadata.generation == 5
+        if metadata.description or is_from_5:
             special.discard("<eop>")  # it is matched as a piece, unless the files list it
         added = [
             {
                 **default_rules(id_ in self.special_ids, token == "<mask>" and not is_from_5),
                 **listed.get(token, {}),
-                **origin.rules.get(token, {}),
+                **metadata.rules.get(token, {}),
                 "id": id_,
                 "content": token,
             }
@@ -290,7 +301,9 @@ class Tokenizer:
             if token in special or token in listed or token in self._added
         ]
         adds_space = bool((step(body, "ByteLevel") or {}).get("add_prefix_space"))
-        layout = describe_layout(self.layout, self._pieces, origin.post_processor or {}, adds_space)
+        layout = describe_layout(
+            self.layout, self._pieces, metadata.post_processor or {}, adds_space
+        )
         parts = dict.fromkeys(["normalizer", "pre_tokenizer", "decoder"])  # JavaScript wants each
         return {"version": "1.0", **parts, **body, "added_tokens": added, "post_processor": layout}
 

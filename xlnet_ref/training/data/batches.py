@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from ...call.backend import reading_summary
+from ...call.backend import summary_rows_only
 from ...spec.answers import Passage
 from ...spec.arrays import Array, Ints
 from ...spec.backbone import Segment
@@ -18,7 +18,7 @@ from ..initial_model import rng_for
 from ..loop import Part
 from ..losses import Criterion
 from ..trainer import Batch, Trainer
-from .examples import Encoder, Example
+from .examples import Example, ExampleEncoder
 
 POOL = 20  # batches whose examples are sorted by length together
 SCORES_AT_ONCE = 2**24  # attention scores, over all layers: a larger batch goes through in parts
@@ -59,7 +59,7 @@ def mean_loss(trainer: Trainer, parts: Iterable[Part]) -> float:
 class ExampleBatches:
     def __init__(
         self,
-        encoder: Encoder,
+        encoder: ExampleEncoder,
         examples: Sequence[Example],
         held_out: Sequence[Example],
         batch_size: int,
@@ -110,7 +110,7 @@ class ExampleBatches:
             if group[0].is_long:
                 return Part(partial(self._averaged, documents, label), self._terms(label), tokens)
             (segment,) = self._segments(documents)
-            batches = [Batch(reading_summary(self._config, segment), label)]
+            batches = [Batch(summary_rows_only(self._config, segment), label)]
             terms = [self._terms(label)]
         elif self._config.kind.finds_answers:
             batches, terms = [self._answers(group, *self._segments(documents))], [len(group)]
@@ -164,7 +164,9 @@ class ExampleBatches:
                 found, memory = [], None
                 for at, segment in enumerate(self._segments([documents[row] for row in rows])):
                     own_BC = dlogits_BC[rows] * (lengths[at] / sum(lengths))
-                    batch = Batch(reading_summary(config, segment), own_BC, label_is_gradient=True)
+                    batch = Batch(
+                        summary_rows_only(config, segment), own_BC, label_is_gradient=True
+                    )
                     masks = None if seed is None else np.random.default_rng([seed, rows[0], at])
                     outcome = trainer.run(batch, memory, share, masks)
                     memory = outcome.memory if config.has_memory else None

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import XLNetError, spelled
+from ...errors import XLNetError, option_name
 from ...files.reading import opened
 from ...spec.arrays import Ints, Mask
 from ...text import layout
@@ -30,7 +30,7 @@ MAX_ID = 2**22 - 1
 
 
 @dataclass(frozen=True)
-class Source:
+class CorpusSource:
     name: str
     reading: ReadOptions
     paths: Sequence[Path] = ()  # as they were given
@@ -38,7 +38,7 @@ class Source:
     items: Sequence[Any] = ()  # in memory
 
     @classmethod
-    def of(cls, data: Any, name: str, reading: ReadOptions) -> "Source":
+    def of(cls, data: Any, name: str, reading: ReadOptions) -> "CorpusSource":
         if isinstance(data, str | os.PathLike):
             data = [Path(data)]
         elif hasattr(data, "columns"):
@@ -82,7 +82,7 @@ class Source:
                 raise XLNetError(
                     f"{place} is {values!r:.60}, but ids are whole numbers from 0 to "
                     f"{vocabulary - 1:,}. Correct it, or use a model with a larger "
-                    f"{spelled('vocab_size')}."
+                    f"{option_name('vocab_size')}."
                 )
             yield token_T.astype(np.int64)
 
@@ -154,7 +154,7 @@ def write_tokens(lines: Iterable[str], tokenizer: Tokenizer, path: Path) -> Cove
     with path.open("wb") as file:
         for line in lines:
             coverage.add(line)
-            ids = tokenizer.ids(line) if line else [tokenizer.eod_id] * in_document
+            ids = tokenizer.ids(line) if line else ([tokenizer.eod_id] if in_document else [])
             if ids:
                 in_document = bool(line)
                 token_T = np.array(ids)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...errors import XLNetError, spelled
+from ...errors import XLNetError, option_name
 from ...text.coverage import Coverage
 from ...text.readers import Choices, Paired, Question, Scored
-from ...text.readers.screening import Screen
+from ...text.readers.bad_rows import BadRowFilter
 from ...text.tokenizer.tokenizer import Tokenizer
 from ..initial_model import rng_for
 from .examples import Item, labels_of, texts_of
@@ -25,38 +25,38 @@ class Split:
 class Dataset:
     training: Split
     held_out: Split
-    screen: Screen
+    bad_rows: BadRowFilter
 
     def changed(self, change: Callable[[list[Item], str], list[Item]]) -> "Dataset":
         """`change` gets the items of each split, and their place."""
         training, held_out = (
             replace(x, items=change(x.items, x.place)) for x in (self.training, self.held_out)
         )
-        return Dataset(training, held_out, self.screen)
+        return Dataset(training, held_out, self.bad_rows)
 
     def require_known_to(self, tokenizer: Tokenizer) -> None:
         for name, split in ("training", self.training), ("held-out", self.held_out):
             Coverage(tokenizer).add(list(texts_of(split.items))).require(f"the {name} examples")
 
 
-def read_split(read: Iterable[Item], data: Any, name: str, screen: Screen) -> Split:
+def read_split(read: Iterable[Item], data: Any, name: str, bad_rows: BadRowFilter) -> Split:
     """The items of `data` that have an answer. `name` stands for it if it is in memory."""
     is_file = isinstance(data, str | os.PathLike)
     split, called = Split([], f"{data}, line" if is_file else f"{name}, row"), "The data"
     called = str(data) if is_file else called
     for item in read:
         if isinstance(item, Question) and item.answers is None:
-            screen.reject(
+            bad_rows.reject(
                 XLNetError(f"{called}: question {item.id!r} has no answers field. Add one.")
             )
         elif isinstance(item, Choices) and item.answer is None:
-            screen.reject(
+            bad_rows.reject(
                 XLNetError(f"{split.place} {item.line}: the right option is not given. Add it.")
             )
         else:
             split.items.append(item)
     if not split.items:
-        raise XLNetError(f"{called} holds no examples. Check it, and its {spelled('format')}.")
+        raise XLNetError(f"{called} holds no examples. Check it, and its {option_name('format')}.")
     return split
 
 
@@ -82,7 +82,7 @@ def split(items: Sequence[Item], share: float) -> tuple[list[Item], list[Item]]:
             left.subtract(labels[n])
     if not 0 < len(held) < len(items):
         raise XLNetError(
-            f"{spelled('eval_split')} holds out {len(held):,} of {len(items):,} examples, with "
+            f"{option_name('eval_split')} holds out {len(held):,} of {len(items):,} examples, with "
             f"{len(groups):,} different texts. Choose another share, or give more examples."
         )
     return [x for n, x in enumerate(items) if n not in held], [items[n] for n in sorted(held)]

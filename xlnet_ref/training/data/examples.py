@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...checkpoint.config import MULTI_LABEL, ModelConfig
-from ...errors import XLNetError, spelled
+from ...errors import XLNetError, option_name
 from ...spec.losses import IGNORED
 from ...tasks.classify import in_order
 from ...tasks.windows import Document
 from ...text import layout
 from ...text.readers import Choices, Labelled, Paired, Question, Scored, Tagged
-from ...text.readers.screening import Screen
+from ...text.readers.bad_rows import BadRowFilter
 from ...text.tokenizer.tokenizer import Tokenizer
 from ...text.words import align_words, join_words
 
@@ -54,7 +54,7 @@ def texts_of(items: Iterable[Item]) -> Iterator[str]:
                 yield from (item.context, item.question, *item.options)
 
 
-class Encoder:
+class ExampleEncoder:
     """Only `max_length` cuts text off. Each window of an answer's context is an example."""
 
     def __init__(self, tokenizer: Tokenizer, config: ModelConfig, window: int) -> None:
@@ -114,11 +114,14 @@ class Encoder:
         if missed:
             raise XLNetError(
                 f"The answer to question {item.id!r:.60} fits in no window, so it would be taught "
-                f"as no answer. Raise {spelled('window')}, or pass {spelled('on_error', 'skip')}."
+                f"as no answer. Raise {option_name('window')}, or pass "
+                f"{option_name('on_error', 'skip')}."
             )
 
 
-def fitting(items: Sequence[Item], config: ModelConfig, origin: str, screen: Screen) -> list[Item]:
+def fitting(
+    items: Sequence[Item], config: ModelConfig, origin: str, bad_rows: BadRowFilter
+) -> list[Item]:
     """The items whose answer the head can give."""
     known = set(config.labels)
 
@@ -128,7 +131,7 @@ def fitting(items: Sequence[Item], config: ModelConfig, origin: str, screen: Scr
             fault = (
                 f"the label {unknown[0]!r:.60} is not among those that are trained: "
                 f"{', '.join(config.labels):.200}. Spell it as they are, drop it, or list every "
-                f"label with {spelled('label_names')}, in the order of their numbers from 0."
+                f"label with {option_name('label_names')}, in the order of their numbers from 0."
             )
         elif isinstance(item, Labelled) and len(labels) != 1 and config.problem != MULTI_LABEL:
             fault = f"{len(labels)} labels, but the model gives one. Keep one."
@@ -138,4 +141,4 @@ def fitting(items: Sequence[Item], config: ModelConfig, origin: str, screen: Scr
             return item
         raise XLNetError(f"{origin} {getattr(item, 'line', 0)}: {fault}")
 
-    return screen.some_of(items, check)
+    return bad_rows.some_of(items, check)

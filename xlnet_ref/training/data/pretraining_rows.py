@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from ...call.backend import plain_segment
 from ...checkpoint.config import OBJECTIVES, ModelConfig
 from ...checkpoint.contents import Checkpoint
-from ...errors import XLNetError, spelled
-from ...options import choice, number, switch, whole
+from ...errors import XLNetError, option_name
+from ...options import bool_option, choice_option, float_option, int_option
 from ...spec import objectives
 from ...spec.arrays import Ints, Mask
 from ...spec.backbone import Segment
@@ -23,8 +23,8 @@ from ...spec.losses import IGNORED
 from ...spec.masks import CONTEXT, visible_in_order
 from ...text import layout
 from ...text.tokenizer.tokenizer import Tokenizer
-from ..initial_model import Size
 from ..loop import Batching
+from ..sizes import Size
 from ..trainer import Batch
 from .batches import Epochs
 from .corpus import Corpus
@@ -39,15 +39,15 @@ class Recipe(Batching):
 
     title = "the objective"
 
-    objective: str = choice(None, "default: plm, or the model's own", OBJECTIVES)
-    length: int = whole(None, "tokens in a row (default: by size)", 8)
-    reuse_len: int = whole(None, "the part of a row that is remembered (default: half)")
-    mem_len: int = whole(None, "tokens in memory, or 0 for none (default: by size)", 0)
-    perm_size: int = whole(None, "the longest stretch that is shuffled")
-    target_share: float = number(None, "default: 1/6 for plm, 0.15 for mlm", "(0, 1]", "P")
-    spans: bool = switch(None, "targets are spans of whole words (default: for plm)")
-    bi_data: bool = switch(None, "half of each batch is reversed (default: not for ar)")
-    next_sentence: bool = switch(False, "add next-sentence prediction")
+    objective: str = choice_option(None, "default: plm, or the model's own", OBJECTIVES)
+    length: int = int_option(None, "tokens in a row (default: by size)", 8)
+    reuse_len: int = int_option(None, "the part of a row that is remembered (default: half)")
+    mem_len: int = int_option(None, "tokens in memory, or 0 for none (default: by size)", 0)
+    perm_size: int = int_option(None, "the longest stretch that is shuffled")
+    target_share: float = float_option(None, "default: 1/6 for plm, 0.15 for mlm", "(0, 1]", "P")
+    spans: bool = bool_option(None, "targets are spans of whole words (default: for plm)")
+    bi_data: bool = bool_option(None, "half of each batch is reversed (default: not for ar)")
+    next_sentence: bool = bool_option(False, "add next-sentence prediction")
 
 
 def recipe_for(
@@ -62,7 +62,7 @@ def recipe_for(
     shorter_part = min(reuse_len, length - reuse_len) or length
     if given.get("perm_size", 0) > shorter_part:
         raise XLNetError(
-            f"{spelled('perm_size')} must fit each part of a row. Use at most {shorter_part}."
+            f"{option_name('perm_size')} must fit each part of a row. Use at most {shorter_part}."
         )
     recipe = options.part(
         Recipe,
@@ -79,8 +79,8 @@ def recipe_for(
     )
     if recipe.bi_data and recipe.batch_size % 2:
         raise XLNetError(
-            f"Half of each batch is reversed. Use an even {spelled('batch_size')}, or "
-            f"{spelled('bi_data', False)}."
+            f"Half of each batch is reversed. Use an even {option_name('batch_size')}, or "
+            f"{option_name('bi_data', False)}."
         )
     return recipe
 
@@ -89,7 +89,7 @@ def _check_objective(
     given: Mapping[str, Any], config: ModelConfig, objective: str, length: int, *, ids: bool
 ) -> None:
     def refuse(reason: str, *names: str) -> None:
-        if used := [spelled(name) for name in names if given.get(name)]:
+        if used := [option_name(name) for name in names if given.get(name)]:
             raise XLNetError(f"{reason}. Leave out {' and '.join(used)}.")
 
     sampling = "target_share", "spans", "perm_size"
@@ -104,12 +104,12 @@ def _check_objective(
         if objective != "mlm":
             raise XLNetError(
                 f"The objective {objective} needs a query stream, which a {title} does not have. "
-                f"Leave out {spelled('objective')} to train it as a masked language model."
+                f"Leave out {option_name('objective')} to train it as a masked language model."
             )
         refuse(f"A {title} has absolute positions, and reads each row alone", *two_parts)
         if length > positions:
             raise XLNetError(
-                f"This {title} has {positions} positions. Use a smaller {spelled('length')}."
+                f"This {title} has {positions} positions. Use a smaller {option_name('length')}."
             )
     if ids:
         refuse("Each sequence of ids is read alone, and has no words", *two_parts, "spans")
@@ -119,7 +119,7 @@ def _reuse_len(given: int | None, length: int) -> int:
     most = length - MARKERS - 2
     if given and given > most:
         raise XLNetError(
-            f"{spelled('reuse_len')} leaves no room for two segments. Use at most {most}."
+            f"{option_name('reuse_len')} leaves no room for two segments. Use at most {most}."
         )
     return given or min(length // 2, most)
 

@@ -10,18 +10,18 @@ import numpy as np
 from ...call.backend import plain_segment
 from ...checkpoint.config import Seq2Seq
 from ...checkpoint.contents import Checkpoint
-from ...errors import XLNetError, spelled, warn
+from ...errors import XLNetError, option_name, warn
 from ...evaluation.evaluate import targets_option
-from ...options import Options, number
+from ...options import Options, float_option
 from ...spec.arrays import Array
 from ...spec.masks import CONTEXT
 from ...spec.objectives import plm
 from ...tasks.seq2seq import MAX_TARGET, MEMORY, source_ids, source_windows
 from ...text import layout
 from ...text.readers import Paired
-from ...text.readers.screening import Screen
+from ...text.readers.bad_rows import BadRowFilter
 from ...text.tokenizer.tokenizer import Tokenizer
-from ..initial_model import Origin, language_model
+from ..initial_model import ModelOptions, language_model
 from ..loop import Part
 from ..losses import Criterion
 from ..trainer import Batch, Trainer
@@ -32,34 +32,36 @@ GARBLED = 0.02  # the share of targets that a vocabulary may fail to spell, as a
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairOptions(Options):
+class Seq2SeqDataOptions(Options):
     title = "seq2seq"
 
     targets: Any = targets_option("FILE")
     eval_targets: Any = targets_option("the held-out data")
-    random_orders: float = number(
+    random_orders: float = float_option(
         0.0, "the share of targets that are predicted in a random order", "[0, 1]", "SHARE"
     )
 
 
-def writer(start: Checkpoint, origin: Origin, random_orders: float, seed: int) -> Checkpoint:
+def seq2seq_model(
+    start: Checkpoint, origin: ModelOptions, random_orders: float, seed: int
+) -> Checkpoint:
     """The model that a run starts from."""
     config = start.config
     if not config.has_memory:
         raise XLNetError(
             f"A {config.family.title} has no query stream, so it cannot write a target. Start "
-            f"from an XLNet, or from a {spelled('size')}."
+            f"from an XLNet, or from a {option_name('size')}."
         )
     if config.attn_type == "uni":
         raise XLNetError(
             'With the attn_type "uni", a source could not be read in both directions. Start from '
-            f"another XLNet, or from a {spelled('size')}."
+            f"another XLNet, or from a {option_name('size')}."
         )
     return language_model(start, origin, "plm" if random_orders else "ar", 0, seed)
 
 
 def with_targets(
-    items: Sequence[Item], origin: str, tokenizer: Tokenizer, screen: Screen
+    items: Sequence[Item], origin: str, tokenizer: Tokenizer, bad_rows: BadRowFilter
 ) -> list[Item]:
     """The pairs whose target the model can write."""
     targets = [item.text[1] for item in items if isinstance(item, Paired)]
@@ -77,13 +79,14 @@ def with_targets(
             raise XLNetError(
                 f"{origin} {item.line}: the vocabulary lacks {unknown[0]!r:.40}, so the model "
                 "could never write this target. Learn a vocabulary with a larger "
-                f"{spelled('vocab_size')}, or skip such targets with {spelled('on_error', 'skip')}."
+                f"{option_name('vocab_size')}, or skip such targets with "
+                f"{option_name('on_error', 'skip')}."
             )
         if (back := tokenizer.decode(ids)).split() != unicodedata.normalize("NFC", target).split():
             respelled.append(f"{target!r:.80} becomes {back!r:.80}")
         return item
 
-    kept = screen.some_of(items, check)
+    kept = bad_rows.some_of(items, check)
     if len(respelled) > GARBLED * len(kept):
         warn(
             f"The vocabulary respells {len(respelled):,} of {len(kept):,} targets: {respelled[0]}. "
@@ -100,7 +103,7 @@ def encoded(item: Item, tokenizer: Tokenizer) -> Example:
     return Example([[layout.Row(source, [])]], target)
 
 
-def taught(
+def with_seq2seq_config(
     model: Checkpoint, examples: Sequence[Example], window: int, before: Seq2Seq | None
 ) -> Checkpoint:
     """A few short targets do not shorten what a trained model may write."""
@@ -114,7 +117,7 @@ def _source(example: Example) -> list[int]:
     return example.documents[0][0].ids
 
 
-class PairBatches:
+class Seq2SeqBatches:
     def __init__(
         self,
         model: Checkpoint,

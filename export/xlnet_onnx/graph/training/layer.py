@@ -16,8 +16,8 @@ from .forward import Forward
 
 
 @dataclass(frozen=True)
-class View:
-    """The feeds that say how rows stand to keys: "every" row, or those that are "read"."""
+class AttentionFeeds:
+    """Names the feeds of the mask and relative positions: for "every" row, or those "read"."""
 
     rows: str
     encoding_ND: Value = ""  # XLNet's sinusoids, G times R of them
@@ -37,7 +37,7 @@ def by_text(g: Forward, x_HNE: Value) -> Value:
     return in_groups(g, x_HNE, g.size(g.feed("token"), 0))
 
 
-def attend(g: Forward, view: View, scores: list[Value], v_NO: Value) -> Value:
+def attend(g: Forward, view: AttentionFeeds, scores: list[Value], v_NO: Value) -> Value:
     """softmax(the sum of the scores) v, with the heads side by side."""
     heads, width = g.config.n_head, g.config.d_head
     score_HBQK = ops.add(g, *scores, constant=ops.hiding(g, g.feed(f"{view.rows}/hidden")))
@@ -47,7 +47,7 @@ def attend(g: Forward, view: View, scores: list[Value], v_NO: Value) -> Value:
     return ops.reshape(g, mixed_NHE, -1, heads * width)
 
 
-def look_up_offsets(g: Forward, by_offset_HBQR: Value, view: View) -> Value:
+def look_up_offsets(g: Forward, by_offset_HBQR: Value, view: AttentionFeeds) -> Value:
     """As in the spec, each row finds its keys side by side, from its own first column on."""
     first_BQ1, hidden_BQK = g.feed(f"{view.rows}/first_column"), g.feed(f"{view.rows}/hidden")
     key_K, column_R = g.feed("key"), g.feed("column")
@@ -66,7 +66,7 @@ def look_up_offsets(g: Forward, by_offset_HBQR: Value, view: View) -> Value:
     return g.record(y_HBQK, (by_offset_HBQR, backward))
 
 
-def position_scores(g: Forward, q_HNE: Value, r_NO: Value, view: View) -> Value:
+def position_scores(g: Forward, q_HNE: Value, r_NO: Value, view: AttentionFeeds) -> Value:
     directions, hidden_BQK = g.size(g.feed("offset"), 0), g.feed(f"{view.rows}/hidden")
     r_HGRE = in_groups(g, split_heads(g, r_NO), directions)
     by_offset_HGNR = ops.compare(g, in_groups(g, q_HNE, directions), r_HGRE)
@@ -74,7 +74,7 @@ def position_scores(g: Forward, q_HNE: Value, r_NO: Value, view: View) -> Value:
     return look_up_offsets(g, ops.reshape(g, by_offset_HGNR, g.config.n_head, rows, -1), view)
 
 
-def segment_scores(g: Forward, q_HNE: Value, key_2HE: Array, view: View) -> Value:
+def segment_scores(g: Forward, q_HNE: Value, key_2HE: Array, view: AttentionFeeds) -> Value:
     """Softmax ignores a constant in a row, so only the difference of the two keys matters."""
     different_BQK = g.floats(g.feed(f"{view.rows}/different"))
     heads, rows = g.config.n_head, g.Shape(different_BQK, end=2)
@@ -86,7 +86,7 @@ def segment_scores(g: Forward, q_HNE: Value, key_2HE: Array, view: View) -> Valu
 
 
 def relative_attention(
-    g: Forward, p: Attention, x_ND: Value, context_ND: Value, view: View
+    g: Forward, p: Attention, x_ND: Value, context_ND: Value, view: AttentionFeeds
 ) -> Value:
     _, heads, head_width = p.query_DHE.shape
     scale = 1 / math.sqrt(head_width)
@@ -113,7 +113,7 @@ def relative_attention(
 
 
 def plain_attention(
-    g: Forward, p: bert.Attention, x_ND: Value, context_ND: Value, view: View
+    g: Forward, p: bert.BertAttention, x_ND: Value, context_ND: Value, view: AttentionFeeds
 ) -> Value:
     q_HBQE = by_text(g, split_heads(g, g.linear(p.query, x_ND, 1 / math.sqrt(g.config.d_head))))
     k_HBKE = by_text(g, split_heads(g, g.linear(p.key, context_ND)))
@@ -121,14 +121,19 @@ def plain_attention(
     return g.linear(p.output, attend(g, view, [ops.compare(g, q_HBQE, k_HBKE)], v_NO))
 
 
-def layer(g: Forward, p: Layer | bert.Layer, x_ND: Value, context_ND: Value, view: View) -> Value:
+def layer(
+    g: Forward, p: Layer | bert.BertLayer, x_ND: Value, context_ND: Value, view: AttentionFeeds
+) -> Value:
     rate = g.config.dropout
     with g.within("attention"):
         if isinstance(p, Layer):
-            heard_ND, inner_rate = relative_attention(g, p.attention, x_ND, context_ND, view), rate
+            attention_ND, inner_rate = (
+                relative_attention(g, p.attention, x_ND, context_ND, view),
+                rate,
+            )
         else:
-            heard_ND, inner_rate = plain_attention(g, p.attention, x_ND, context_ND, view), 0
-        middle_ND = g.norm(p.attention_norm, ops.add(g, x_ND, g.dropout(heard_ND, rate)))
+            attention_ND, inner_rate = plain_attention(g, p.attention, x_ND, context_ND, view), 0
+        middle_ND = g.norm(p.attention_norm, ops.add(g, x_ND, g.dropout(attention_ND, rate)))
     with g.within("feed_forward"):
         inner_NF = g.linear(p.feed_forward.expand, middle_ND)
         kept_NF = g.dropout_mask(inner_NF, inner_rate)

@@ -12,14 +12,14 @@ from xlnet_ref.spec.answers import BeamHead
 from xlnet_ref.spec.arrays import Array
 from xlnet_ref.spec.backbone import Backbone
 from xlnet_ref.spec.heads import Classifier
-from xlnet_ref.spec.model import LanguageHead, Model
+from xlnet_ref.spec.model import LanguageHead, Parameters
 from xlnet_ref.spec.ops import Linear
 from xlnet_ref.training.trainer import NEXT_SENTENCE_HEAD
 
 from ..builder import Value
 from . import ops
 from .forward import Feeds, Forward
-from .layer import View, layer
+from .layer import AttentionFeeds, layer
 
 
 def as_texts(g: Forward, x_ND: Value) -> Value:
@@ -53,11 +53,13 @@ def xlnet(g: Forward, p: Backbone) -> tuple[Value, list[Value]]:
                 context_BKD = ops.join(g, g.feed(f"memory{depth}"), context_BKD)
                 kept.append(g.Slice(context_BKD, g.feed("keep_start"), g.feed("keep_stop"), [1]))
             x_ND, rows = _rows(g, x_ND, depth)
-            x_ND = layer(g, layer_p, x_ND, as_rows(g, context_BKD), View(rows, encoding_ND))
+            x_ND = layer(
+                g, layer_p, x_ND, as_rows(g, context_BKD), AttentionFeeds(rows, encoding_ND)
+            )
     return g.dropout(x_ND, rate), kept
 
 
-def bert_like(g: Forward, p: bert.Backbone) -> Value:
+def bert_like(g: Forward, p: bert.BertBackbone) -> Value:
     tables = {"token": p.embedding_VD, "position": p.position_AD, "segment_id": p.segment_SD}
     terms = [look_up(g, g.weight(t), feed) for feed, t in tables.items() if t is not None]
     for n in range(1 + g.config.positions_skip_padding) if "learns" in g.feeds else ():
@@ -67,7 +69,7 @@ def bert_like(g: Forward, p: bert.Backbone) -> Value:
     for depth, layer_p in enumerate(p.layers):
         with g.within(f"layer{depth}"):
             asking_ND, rows = _rows(g, x_ND, depth)
-            x_ND = layer(g, layer_p, asking_ND, x_ND, View(rows))
+            x_ND = layer(g, layer_p, asking_ND, x_ND, AttentionFeeds(rows))
     return x_ND
 
 
@@ -91,7 +93,7 @@ def classifier(g: Forward, p: Classifier, pooled_BD: Value) -> Value:
     return g.linear(p.output, ops.activation(g, g.config.summary_activation, inner_BD, kept_BD))
 
 
-def logits_of(g: Forward, p: Model, h_ND: Value) -> Value:
+def logits_of(g: Forward, p: Parameters, h_ND: Value) -> Value:
     """A row of logits for each row that is read, or for each text."""
     match p.head:
         case LanguageHead(bias_V):
@@ -140,7 +142,7 @@ def beam_loss(g: Forward, p: BeamHead, h_ND: Value) -> Value:
     return ops.times(g, ops.add(g, *terms), 0.5)
 
 
-def with_next_sentence(g: Forward, p: Model, next_head: Classifier, h_ND: Value) -> Value:
+def with_next_sentence(g: Forward, p: Parameters, next_head: Classifier, h_ND: Value) -> Value:
     """Each text's last row is its `<cls>`, and the others are its targets."""
     h_BND, targets = as_texts(g, h_ND), g.size(g.feed("label"), 1)
     language_loss = loss_of(g, logits_of(g, p, as_rows(g, ops.part(g, h_BND, 0, targets))))
@@ -180,7 +182,7 @@ def plan(
     """
     g, p = Forward(config, weights, feeds), to_tree(config, weights)
     memory: list[Value] = []
-    if isinstance(p.backbone, bert.Backbone):
+    if isinstance(p.backbone, bert.BertBackbone):
         h_ND = bert_like(g, p.backbone)
     else:
         h_ND, memory = xlnet(g, p.backbone)

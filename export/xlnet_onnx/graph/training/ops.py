@@ -1,4 +1,4 @@
-"""Differentiable operations and losses. Each adds its nodes, and records the way back."""
+"""Differentiable operations and losses. Each adds its nodes, and records its backward."""
 
 import math
 
@@ -218,7 +218,7 @@ def cross_entropy(g: Tape, logits_NC: Value, label: Value) -> Value:
     def at(x_NC: Value, class_N1: Value) -> Value:
         return g.GatherElements(x_NC, class_N1, axis=1)
 
-    # By way of the likeliest class, whose probability is never rounded to 0.
+    # By way of the most likely class, whose probability is never rounded to 0.
     below_top_N1 = g.Sub(at(logits_NC, label_N1), at(logits_NC, top_N1))
     log_p_N1 = g.Add(g.Log(at(p_NC, top_N1)), below_top_N1)
 

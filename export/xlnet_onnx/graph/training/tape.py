@@ -1,4 +1,4 @@
-"""A graph that remembers how to differentiate itself.
+"""Reverse-mode autodiff: a graph that records how to differentiate itself.
 
 `g.Add(a, b)` adds a node. The functions of `ops.py` also `record` the way back from their result
 to their inputs, and `gradients` walks those records in reverse, adding the backward's nodes.

@@ -9,7 +9,7 @@ import pytest
 
 from tests.checkpoint.files import FIXTURES, edit_json
 from tests.models import authors_tokenizer
-from tests.text.vocabularies import small_wordpiece
+from tests.text.tokenizer.vocabularies import small_wordpiece
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.text.tokenizer.loading import find_tokenizer, load_tokenizer
 from xlnet_ref.text.tokenizer.saving import json_fault, save_tokenizer

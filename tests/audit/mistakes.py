@@ -135,8 +135,8 @@ MISTAKES = {
     ),
     "the repetition penalty ignores the prompt": (
         "tasks/generate",
-        "penalized(logits_V, seen,",
-        "penalized(logits_V, new,",
+        "with_repetition_penalty(logits_V, seen,",
+        "with_repetition_penalty(logits_V, new,",
     ),
     "a new window takes filled blanks for open ones": (
         "tasks/fill",
@@ -153,7 +153,7 @@ def named_mistakes() -> list[Mutant]:
         if source.count(right) != 1:
             raise SystemExit(
                 f"{right!r} is no longer in {module}.py exactly once. "
-                f"Update {name!r} in audit/mistakes.py."
+                f"Update {name!r} in tests/audit/mistakes.py."
             )
         start = source.index(right)
         mutants.append(Mutant(f"mistake: {name}", module, start, start + len(right), wrong))

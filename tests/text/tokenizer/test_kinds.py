@@ -7,8 +7,8 @@ import tokenizers
 from hypothesis import given
 
 from tests.checkpoint.files import edit_json
-from tests.text.test_tokenizer import texts
-from tests.text.vocabularies import LINES, sentencepiece_model, small_wordpiece
+from tests.text.tokenizer.test_tokenizer import texts
+from tests.text.tokenizer.vocabularies import LINES, sentencepiece_model, small_wordpiece
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.text.tokenizer.loading import find_tokenizer, load_tokenizer
 from xlnet_ref.text.tokenizer.saving import save_tokenizer

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import transformers
 
-from tests.text.vocabularies import small_wordpiece
+from tests.text.tokenizer.vocabularies import small_wordpiece
 
 HERE = Path(__file__).parent
 TEXTS = [

@@ -9,7 +9,7 @@ from pydoc_data.topics import topics
 
 import sentencepiece
 
-from xlnet_ref.text.tokenizer.description import Origin, describe_wordpiece
+from xlnet_ref.text.tokenizer.description import TokenizerMetadata, describe_wordpiece
 from xlnet_ref.text.tokenizer.pieces import SPECIAL_PIECES
 from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
 
@@ -25,7 +25,7 @@ def small_wordpiece(size=400, *, lower_case=False, model_type="bert"):
     words = Counter(re.findall("[A-Za-z]{2,}", " ".join(LINES))).most_common(size - len(pieces))
     ids = {piece: id_ for id_, piece in enumerate([*pieces, *dict(words)])}
     name = "DistilBertTokenizer" if model_type == "distilbert" else "BertTokenizer"
-    origin = Origin(tokenizer_class=name, lists_segment_ids=model_type != "distilbert")
+    origin = TokenizerMetadata(tokenizer_class=name, lists_segment_ids=model_type != "distilbert")
     return Tokenizer(describe_wordpiece(ids, "[UNK]", {"lowercase": lower_case}), origin=origin)
 
 

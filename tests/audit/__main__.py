@@ -12,8 +12,8 @@ from pathlib import Path
 
 from .parts import PARTS, SAMPLE
 
-ROOT = Path(__file__).parents[1]
-COPIED = ("xlnet_ref", "export", "tests", "golden", "audit", "docs")
+ROOT = Path(__file__).parents[2]
+COPIED = ("xlnet_ref", "export", "tests", "golden", "docs")
 
 
 def set_up_cosmic_ray() -> Path:
@@ -33,9 +33,11 @@ def copied(tree: Path) -> Path:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m audit", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.audit", description=__doc__)
     add = parser.add_argument
-    add("only", nargs="*", help="only faults whose names start so: `mistake`, `tasks/fill._search`")
+    add(
+        "only", nargs="*", help="only faults whose names start so: `mistake`, `tasks/fill._sampled`"
+    )
     add("--part", choices=PARTS, action="append", help="may be repeated (default: all)")
     add("--sample", type=int, default=SAMPLE, help="of a slow part's mutants; 0 takes all")
     add("--seed", type=int, default=0, help="chooses the sample (default: 0)")
@@ -50,7 +52,7 @@ def main() -> int:
         if not (only and all(name.startswith("mistake") for name in only)):
             try:
                 tool = (arguments.cosmic_ray_python or set_up_cosmic_ray()).absolute()
-                command = [tool, "-m", "audit.generate", mutants, *parts]
+                command = [tool, "-m", "tests.audit.generate", mutants, *parts]
                 subprocess.run(command, cwd=trees[parts[0]], check=True)
             except (OSError, subprocess.CalledProcessError) as error:
                 sys.exit(f"cosmic-ray made no mutants: {error}")
@@ -60,7 +62,7 @@ def main() -> int:
             env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
             env |= {"PYTHONPATH": str(trees[part] / "export"), "ORT_DISABLE_TELEMETRY": "1"}
             given = map(str, [mutants, part, arguments.sample, arguments.seed, *only])
-            command = [sys.executable, "-m", "audit.judge", *given]
+            command = [sys.executable, "-m", "tests.audit.judge", *given]
             ran = subprocess.run(
                 command, cwd=trees[part], env=env, stdout=subprocess.PIPE, text=True
             )

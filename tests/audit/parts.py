@@ -18,8 +18,8 @@ class Part:
 
 PARTS = {
     "losses": Part(
-        "losses training/criterion",
-        "spec call/test_public_call.py training/test_criterion.py",
+        "losses training/losses",
+        "spec call/test_public_call.py training/test_losses.py",
         is_sampled=False,
     ),
     "spec": Part("*", "spec call/test_public_call.py"),
@@ -35,10 +35,11 @@ PARTS = {
         crash_counts=True,
     ),
     "decoding": Part(
-        "tasks/decoding tasks/generate tasks/beams tasks/fill tasks/score tasks/seq2seq",
-        "tasks/test_plain_loops.py tasks/test_generate.py tasks/test_beams.py tasks/test_fill.py"
-        " tasks/test_any_order.py tasks/test_score.py tasks/test_seq2seq.py"
-        " tasks/test_batching.py tasks/test_evaluate.py cli/test_tasks.py checkpoint/test_keys.py",
+        "decoding/* tasks/generate tasks/fill tasks/score tasks/seq2seq",
+        "decoding/test_plain_loops.py tasks/test_generate.py decoding/test_beams.py "
+        "tasks/test_fill.py decoding/test_any_order.py tasks/test_score.py tasks/test_seq2seq.py "
+        "tasks/test_batching.py evaluation/test_evaluate.py cli/test_tasks.py "
+        "checkpoint/test_keys.py",
     ),
 }
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ...errors import XLNetError, spelled, warn
-from ...options import Options, choice
+from ...errors import XLNetError, option_name, warn
+from ...options import Options, choice_option
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -13,11 +13,13 @@ SHOWN = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScreenOptions(Options):
-    on_error: str = choice("stop", "at a bad row, stop, or skip and count it", ("stop", "skip"))
+class BadRowOptions(Options):
+    on_error: str = choice_option(
+        "stop", "at a bad row, stop, or skip and count it", ("stop", "skip")
+    )
 
 
-class Screen:
+class BadRowFilter:
     def __init__(self, skips: bool = False) -> None:
         self._skips, self._skipped, self._empty = skips, 0, 0
 
@@ -43,7 +45,7 @@ class Screen:
     def some_of(self, items: Sequence[Item], check: Callable[[Item], Result]) -> list[Result]:
         if not (kept := list(self.passed(items, check))) and items:
             raise XLNetError(
-                f"Every example was skipped. Leave out {spelled('on_error')} to see why."
+                f"Every example was skipped. Leave out {option_name('on_error')} to see why."
             )
         return kept
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.models import random_model
 from tests.tasks.helpers import model
 from xlnet_ref import XLNetError
-from xlnet_ref.decoding.beams import Beams, Goal, beam_search, repeating
+from xlnet_ref.decoding.beams import BeamOptions, Goal, banned_by_ngrams, beam_search
 from xlnet_ref.spec.losses import log_softmax
 
 WORDS, END = 4, 0
@@ -38,10 +38,10 @@ class Table:
 
 def search(seeds, limit, size=0, **options):
     def constrain(tokens, values):
-        values[repeating(tokens, size)] = -np.inf
+        values[banned_by_ngrams(tokens, size)] = -np.inf
 
     goals = [Goal(limit + n, lambda new: new[-1] == END, constrain) for n in range(len(seeds))]
-    return [best for best, *_ in beam_search(Table(seeds), goals, Beams(**options))]
+    return [best for best, *_ in beam_search(Table(seeds), goals, BeamOptions(**options))]
 
 
 def every_text(limit, size=0):

@@ -41,8 +41,8 @@ def tune(folder, examples=PAIRS, package=xlnet_ref, **options):
 def job_of(texts, random_orders=0.0, criterion=None):
     start = random_checkpoint(text=True)
     examples = [seq2seq.encoded(Paired(pair, 0), start.tokenizer) for pair in texts]
-    model = seq2seq.taught(start, examples, WINDOW, None)
-    return model, seq2seq.PairBatches(model, examples, [], 8, 1, 0, criterion, random_orders)
+    model = seq2seq.with_seq2seq_config(start, examples, WINDOW, None)
+    return model, seq2seq.Seq2SeqBatches(model, examples, [], 8, 1, 0, criterion, random_orders)
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.2])

@@ -65,7 +65,7 @@ def judge_mistakes(part: str, outcomes: Outcomes) -> bool:
 
 
 def judge_mutants(part: str, outcomes: Outcomes, of: int) -> bool:
-    groups = tomllib.loads(Path("audit/survivors.toml").read_text())
+    groups = tomllib.loads(Path("tests/audit/survivors.toml").read_text())
     explained = {name: kind for kind, group in groups.items() for name in group["mutants"]}
     survivors = [mutant.name for mutant, kill in outcomes if not kill]
     for name in survivors:

@@ -15,7 +15,7 @@ from xlnet_ref import XLNetError
 from xlnet_ref.checkpoint.save import checkpoint_files
 from xlnet_ref.files.atomic import check_file, check_folder, guarded_file, new_folder
 
-RELEASED = Path(__file__).parent / "released/version1"
+RELEASED = Path(__file__).parents[1] / "released/version1"
 CONFIG = json.dumps({"xlnet_ref_format": 1})
 
 

@@ -50,7 +50,7 @@ def test_multi_label_matches_scikit_learn(sides):
 def test_correlation_matches_scipy(sides):
     stats, reference = pytest.importorskip("scipy.stats"), pytest.importorskip("sklearn.metrics")
     assume(all(len(set(side)) > 1 for side in sides))
-    assert metrics.correlation(*sides) == pytest.approx(
+    assert metrics.regression(*sides) == pytest.approx(
         {
             "pearson": stats.pearsonr(*sides).statistic,
             "spearman": stats.spearmanr(*sides).statistic,
@@ -61,11 +61,11 @@ def test_correlation_matches_scipy(sides):
 
 
 def test_correlation_is_never_nan():
-    assert metrics.correlation([1, 1], [0, 2]) == {"pearson": 0, "spearman": 0, "mse": 1, "r2": 0}
-    assert metrics.correlation([], []) == {"pearson": 0, "spearman": 0, "mse": 0, "r2": 0}
-    assert metrics.correlation([0, 1e-200], [1e-200, 0])["pearson"] == pytest.approx(-1)
+    assert metrics.regression([1, 1], [0, 2]) == {"pearson": 0, "spearman": 0, "mse": 1, "r2": 0}
+    assert metrics.regression([], []) == {"pearson": 0, "spearman": 0, "mse": 0, "r2": 0}
+    assert metrics.regression([0, 1e-200], [1e-200, 0])["pearson"] == pytest.approx(-1)
     with pytest.raises(XLNetError, match="not finite"):
-        metrics.correlation([1, 2], [1, float("nan")])
+        metrics.regression([1, 2], [1, float("nan")])
 
 
 @given(st.lists(paired(TAGS), min_size=1, max_size=4))
