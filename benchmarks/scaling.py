@@ -46,7 +46,7 @@ def prepare(folder: Path, tokens: int, rows: int) -> None:
     import xlnet_onnx
     from xlnet_ref import Model
     from xlnet_ref.checkpoint.config import ModelConfig
-    from xlnet_ref.checkpoint.folder import Checkpoint
+    from xlnet_ref.checkpoint.contents import Checkpoint
     from xlnet_ref.checkpoint.initial import initial_tensors
     from xlnet_ref.text.tokenizer.training import train_tokenizer
 

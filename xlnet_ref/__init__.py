@@ -21,7 +21,7 @@ else:
             "AdamW": ".training.optimizer",
             "Model": ".model",
             "check_port": ".conformance.verdict",
-            "create": ".training.start",
+            "create": ".training.initial_model",
             "finetune": ".training.finetuning",
             "load": ".model",
             "permutation_masks": ".call.permutation",

@@ -96,7 +96,9 @@ class Peer(nn.Module):
             rows = order[start : start + 64]
             decoder = Decoder(self, [sources[n] for n in rows])
             best = beam_search(decoder, [goal] * len(rows), BeamOptions(num_beams=num_beams))
-            found |= {n: self.tokenizer.decode(x.tokens) for n, x in zip(rows, best, strict=True)}
+            found |= {
+                n: self.tokenizer.decode(x[0].tokens) for n, x in zip(rows, best, strict=True)
+            }
         return [found[n] for n in range(len(texts))]
 
 
@@ -134,9 +136,8 @@ class Decoder:
             x_B1D = x_B1D + attend(layer.self_attn, normed, *target)
             x_B1D = x_B1D + attend(layer.multihead_attn, layer.norm2(x_B1D), *source, self.visible)
             x_B1D = x_B1D + layer.linear2(layer.activation(layer.linear1(layer.norm3(x_B1D))))
-        return (
-            self.peer.transformer.decoder.norm(x_B1D[:, 0]) @ self.peer.embedding.weight.T
-        ).numpy()
+        h_BD = self.peer.transformer.decoder.norm(x_B1D[:, 0])
+        yield (h_BD @ self.peer.embedding.weight.T).numpy()
 
     def advance(self, parent_B, token_B):
         rows = torch.from_numpy(parent_B.copy())

@@ -1,12 +1,11 @@
-import argparse
 import shlex
 
-from xlnet_ref.cli.common import add_flags, from_flags
+from xlnet_ref.cli.common import Parser, add_flags, from_flags
 from xlnet_ref.text.readers import ReadOptions, read_labelled
 
 
 def parse(line):
-    parser = argparse.ArgumentParser()
+    parser = Parser()
     add_flags(parser, ReadOptions)
     return from_flags(ReadOptions, parser.parse_args(shlex.split(line)))
 

@@ -12,6 +12,7 @@ import xlnet_onnx
 from tests.models import random_checkpoint, random_model
 from tests.tasks.helpers import LONG, TEXTS, model, softmax, spy
 from xlnet_ref import Model, XLNetError, permutation_masks
+from xlnet_ref.decoding.decoder import KEPT_TOKENS
 from xlnet_ref.tasks import fill
 from xlnet_ref.tasks.generate import GenerateOptions, generate_each
 
@@ -27,22 +28,21 @@ def either(request, tmp_path_factory):
 
 
 @given(data=st.data())
-def test_the_cache_gives_the_states_of_the_whole_pass(either, data):
+def test_the_cache_gives_the_logits_of_the_whole_pass(either, data):
     lm, tolerance = either
     backend, length = lm._backend, data.draw(st.integers(1, 12))
     assert backend.keeps_positions
     order = data.draw(st.lists(st.integers(0, length - 1), min_size=1, unique=True))
-    cached, plain = (kind(backend, length, order) for kind in (fill.Caching, fill.Rereading))
-    token_BT, parent_B = np.arange(20, 20 + length)[None], np.zeros(1, int)
-    for turn, blank in enumerate(order):
-        expected = plain.states(token_BT, parent_B, blank)
-        np.testing.assert_allclose(
-            cached.states(token_BT, parent_B, blank), expected, atol=tolerance
-        )
-        parents = st.lists(st.integers(0, len(token_BT) - 1), min_size=1, max_size=3)
+    ids = list(range(20, 20 + length))
+    # Too many beams for the cache make the second one read the whole text again at each step.
+    cached, plain = (fill.Filler(backend, ids, order, beams, 99) for beams in (3, KEPT_TOKENS + 1))
+    for turn in range(len(order)):
+        (expected,), (found,) = plain.next_logits(), cached.next_logits()
+        np.testing.assert_allclose(found, expected, atol=tolerance)
+        parents = st.lists(st.integers(0, len(found) - 1), min_size=1, max_size=3)
         parent_B = np.array(data.draw(parents))
-        token_BT = token_BT[parent_B]
-        token_BT[:, blank] = 50 + 3 * turn + np.arange(len(token_BT))
+        for filler in (cached, plain):
+            filler.advance(parent_B, 50 + 3 * turn + np.arange(len(parent_B)))
 
 
 def test_fill_reads_its_context_once(monkeypatch):

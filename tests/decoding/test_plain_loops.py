@@ -44,9 +44,8 @@ class Reader:
             h={i: set(range(i + 1 if self.causal else n)) for i in range(n)}, g={n: set(range(n))}
         )
         h, g, _ = paper.two_streams(self.theta, [*tokens, 0], [0] * (n + 1), sees, self.memory)
-        self.memory = paper.remember(
-            self.memory, [{i: x[i] for i in range(kept)} for x in h], bound
-        )
+        states = [{i: x[i] for i in range(kept)} for x in h]
+        self.memory = paper.remember(self.memory, states, bound) if bound > 0 else []
         return self.theta.e @ g[n] + self.theta.bias
 
     def take(self, tokens):

@@ -196,7 +196,7 @@ def test_pool_and_classifier_backward(r, config, projected):
 
 @given(randoms(), configs())
 def test_answer_heads_backward(r, config):
-    p, passage = r.beam_head(), answers.PassageInputs(r.real(), r.positions(), r.positions())
+    p, passage = r.beam_head(), answers.Passage(r.real(), r.positions(), r.positions())
     assert_backward(
         lambda p, h: answers.end_logits(p, config, h, passage.start_B), p.end, r.states()
     )
@@ -263,7 +263,7 @@ def task(r, kind):
         "simple_answers": (r.linear(2), simple_answers),
         "beam_answers": (r.beam_head(), beam_answers),
     }[kind]
-    return head, text, answers.PassageInputs(text.real_BT, r.positions(), r.positions()), loss
+    return head, text, answers.Passage(text.real_BT, r.positions(), r.positions()), loss
 
 
 KINDS = [

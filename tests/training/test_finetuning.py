@@ -251,8 +251,8 @@ def test_chinese_is_tagged_as_it_was_trained(tmp_path):
     assert [entity.text for entity in trained.model.tag(["他去上海了"])[0].entities] == ["上海"]
 
 
-def test_a_measure_that_is_not_finite_is_printed_as_null(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(held_out, "measure", lambda *_: {"mse": np.inf, "count": 1})
+def test_a_metric_that_is_not_finite_is_printed_as_null(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(held_out, "evaluate", lambda *_: {"mse": np.inf, "count": 1})
     file = write_reviews(tmp_path)
     options = [*small_model(tmp_path), "--steps", 1, "--eval", file, "--out", tmp_path / "out"]
     assert result_of(capsys, "finetune", "classify", file, *options)[0]["mse"] is None

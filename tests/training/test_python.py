@@ -77,13 +77,13 @@ def test_a_model_that_is_trained_further_stays_as_it_was(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"learning_rate": "high"}, r"learning_rate is 'high'. Give a number in \(0, inf\)"),
-        ({"steps": 2.5}, "steps is 2.5. Give a whole number"),
+        ({"learning_rate": "high"}, r"learning_rate is 'high'. Expected a number in \(0, inf\)"),
+        ({"steps": 2.5}, "steps is 2.5. Expected a whole number"),
         ({"steps": 1, "epochs": 1}, "only one of `steps` and `epochs`"),
         ({"learning_rte": 1}, "Did you mean learning_rate"),
         ({"source": "lm"}, "only one of `source` and `config`"),
-        ({"callback": 3}, "callback is 3. Give a function"),
-        ({"resume": "yes"}, "^resume is 'yes'. Give True or False"),
+        ({"callback": 3}, "callback is 3. Expected a function"),
+        ({"resume": "yes"}, "^resume is 'yes'. Expected True or False"),
         ({"label_names": ["a", "b"]}, "examples, row 1: the label 'true'.*`label_names`"),
         ({"label_column": "stars"}, "stars"),
         ({"steps": 2, "learning_rate": 1e30}, "a lower `learning_rate`"),

@@ -18,8 +18,6 @@ from .job import ERROR, Input
 from .writers import MARK
 
 RECORD_VERSION = 2
-
-
 START_AGAIN = "or start again with --overwrite"
 
 
@@ -91,6 +89,8 @@ def is_earlier_output(path: Path) -> bool:
     record, suffix = _read_record(path), path.suffix.lower()
     if not path.stat().st_size or (record and record.get("output") in (None, _hash_of(path))):
         return True
+    if suffix == ".npy":  # it has no columns, but one that is cut short holds nothing to lose
+        return bool(record) and count_rows(path) is None
     try:
         with path.open("rb") as file:
             if suffix == ".parquet":

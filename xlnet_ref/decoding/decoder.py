@@ -21,8 +21,6 @@ from ..spec.backbone import Segment
 from ..text import layout
 
 MAX_LOGITS = 2**22  # held at once
-
-
 KEPT_TOKENS = 8192  # in the memory of all rows together: 600 MB at the base shape
 
 

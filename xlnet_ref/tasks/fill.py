@@ -90,7 +90,7 @@ def fill(backend: Backend, texts: Iterable[str], options: FillOptions) -> Iterat
         ids, places = with_blanks(tokenizer, parts)
         rng = sampling.new_rng() if is_sampling else np.random.default_rng(seed or 0)
         turns = [places[n] for n in in_order(given, rng, len(places), f"blanks in {text!r:.40}")]
-        filler = _Filler(backend, ids, turns, beams, room)
+        filler = Filler(backend, ids, turns, beams, room)
         if is_sampling:
             found = _sampled(filler, sampling, rng, count)
         else:
@@ -107,7 +107,7 @@ def reads_once(backend: Backend, length: int, blanks: int, beams: int) -> bool:
     return can_cache and blanks > 1 and beams * length <= KEPT_TOKENS
 
 
-class _Filler:
+class Filler:
     """Predicts the blanks at the positions `turns`, in a window that moves along with them."""
 
     def __init__(
@@ -171,7 +171,7 @@ class _Filler:
 
 
 def _sampled(
-    filler: _Filler, sampling: Sampling, rng: np.random.Generator, count: int
+    filler: Filler, sampling: Sampling, rng: np.random.Generator, count: int
 ) -> list[Hypothesis]:
     samples = [Hypothesis([], 0.0)]
     for turn in range(1, len(filler.turns) + 1):

@@ -230,7 +230,7 @@ def test_no_value_of_any_parameter_is_a_fault_of_the_server(exported, serve, hea
             ("/fill", "FillOptions", "a <mask>"),
             ("/score", "ScoreOptions", "a"),
             ("/generate", "GenerationParameters", "a"),
-            ("/pipeline/feature-extraction", "EmbedOptions", "a"),
+            ("/pipeline/feature-extraction", "EmbedParameters", "a"),
         ],
     }
     for path, schema, inputs in routes[head]:

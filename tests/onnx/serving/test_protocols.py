@@ -142,7 +142,7 @@ def test_the_command_names_parameters_and_logs_no_text(exported, server_process)
             assert client.post("/embed?secret", json={"inputs": "a secret"}).status_code == 200
             assert client.get("/a secret").status_code == 404
         lines = [process.stderr.readline().split() for _ in range(3)]
-    assert error.startswith("top_p is 0.0. Give")
+    assert error.startswith("top_p is 0.0. Expected")
     assert [" ".join(line[1:5]) for line in lines] == [
         f"127.0.0.1 {end}" for end in ("POST /generate 422", "POST /embed 200", "- - 404")
     ]

@@ -1,6 +1,5 @@
 """What a standard writer wrote comes back, or else a stop's advice brings it back."""
 
-import argparse
 import csv
 import io
 import json
@@ -12,14 +11,14 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from xlnet_ref.cli.common import add_flags, from_flags
+from xlnet_ref.cli.common import Parser, add_flags, from_flags
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.text.readers import ReadOptions, read_labelled, read_paired, read_scored, read_texts
 
 pytestmark = pytest.mark.filterwarnings("error")
 MANY = settings(max_examples=10 * settings().max_examples)
 
-PARSER = argparse.ArgumentParser()
+PARSER = Parser()
 add_flags(PARSER, ReadOptions)
 FLAG = r"--(?:(?:no-)?(?:header|quotes)|[a-z-]+ (?:'[^']*'|[\w-]+|,))"
 WORDS = ["the", "film", "was", "slow", "café", "and", "rather", "long", "Zoë", "liked"]

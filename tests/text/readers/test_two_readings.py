@@ -1,12 +1,11 @@
 """One reading is taken. Two stop the reader, whose message has the options for each."""
 
-import argparse
 import json
 import shlex
 
 import pytest
 
-from xlnet_ref.cli.common import add_flags, from_flags
+from xlnet_ref.cli.common import Parser, add_flags, from_flags
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.text import readers
 from xlnet_ref.text.readers import ReadOptions, read_labelled, read_texts
@@ -60,7 +59,7 @@ CASES = {
 
 
 def options_of(flags):
-    add_flags(parser := argparse.ArgumentParser(), ReadOptions)
+    add_flags(parser := Parser(), ReadOptions)
     return from_flags(ReadOptions, parser.parse_args(shlex.split(flags)))
 
 

@@ -25,8 +25,8 @@ def small_wordpiece(size=400, *, lower_case=False, model_type="bert"):
     words = Counter(re.findall("[A-Za-z]{2,}", " ".join(LINES))).most_common(size - len(pieces))
     ids = {piece: id_ for id_, piece in enumerate([*pieces, *dict(words)])}
     name = "DistilBertTokenizer" if model_type == "distilbert" else "BertTokenizer"
-    origin = TokenizerMetadata(tokenizer_class=name, lists_segment_ids=model_type != "distilbert")
-    return Tokenizer(describe_wordpiece(ids, "[UNK]", {"lowercase": lower_case}), origin=origin)
+    saved = TokenizerMetadata(tokenizer_class=name, lists_segment_ids=model_type != "distilbert")
+    return Tokenizer(describe_wordpiece(ids, "[UNK]", {"lowercase": lower_case}), metadata=saved)
 
 
 @cache
