@@ -106,7 +106,7 @@ def answers(flags: Any, features: Tensors) -> Tensors:
     flags.start_n_top = flags.end_n_top = length = features["input_ids"].shape[1]
     found = function_builder.get_qa_outputs(flags, features, training)
     expected = {"out/s0/cls_logits": found["cls_logits"]}
-    if not training:  # a beam as wide as the row; its first ends follow the likeliest start
+    if not training:  # a beam as wide as the row; its first ends follow the most likely start
         for side in ("start", "end"):
             by_position = tf.argsort(found[f"{side}_top_index"][:, :length])
             top = found[f"{side}_top_log_probs"]

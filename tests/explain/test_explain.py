@@ -120,7 +120,7 @@ def test_mistakes_get_one_message(explain, arguments, message):
     assert message in explain(arguments, 2)
 
 
-def test_predictions_are_the_models_likeliest_pieces_in_the_order_of_prediction(explain):
+def test_predictions_are_the_models_most_likely_pieces_in_the_order_of_prediction(explain):
     (block,) = explain("'the class is' --model model --targets 3 1 --show predictions --top-k 2")
     model = xlnet_ref.load("model")
     ids = model.tokenizer.encode("the class is")

@@ -22,11 +22,11 @@ def test_a_summary_never_reads_padding(summary_type, expected):
 
 
 @given(randoms(), configs())
-def test_ends_follow_the_likeliest_allowed_start(r, config):
+def test_ends_follow_the_most_likely_allowed_start(r, config):
     p, h, allowed, cls = r.beam_head(), r.states(), r.real(), r.positions()
     (start, end, _), _ = beam_head(p, config, h, Passage(allowed, cls, None), Run())
-    likeliest = np.where(allowed, start, -np.inf).argmax(axis=1)
-    assert_close(end, beam_head(p, config, h, Passage(allowed, cls, likeliest), Run())[0][1])
+    most_likely = np.where(allowed, start, -np.inf).argmax(axis=1)
+    assert_close(end, beam_head(p, config, h, Passage(allowed, cls, most_likely), Run())[0][1])
 
 
 @given(randoms(), configs())

@@ -34,7 +34,7 @@ def test_the_simple_head_finds_the_best_of_all_spans(seed, longest):
 
 
 @pytest.mark.parametrize("starts", [1, 3, 11])
-def test_the_beam_follows_the_likeliest_starts(starts):
+def test_the_beam_follows_the_most_likely_starts(starts):
     answerer = model("beam", start_n_top=starts, end_n_top=2)
     out, spans = logits(answerer), edges(answerer)
     start, expected = softmax(out.start_logits[0]), {}

@@ -14,7 +14,7 @@ def with_blanks(tokenizer, first, second):
     return [*a, first, *b, second, *c], [len(a), len(a) + len(b) + 1]
 
 
-def test_one_blank_gives_the_likeliest_words():
+def test_one_blank_gives_the_most_likely_words():
     lm = model("language")
     ids = [*lm.tokenizer.ids("The"), 0, lm.tokenizer.ids("a.")[-1]]  # no "▁" before the stop
     masks = permutation_masks(range(len(ids)), [len(ids) - 2])

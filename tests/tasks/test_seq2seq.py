@@ -42,7 +42,7 @@ def log_probabilities(writer, text, target, order=None):
 
 
 @pytest.mark.parametrize("segment_ids", [True, False])
-def test_one_beam_takes_the_likeliest_ordinary_token_each_time(segment_ids):
+def test_one_beam_takes_the_most_likely_ordinary_token_each_time(segment_ids):
     own, texts = writer(segment_ids=segment_ids), [*filter(None, TEXTS), LONG]
     for text, found in zip(texts, own.seq2seq(texts, num_beams=1), strict=True):
         log_p = log_probabilities(own, text, found.token_ids)
@@ -97,9 +97,9 @@ def test_a_template_keeps_its_words_and_only_any_order_sees_them_first(objective
 @pytest.mark.parametrize("beams", [1, 3])
 def test_a_target_stops_at_its_first_end(monkeypatch, beams):
     own, end = writer(), writer().tokenizer.sep_id
-    likeliest, head = iter([50, 60, end, 70, 80, 90]), own._backend.head
+    most_likely, head = iter([50, 60, end, 70, 80, 90]), own._backend.head
     monkeypatch.setattr(
-        own._backend, "head", lambda *x: (head(*x)[0] + 99 * (np.arange(400) == next(likeliest)),)
+        own._backend, "head", lambda *x: (head(*x)[0] + 99 * (np.arange(400) == next(most_likely)),)
     )
     (found,) = own.seq2seq(["No."], num_beams=beams)
     assert (found.token_ids, found.stopped) == ([50, 60, end], True)

@@ -134,10 +134,8 @@ def _block(content: bytes, offset: int, size: int) -> Iterator[tuple[bytes, byte
 
 @cache
 def _classes() -> dict[str, Any]:
-    file, field = (
-        descriptor_pb2.FileDescriptorProto(name="xlnet_ref_tensor_bundle.proto"),
-        descriptor_pb2.FieldDescriptorProto,
-    )
+    file = descriptor_pb2.FileDescriptorProto(name="xlnet_ref_tensor_bundle.proto")
+    field = descriptor_pb2.FieldDescriptorProto
     for message_name, fields in _MESSAGES.items():
         message = file.message_type.add(name=message_name)
         for number, (name, declared) in enumerate(fields.items(), 1):

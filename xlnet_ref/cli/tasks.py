@@ -84,10 +84,8 @@ def _evaluate(load: Load, args: argparse.Namespace) -> None:
     from ..evaluation.evaluate import EvaluateOptions, evaluate
     from ..evaluation.report import tables
 
-    given, reading = (
-        replace(from_flags(EvaluateOptions, args), progress=True),
-        from_flags(ReadOptions, args),
-    )
+    given = replace(from_flags(EvaluateOptions, args), progress=True)
+    reading = from_flags(ReadOptions, args)
     metrics = evaluate(load(args), args.file, reading, given, given, targets=given.targets)
     if args.json:
         print(to_json(metrics))

@@ -44,10 +44,8 @@ def evaluate(
     for name in options.given().keys() - known:
         raise no_effect(name, task.name)
     report.check_report(backend.config, [data, targets])
-    per_class, bad_rows = (
-        report.per_class or bool(report.confusion),
-        BadRowFilter(report.on_error == "skip"),
-    )
+    per_class = report.per_class or bool(report.confusion)
+    bad_rows = BadRowFilter(report.on_error == "skip")
     mistakes: list[Record] | None = [] if report.errors else None
     own = as_trained(backend, options.part(task.option_class))
     metrics = EVALUATORS[task.name](

@@ -195,11 +195,9 @@ BESIDE = 0.2  # a position's h stands this far to the left of its place, and its
 
 def draw_streams(path: Path, scene: Scene, attention_LQK: Array | None, guesses: Guesses) -> None:
     """With a model's attention, a line's strength is its weight. Without, two layers are shown."""
-    length, targets, (content_TK, query_TK) = (
-        len(scene.tokens),
-        sorted(scene.targets),
-        scene.masks(),
-    )
+    length = len(scene.tokens)
+    targets = sorted(scene.targets)
+    (content_TK, query_TK) = scene.masks()
     note = "lines show what each state may attend to"
     if attention_LQK is None:
         strength_LQK = np.tile(0.4 * np.vstack([content_TK, query_TK[targets]]), (2, 1, 1))

@@ -86,10 +86,8 @@ def make_scene(
     if not tokens:
         raise XLNetError('The sentence is empty. Give one, such as "New York is a city".')
     tokens, memory, order, targets = ([*map(blanked, x)] for x in (tokens, memory, order, targets))
-    ordered, chosen = (
-        _positions(tokens, order, option_name("order")),
-        _positions(tokens, targets, option_name("targets")),
-    )
+    ordered = _positions(tokens, order, option_name("order"))
+    chosen = _positions(tokens, targets, option_name("targets"))
     if ordered and len(ordered) != len(tokens):
         raise XLNetError(
             f"{option_name('order')} lists {len(ordered)} of the {len(tokens)} tokens. List them "

@@ -52,10 +52,8 @@ def streams_text(scene: Scene, attention_LQK: Array | None) -> str:
     """With a model's attention, each layer's weights. Without, what every layer does."""
     targets, (content_TK, query_TK) = sorted(scene.targets), scene.masks()
     rows = [*(f"h({x})" for x in scene.tokens), *(f"g({scene.tokens[at]})" for at in targets)]
-    keys, visible_QK = (
-        [f"h({key})" for key in _keys(scene)],
-        np.vstack([content_TK, query_TK[targets]]),
-    )
+    keys = [f"h({key})" for key in _keys(scene)]
+    visible_QK = np.vstack([content_TK, query_TK[targets]])
     blocks = ["At the start, h is the token's embedding, and every g is the same learned vector."]
     if attention_LQK is None:
         updates = [

@@ -154,10 +154,8 @@ def _integral(
     move_TD, size = end_TD - start_TD, max(TOKENS_AT_ONCE // len(end_TD), 1)
     gradient_TD = np.zeros(move_TD.shape)
     for first in range(0, count, size):
-        along_B, weight_B = (
-            (1 + node_P[first : first + size]) / 2,
-            weight_P[first : first + size] / 2,
-        )
+        along_B = (1 + node_P[first : first + size]) / 2
+        weight_B = weight_P[first : first + size] / 2
         row_B = np.zeros(len(along_B), int)
         rows: Any = {
             name: x[row_B] for name, x in vars(segment).items() if isinstance(x, np.ndarray)

@@ -74,11 +74,9 @@ def rerank(
 
     A long text is read in windows, unless sentence-transformers saved a length to cut it at.
     """
-    config, tokenizer, modules = (
-        backend.config,
-        backend.tokenizer,
-        backend.modules or SentenceModules(()),
-    )
+    config = backend.config
+    tokenizer = backend.tokenizer
+    modules = backend.modules or SentenceModules(())
     if len(config.labels) != 1:
         raise XLNetError(
             f"rerank needs a model with one output, but this one has {len(config.labels)}. "

@@ -110,10 +110,8 @@ def run_finetuning(
         prepared = TRAINING_TASKS[task].prepare(start, dataset, options, resumed)
 
         model, batch_size = prepared.model, options.batch_size or BATCH_SIZE
-        job, frozen = (
-            prepared.batches(batch_size, accumulate),
-            _frozen(model.config, options.freeze),
-        )
+        job = prepared.batches(batch_size, accumulate)
+        frozen = _frozen(model.config, options.freeze)
         schedule = _schedule(prepared, options, batch_size * accumulate, resumed)
         settings = {
             **asdict(schedule),
@@ -252,10 +250,8 @@ def _schedule(
     epochs, rate = EPOCHS, size.scratch_learning_rate if is_new else size.finetuning_learning_rate
     if is_new and config.kind.reads == "rows":
         # Like a language model, these must first learn where a token's neighbours are.
-        epochs, rate = (
-            EPOCHS if config.kind.finds_answers else EPOCHS_FROM_SCRATCH,
-            size.learning_rate,
-        )
+        epochs = EPOCHS if config.kind.finds_answers else EPOCHS_FROM_SCRATCH
+        rate = size.learning_rate
     steps = (options.epochs or epochs) * per_epoch
     if not options.epochs:
         steps = resumed.get("steps", max(steps, FEWEST_STEPS if prepared.has_random_weights else 1))

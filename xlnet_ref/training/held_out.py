@@ -106,11 +106,9 @@ def validation_for(
     is_trained: bool,
 ) -> Validation:
     """The held-out examples go through the model's own task, as in `evaluate`."""
-    checking, held_out, counts = (
-        options.part(ValidationOptions),
-        data.held_out.items,
-        data.bad_rows.counts,
-    )
+    checking = options.part(ValidationOptions)
+    held_out = data.held_out.items
+    counts = data.bad_rows.counts
     if not held_out:
         for name in (checking.given() | options.part(ReportOptions).given()).keys() - {"on_error"}:
             raise XLNetError(

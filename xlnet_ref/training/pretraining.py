@@ -157,11 +157,9 @@ def pretrain(corpus: Any, options: PretrainOptions) -> Trained:
 
 
 def run_pretraining(new_trainer: NewTrainer, data: Any, options: PretrainOptions) -> Progress:
-    model_options, reading, sampler = (
-        options.part(ModelOptions),
-        options.part(ReadOptions),
-        options.sampler,
-    )
+    model_options = options.part(ModelOptions)
+    reading = options.part(ReadOptions)
+    sampler = options.sampler
     corpus = CorpusSource.of(data, "corpus", reading)
     held_out = None if options.eval is None else CorpusSource.of(options.eval, "eval", reading)
     ids = options.ids or corpus.holds_ids

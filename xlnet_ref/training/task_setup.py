@@ -66,10 +66,8 @@ def with_task_head(
         data = data.changed(lambda items, _: _named(items, names))
     stored_labels = [*(resumed.get("the config's id2label") or {}).values()]
     plan = plan_head(start, data.training.items, options, stored_labels)
-    config, init_std = (
-        plan.config,
-        None if _makes_one_distinction(plan.config) else options.init_std,
-    )
+    config = plan.config
+    init_std = None if _makes_one_distinction(plan.config) else options.init_std
     model = with_head(
         start,
         config,

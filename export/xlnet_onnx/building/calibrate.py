@@ -82,12 +82,10 @@ def _products(p: Parameters) -> Iterator[tuple[str, str, list[Array]]]:
         attention, feed_forward = f"layer{depth}/attention", f"layer{depth}/feed_forward"
         a, f = layer.attention, layer.feed_forward
         if isinstance(a, bert.BertAttention):
-            q, k, v, o = (
-                a.query.weight_OI.T,
-                a.key.weight_OI.T,
-                a.value.weight_OI.T,
-                a.output.weight_OI,
-            )
+            q = a.query.weight_OI.T
+            k = a.key.weight_OI.T
+            v = a.value.weight_OI.T
+            o = a.output.weight_OI
         else:
             by_head = a.query_DHE, a.key_DHE, a.value_DHE, a.output_DHE
             q, k, v, o = (w.reshape(len(w), -1) for w in by_head)

@@ -46,11 +46,9 @@ class OnnxBackend(Backend):
 
     def __init__(self, parts: Parts) -> None:
         self.parts, self.sessions, self.settings = parts, parts.sessions, parts.settings
-        self.config, self.maybe_tokenizer, self.modules = (
-            parts.config,
-            parts.maybe_tokenizer,
-            parts.modules,
-        )
+        self.config = parts.config
+        self.maybe_tokenizer = parts.maybe_tokenizer
+        self.modules = parts.modules
         self.bundle, device, config = self.sessions.bundle, self.sessions.device, parts.config
         manifest = self.bundle.manifest
         self.has_query_stream = manifest.has_query_stream

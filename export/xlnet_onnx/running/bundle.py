@@ -35,9 +35,7 @@ class Manifest:
     precision: str
     target: str
     graphs: dict[str, str]  # role -> file
-    files: dict[
-        str, dict[str, Any]
-    ]  # file -> its "bytes", "sha256" and, from version 4 on, "crc32c"
+    files: dict[str, dict[str, Any]]  # file -> "bytes", "sha256" and, from version 4 on, "crc32c"
     labels: list[str]
     source_sha256: str
     weight_sample: list[float]
@@ -47,9 +45,7 @@ class Manifest:
     format_version: int = FORMAT_VERSION
     # From version 2 on. The defaults say what version 1 meant.
     manner: dict[str, Any] = field(default_factory=dict)  # the tokenizer's `TextSettings`
-    renamed: dict[str, Any] = field(
-        default_factory=dict
-    )  # label_names, problem_type; "tokenizer" if named
+    renamed: dict[str, Any] = field(default_factory=dict)  # label_names, problem_type, tokenizer
     stored: dict[str, Any] = field(default_factory=dict)  # see stored_answers.py
 
     @property

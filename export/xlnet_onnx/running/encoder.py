@@ -103,9 +103,7 @@ class EngineEncoder:
     ) -> None:
         self._config, self._sessions, self._identity = config, sessions, identity
         self.role = role
-        self.allow: Callable[[int], None] = lambda _: (
-            None
-        )  # may refuse a run that takes so many bytes
+        self.allow: Callable[[int], None] = lambda _: None  # may refuse a run of so many bytes
         self._for_gpu = role == "gpu" or sessions.device.is_gpu or TARGETS[manifest.target].for_gpu
         self._multiple = GPU_MULTIPLE if self._for_gpu else 1
         dtype = manifest.dtype

@@ -143,11 +143,9 @@ class _Scheduled(Backend):
 
     def __init__(self, inner: Backend, in_turn: Callable[[Callable[[], Any]], Any]) -> None:
         self._inner, self._in_turn = inner, in_turn
-        self.config, self.maybe_tokenizer, self.modules = (
-            inner.config,
-            inner.maybe_tokenizer,
-            inner.modules,
-        )
+        self.config = inner.config
+        self.maybe_tokenizer = inner.maybe_tokenizer
+        self.modules = inner.modules
         self.identity, self.has_query_stream = inner.identity, inner.has_query_stream
         self.batch_tokens, self.batch_padding = inner.batch_tokens, inner.batch_padding
         self.keeps_positions = inner.keeps_positions

@@ -77,10 +77,8 @@ def _in_files(
     first: Data, second: Data, options: ReadOptions | None, on_error: OnError
 ) -> Iterator[Paired]:
     one, other = Source(options), Source(options)
-    sources, targets = (
-        list(read_source(one, first, _lines)),
-        list(read_source(other, second, _lines)),
-    )
+    sources = list(read_source(one, first, _lines))
+    targets = list(read_source(other, second, _lines))
     if "".join(sources[len(targets) :] + targets[len(sources) :]).strip():
         raise XLNetError(
             f"{one.name} has {len(sources):,} line(s), but {other.name} has {len(targets):,}. "

@@ -265,8 +265,8 @@ def _answer(value: Any, options: list[str], keys: list[str]) -> int | None:
     spellings = (keys, letters) if numbered else (keys, letters, indices)
     by_key = next((spelling.index(key) for spelling in spellings if key in spelling), None)
     texts = [option.strip().casefold() for option in options]
-    option_name = str(value).strip().casefold()
-    by_text = texts.index(option_name) if option_name in texts else None
+    given = str(value).strip().casefold()
+    by_text = texts.index(given) if given in texts else None
     # A letter is always a key, since "a" is a common option; so is a number in JSON.
     if len({by_key, by_text} - {None}) == 2 and key.isdigit() and isinstance(value, str):
         raise BadValueError(

@@ -138,7 +138,7 @@ def _load(
         is_spare = model is content and "added_tokens_decoder" in settings
         added, rules = _added(settings, {} if is_spare else description, old_added)
         generation = saved_by.generation or own.generation
-        metadata = _origin(settings, generation, description, rules, name, model)
+        metadata = _metadata(settings, generation, description, rules, name, model)
         if settings.get("split_special_tokens"):
             given = {"special_tokens": False} | given
         limit = settings.get("model_max_length", settings.get("max_len"))
@@ -166,10 +166,8 @@ def _load(
 
 def _class_name(settings: Json, config: Json, path: Path, description: Json) -> str | None:
     """The class that transformers would read these files with. None stands for XLNet's."""
-    name, family = (
-        settings.get("tokenizer_class") or config.get("tokenizer_class"),
-        config.get("model_type", ""),
-    )
+    name = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    family = config.get("model_type", "")
     if name not in GENERIC_CLASSES:
         name = name.removesuffix("Fast") if name else None
     if path.suffix.lower() == ".txt" or (description and model_type(description) == "WordPiece"):
@@ -244,7 +242,7 @@ def _model(
     }
 
 
-def _origin(
+def _metadata(
     settings: Json,
     generation: int | None,
     description: Json,

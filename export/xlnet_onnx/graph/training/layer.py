@@ -127,10 +127,8 @@ def layer(
     rate = g.config.dropout
     with g.within("attention"):
         if isinstance(p, Layer):
-            attention_ND, inner_rate = (
-                relative_attention(g, p.attention, x_ND, context_ND, view),
-                rate,
-            )
+            attention_ND = relative_attention(g, p.attention, x_ND, context_ND, view)
+            inner_rate = rate
         else:
             attention_ND, inner_rate = plain_attention(g, p.attention, x_ND, context_ND, view), 0
         middle_ND = g.norm(p.attention_norm, ops.add(g, x_ND, g.dropout(attention_ND, rate)))
