@@ -11,7 +11,7 @@ from xlnet_ref import Model
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.families import FAMILIES
-from xlnet_ref.checkpoint.names import shapes
+from xlnet_ref.checkpoint.initial import large_tensors
 from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
 from xlnet_ref.text.tokenizer.training import train_tokenizer
 
@@ -42,12 +42,8 @@ def random_checkpoint(head="language", *, seed=0, dtype="float64", text=False, *
     usual["has_pooler"] = head == "bare" and model_type == "bert"
     usual["d_embedding"] = 12 if model_type == "albert" else None
     config = ModelConfig(**usual | settings)
-    rng = np.random.default_rng(seed)
-    spread = 1.2 / np.sqrt(config.d_model)
-    tensors = {
-        name: (rng.normal(name.lower().endswith("norm.weight"), spread, shape)).astype(dtype)
-        for name, shape in shapes(config).items()
-    }
+    drawn = large_tensors(config, np.random.default_rng(seed))
+    tensors = {name: value.astype(dtype) for name, value in drawn.items()}
     return Checkpoint(config, tensors, tokenizer)
 
 

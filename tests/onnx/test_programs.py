@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -34,6 +35,20 @@ def test_every_command_has_an_example_and_a_version(program, capsys):
     for command in commands:
         assert f"example:\n  {program} {command}" in printed(main, capsys, command, "--help")
         assert printed(main, capsys, command, "--version") == f"{program} {__version__}\n"
+
+
+def test_an_unknown_flag_points_to_its_commands_help(capsys):
+    with pytest.raises(SystemExit):
+        xlnet_onnx.cli.main(["classify", "bundle", "a text", "--colour"])
+    assert "--colour. See `xlnet-onnx classify --help`" in capsys.readouterr().err
+
+
+def test_only_paper_repeats_a_class_name():
+    root = Path(__file__).parents[2]
+    files = [*root.glob("xlnet_ref/**/*.py"), *root.glob("export/**/*.py")]
+    texts = [path.read_text("utf-8") for path in files if path.name != "paper.py"]
+    names = Counter(name for text in texts for name in re.findall(r"(?m)^class (\w+)", text))
+    assert len(names) > 100 and [name for name, count in names.items() if count > 1] == []
 
 
 def test_both_programs_evaluate_alike(exported, tmp_path, capsys):

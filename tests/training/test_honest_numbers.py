@@ -14,7 +14,7 @@ from tests.training.test_retraining import BACKENDS, STILL, TEXTS
 from xlnet_ref import XLNetError
 from xlnet_ref.evaluation import metrics
 from xlnet_ref.evaluation.text_metrics import bleu_tokenizer, text_metrics
-from xlnet_ref.spec import layer
+from xlnet_ref.spec import attention, layer
 from xlnet_ref.text.readers import Labelled, ReadOptions
 from xlnet_ref.text.tokenizer.training import train_tokenizer
 from xlnet_ref.training.data.dataset import split
@@ -165,6 +165,20 @@ def test_the_graph_trainer_stops_if_the_spec_is_another_model(tmp_path, monkeypa
             xlnet_onnx.pretrain(TEXTS * 9, **options)
         else:
             xlnet_onnx.finetune(task, [("a class", "a"), ("a name", "b")], **options)
+
+
+def test_the_graph_trainer_notices_other_scores_under_small_weights(tmp_path, monkeypatch):
+    softmax = attention.softmax
+    monkeypatch.setattr(attention, "softmax", lambda score, visible: softmax(score / 2, visible))
+    config = {"n_layer": 2, "d_model": 32, "n_head": 2, "d_inner": 32}
+    options = {"tokenizer": small_tokenizer(), "out": tmp_path, "config": config, **STILL}
+    with pytest.raises(XLNetError, match="would train another model"):
+        xlnet_onnx.finetune("classify", [("a class", "a"), ("a name", "b")], **options)
+
+
+def test_a_misspelt_key_in_a_new_config_is_named():
+    with pytest.warns(xlnet_ref.XLNetWarning, match="clamp_lenn"):
+        xlnet_ref.create({"n_layer": 1, "d_model": 8, "n_head": 2, "d_inner": 8, "clamp_lenn": 3})
 
 
 def test_a_berts_rows_of_ids_start_at_its_first_position(tmp_path, monkeypatch):

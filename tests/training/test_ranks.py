@@ -71,7 +71,7 @@ def test_a_resume_on_another_number_of_ranks_names_the_option(tmp_path, capsys):
     command = command_for("finetune", tmp_path)
     del command[command.index("--accumulate") : command.index("--accumulate") + 2]
     two_ranks(command, 2, signal.SIGTERM)
-    assert "give --accumulate 2" in refusal(capsys, *command, "--resume")
+    assert "pass --accumulate 2" in refusal(capsys, *command, "--resume")
     assert result_of(capsys, *command, "--resume", "--accumulate", 2)[0]["steps"] == 11
 
 

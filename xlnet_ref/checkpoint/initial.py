@@ -26,6 +26,15 @@ def initial_tensors(config: ModelConfig, rng: np.random.Generator) -> dict[str, 
     return tensors
 
 
+def large_tensors(config: ModelConfig, rng: np.random.Generator) -> dict[str, Array]:
+    """float64, for checks: weights are large and no bias is zero, so every term shows."""
+    std = 1.2 / np.sqrt(config.d_model)
+    return {
+        name: rng.normal(name.lower().endswith("norm.weight"), std, shape)
+        for name, shape in shapes(config).items()
+    }
+
+
 def with_new_head(
     start: Checkpoint, config: ModelConfig, rng: np.random.Generator
 ) -> tuple[Checkpoint, list[str]]:

@@ -48,11 +48,12 @@ class Parser(argparse.ArgumentParser):
         self.exit(USAGE_ERROR, f"error: {message}. See `{self.prog} --help`.\n")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        if self._intermixing or self._subparsers or "--" in (args or ()):
+        if self._intermixing or self._subparsers:
             return super().parse_known_args(args, namespace)
         self._intermixing = True
-        try:
-            return self.parse_known_intermixed_args(args, namespace)
+        try:  # a command refuses unknown flags itself, so that the message names its own --help
+            parse = self.parse_args if "--" in (args or ()) else self.parse_intermixed_args
+            return parse(args, namespace), []
         finally:
             self._intermixing = False
 

@@ -20,7 +20,7 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def classification(gold: Sequence[Hashable], predicted: Sequence[Hashable]) -> dict[str, float]:
-    """Accuracy, macro F1 over the classes of either side, and Matthews correlation coefficient."""
+    """Accuracy, macro F1 over either side's classes, and Matthews correlation coefficient (MCC)."""
     scores = multi_label([[label] for label in gold], [[label] for label in predicted])
     return {
         "accuracy": scores["accuracy"],

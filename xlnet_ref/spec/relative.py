@@ -1,5 +1,5 @@
-"""Relative encodings: a score depends on how far apart two tokens are, never on where they are,
-and on whether their segments differ, never on which they are.
+"""Relative positional encoding: a score depends on how far apart two tokens are, never on where
+they are. Likewise it depends on whether their segments differ, never on which they are.
 """
 
 import numpy as np

@@ -47,9 +47,7 @@ class Generation:
     token_ids: list[int]  # the new tokens, the one that stopped them included
     stopped: bool  # by a stop token or string, rather than by `max_new_tokens`
     priming: str  # what the model read before the prompt
-    generated_text: str = field(
-        default="", repr=False, compare=False
-    )  # a prompt's text with `text`
+    generated_text: str = field(default="", repr=False, compare=False)  # the prompt and `text`
 
 
 @dataclass

@@ -88,7 +88,7 @@ class Task(Generic[Keywords, Result]):
             raise XLNetError(
                 f"{self.name} needs {needed.description}, but this model has "
                 f"{config.kind.description}. It can "
-                f"{', '.join(task.name for task in tasks_of(config))}; to get that head, {source}."
+                f"{', '.join(task.name for task in tasks_of(config))}. To {self.name}, {source}."
             )
         if backend.maybe_tokenizer:
             items = warning_of_unknown(backend.maybe_tokenizer, items, self.input.parameter)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..checkpoint.config import ModelConfig
-from ..checkpoint.config_file import config_json, parse_config
+from ..checkpoint.config_file import check_keys, config_json, parse_config
 from ..checkpoint.contents import Checkpoint
 from ..checkpoint.folder import AUTHORS_CONFIG
 from ..checkpoint.initial import initial_tensors, with_new_head
@@ -147,6 +147,7 @@ def _config(given: PathName | Mapping[str, Any] | ModelConfig) -> ModelConfig:
             f"The config {given!s:.80} is not a file or a dict. Name a config.json, "
             f"or use a size: {', '.join(SIZES)}."
         )
+    check_keys(values, config.family, "The config" if isinstance(given, Mapping) else str(given))
     return config if values.get("architectures") else replace(config, head="language")
 
 

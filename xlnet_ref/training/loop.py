@@ -34,7 +34,7 @@ class Schedule(Options):
     warmup: float = float_option(0.1, "the share of the steps for linear warmup", "[0, 1]", "SHARE")
     decay: str = choice_option("linear", "of the learning rate, after warmup", ("linear", "cosine"))
     weight_decay: float = float_option(0.01, "AdamW's")
-    clip: float = float_option(1.0, "clip the gradient to this norm; 0 for none", metavar="NORM")
+    clip: float = float_option(1.0, "gradient clipping (max_grad_norm); 0 for none", metavar="NORM")
     layer_decay: float = float_option(1.0, "layer-wise learning rate decay", "(0, 1]")
 
 

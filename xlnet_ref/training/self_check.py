@@ -1,23 +1,22 @@
 """Before the first step, a trainer must show that it trains the model of the spec."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from ..checkpoint.config import ModelConfig
+from ..checkpoint.initial import large_tensors
 from ..errors import BackendError
 from ..spec.arrays import Array
 from ..spec.memory import Memory
 from ..spec.model import real_rows
-from .loop import Part
 from .numpy_trainer import NumpyTrainer
-from .trainer import Batch, Outcome, State, Trainer, UpdateRule
+from .trainer import Batch, NewTrainer, Outcome, State, Trainer, UpdateRule
 
 TOLERANCE = 1e-4  # as for a float32 export
 
 
-class Spec(NumpyTrainer):
+class SpecTrainer(NumpyTrainer):
     """It notes the first batch that it is given."""
 
     def __init__(self, config: ModelConfig, weights: dict[str, Array]) -> None:
@@ -32,15 +31,24 @@ class Spec(NumpyTrainer):
 
 
 def require_same_model(
-    trainer: Trainer, spec: Spec, through: Trainer, parts: Iterable[Part]
+    new_trainer: NewTrainer, trainer: Trainer, config: ModelConfig, spec: SpecTrainer
 ) -> None:
-    """`through` is the spec as the run would call it, and `parts` are a few rows of its data."""
-    for part in parts:
-        part.run(through, 0, None)
+    """On the batch that `spec` has noted."""
     if (batch := spec.first) is None:
         return
     if batch.criterion and batch.criterion.function:  # Python computes that on both
         batch = replace(batch, criterion=None)
+    _compare(trainer, spec, batch)
+    # A new model attends almost evenly, which hides its scores. A small one with the same settings
+    # and large weights shows them.
+    small = replace(config, n_layer=2, d_model=16, n_head=2, d_head=8, d_inner=16)
+    drawn = large_tensors(small, np.random.default_rng(0))
+    weights = {name: value.astype(np.float32) for name, value in drawn.items()}
+    twin = new_trainer(small, State(weights), UpdateRule())
+    _compare(twin, SpecTrainer(small, weights), replace(batch, is_next_B=None))
+
+
+def _compare(trainer: Trainer, spec: Trainer, batch: Batch) -> None:
     real_BN = real_rows(batch.segment)
 
     def results(each: Trainer) -> dict[str, Array]:

@@ -22,7 +22,7 @@ from .plot import plot_loss
 from .ranks import Stopped
 from .regression import Standardizing, TargetScale
 from .run_folder import PLOT, Progress, RunFolder
-from .self_check import Spec, require_same_model
+from .self_check import SpecTrainer, require_same_model
 from .trainer import NewTrainer, Trainer, UpdateRule
 
 LOG_ENTRIES = 1000  # about this many, however long the run
@@ -52,8 +52,10 @@ def train(
     trainer = in_units(inner := new_trainer(config, state, rule))
     if not isinstance(inner, NumpyTrainer):
         with np.errstate(all="ignore"):
-            spec = Spec(config, state.weights)
-            require_same_model(inner, spec, in_units(spec), job.small_parts())
+            spec = SpecTrainer(config, state.weights)
+            for part in job.small_parts():
+                part.run(in_units(spec), 0, None)
+            require_same_model(new_trainer, inner, config, spec)
     del state
     if progress.step:
         output.say(f"Resuming at step {progress.step:,} of {schedule.steps:,}.")

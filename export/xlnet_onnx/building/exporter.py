@@ -180,7 +180,7 @@ def _write_graphs(
     with (folder / WEIGHTS).open("wb") as file:
         weights = WeightsFile(file, WEIGHTS)
         for role, name in files.items():
-            graph = Graph(by_role.get(role, published), weights)
+            graph = Graph(spec.config, by_role.get(role, published), weights)
             build(role, graph, spec.parameters, spec.config)
             (folder / name).write_bytes(graph.finish(role).SerializeToString())
     return files
@@ -189,6 +189,7 @@ def _write_graphs(
 def _judge(report: Report, precision: str) -> None:
     if report.problems:
         advice = (
+            "If you changed the spec, change xlnet_onnx/graph to match. "
             "If this checkpoint's values are so large that float32 rounding explains it, raise "
             f"{option_name('tolerance')}; otherwise please report it."
             if precision == "fp32"

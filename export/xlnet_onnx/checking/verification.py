@@ -204,14 +204,11 @@ def _against_source(
     given: dict[str, Any] = {
         name: manifest.renamed.get(name) for name in ("label_names", "problem_type")
     }
-    if (
-        manner := bundle.maybe_tokenizer and bundle.maybe_tokenizer.manner
-    ):  # what the user chose at the export
+    if text := bundle.maybe_tokenizer:  # what the user chose at the export
+        manner = text.manner
         given |= {"like": manner.like, "special_tokens": manner.special_tokens}
         given["segment_ids"] = manner.segment_ids if manner.segment_ids_fixed else None
-    own = (
-        bundle.maybe_tokenizer if manifest.renamed.get("tokenizer") else None
-    )  # not from the source
+    own = text if manifest.renamed.get("tokenizer") else None  # not from the source
     checkpoint = load_checkpoint(source, revision=revision, tokenizer=own, **given)
     spec = spec_for(checkpoint)
     if shapes(spec.config) != shapes(bundle.config):

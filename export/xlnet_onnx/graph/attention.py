@@ -1,6 +1,5 @@
 """Relative attention. Position, segment and mask are summed into one bias on the content score."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -81,10 +80,10 @@ def mix(
     if g.options.fused_attention:
         only_on_q = np.pad(content_bias_HE.ravel(), (0, 2 * width)).astype(g.options.dtype)
         biases = g.weight("content.qkv_bias", only_on_q), "", bias_BHQK  # and no padding mask
-        return g.MultiHeadAttention(q_BQO, k, v, *biases, num_heads=shape[0])
+        return g.MultiHeadAttention(q_BQO, k, v, *biases, num_heads=shape[0], scale=g.score_scale)
     k_BHKE, v_BHKE = (x if keys_are_split else split_heads(g, x, shape) for x in (k, v))
     content_q = with_bias(g, split_heads(g, q_BQO, shape), "content.bias", content_bias_HE)
-    content_q = g.Mul(content_q, g.options.dtype.type(1 / math.sqrt(shape[1])))
+    content_q = g.Mul(content_q, g.options.dtype.type(g.score_scale))
     content = g.MatMul(content_q, g.Transpose(k_BHKE, perm=[0, 1, 3, 2]), name="content_score")
     probability = g.Softmax(g.Add(content, bias_BHQK), name="probability")
     return g.Reshape(g.Transpose(g.MatMul(probability, v_BHKE), perm=[0, 2, 1, 3]), [0, 0, width])

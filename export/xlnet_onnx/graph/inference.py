@@ -1,6 +1,7 @@
 """What the graphs of a bundle add to the builder: a precision, a target and stored weights."""
 
 import hashlib
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.spec.arrays import Array, Ints
 
@@ -83,8 +85,10 @@ class GraphOptions:
 
 
 class Graph(Builder):
-    def __init__(self, options: GraphOptions, weights: WeightsFile) -> None:
+    def __init__(self, config: ModelConfig, options: GraphOptions, weights: WeightsFile) -> None:
         super().__init__()
+        self.config = config
+        self.score_scale = 1 / math.sqrt(config.d_head)  # of every term of attention's score
         self.options, self._weights = options, weights
 
     def weight(self, name: str, array: NDArray[Any] | Callable[[], NDArray[Any]]) -> Value:

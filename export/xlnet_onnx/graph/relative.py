@@ -1,6 +1,5 @@
 """Relative position and segment scores. Their keys already carry the factor 1 / sqrt E."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,17 +66,16 @@ def sinusoids(g: Graph, offset_R: Value, width: int) -> Value:
 
 def projected(g: Graph, weight_DHE: Array, encoding_DR: Value) -> Value:
     """As [H, R, E]. With the weight on the left, onnxruntime leaves it on disk until needed."""
-    scale = math.sqrt(weight_DHE.shape[2])
+    scale = g.score_scale
     weight_HED = g.weight(
-        "position.weight", lambda: (weight_DHE.transpose(1, 2, 0) / scale).astype(g.options.dtype)
+        "position.weight", lambda: (weight_DHE.transpose(1, 2, 0) * scale).astype(g.options.dtype)
     )
     return g.Transpose(g.MatMul(weight_HED, g.narrowed(encoding_DR)), perm=[0, 2, 1])
 
 
 def position_keys(g: Graph, config: Config, weight_DHE: Array, wanted: Offsets) -> Value:
     """r = R(offset) W, as [H, E, R]."""
-    width, _, head_width = weight_DHE.shape
-    weight_HDE = weight_DHE.swapaxes(0, 1) / math.sqrt(head_width)
+    width, weight_HDE = len(weight_DHE), weight_DHE.swapaxes(0, 1) * g.score_scale
 
     def table() -> Array:
         offset_R = np.arange(-reach(config), reach(config) + 1)
@@ -96,7 +94,7 @@ def position_keys(g: Graph, config: Config, weight_DHE: Array, wanted: Offsets) 
 
 def segment_scores(g: Graph, p: ScoreTerms, q_BHQE: Value, different_B1QK: Value) -> Value:
     """Softmax ignores a constant in a row, so only the difference of the two keys matters."""
-    key_HE = (p.segment_key_2HE[1] - p.segment_key_2HE[0]) / math.sqrt(p.segment_key_2HE.shape[-1])
+    key_HE = (p.segment_key_2HE[1] - p.segment_key_2HE[0]) * g.score_scale
     key_HE1 = key_HE[..., None].astype(g.options.dtype)
     bias_H11 = np.vecdot(p.segment_bias_HE, key_HE)[:, None, None].astype(g.options.dtype)
     across_BHQ1 = g.MatMul(q_BHQE, g.weight("segment.key", key_HE1))

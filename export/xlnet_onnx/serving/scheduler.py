@@ -1,4 +1,4 @@
-"""Sharing the model fairly among requests.
+"""Dynamic batching, which shares the model fairly among requests.
 
 Requests wait in one queue, and get one batch each in turn. Each goes in the lane for its size. A
 lane runs one pass of the model at a time, for a few batches in turn, and the lanes run side by

@@ -26,11 +26,7 @@ BODIES: dict[type, Any] = {
     inputs.ChoiceInput: ChoiceBody,
     SourceInput: str | Templated,
 }
-_OTHER_PROTOCOLS = (
-    "embed",
-    "generate",
-    "rerank",
-)  # these paths answer as Hugging Face's servers do
+_OTHER_PROTOCOLS = "embed", "generate", "rerank"  # these answer as Hugging Face's servers do
 
 
 def routes(service: Service) -> APIRouter:

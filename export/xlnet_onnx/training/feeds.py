@@ -67,9 +67,7 @@ def _relative(config: ModelConfig, segment: Segment, keys: Keys) -> Feeds:
     # A decoder gives positions only so that its memory keeps its segment ids.
     assert keys.position_BK is None or (np.diff(keys.position_BK) == 1).all()
     keys = replace(keys, position_BK=None)
-    every = mask_and_positions(
-        config, segment, keys, np.empty(2), Run()
-    )  # its sinusoids are not used
+    every = mask_and_positions(config, segment, keys, np.empty(2), Run())  # its sinusoids go unused
     length, key_count = segment.token_BT.shape[1], keys.real_BK.shape[1]
     offset_GR = offsets(config, length, key_count - length)
     feeds: Feeds = {

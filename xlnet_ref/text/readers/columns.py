@@ -101,9 +101,10 @@ class Columns:
             or [i for i in range(len(self.all)) if str(i + 1) == str(given)]
         )
         if len(found) != 1 or found[0] in taken:
+            fault = "several columns" if found[1:] else "a column in use" if found else "no column"
             raise BadValueError(
-                f"{option_name(option)} {given} does not pick one column of its own. "
-                f"{self.listing()} Give a name, or a number counted from 1."
+                f"{option_name(option)} {given} names {fault}. {self.listing()} Pass another name, "
+                "or a number counted from 1."
             )
         return found[0]
 
