@@ -14,7 +14,6 @@ from ..tasks.inputs import TextInput, require_pair
 from ..tasks.task import Record, Task, TaskOptions
 from ..text.coverage import covered
 from ..text.readers import ReadOptions
-from ..text.readers.values import BadFileError, BadValueError
 
 if TYPE_CHECKING:
     from ..text.readers import Data
@@ -89,6 +88,7 @@ class BulkJob:
     def columns(self, name: str, header: Sequence[str]) -> str:
         """Which of a table's columns will be read. It raises if that is not settled."""
         from ..text.readers.source import Source
+        from ..text.readers.values import BadFileError, BadValueError
 
         source = Source(self.reading, self.keep, lambda _: None)
         source.name, source.format, source.content = name, "memory", [dict.fromkeys(header)]

@@ -6,8 +6,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .readers.values import is_number
-
 _BREAKS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 # What starts like a formula and cannot be one: signs alone, a handle that names no cell, such as
 # @ada, and an id in which a letter follows the first digits, such as -4Xk.
@@ -53,6 +51,8 @@ def as_spreadsheet_text(cell: str) -> str:
     text = cell.strip()
     if not text.startswith(("=", "+", "-", "@")) or _NO_FORMULA.fullmatch(text):
         return cell
+    from .readers.values import is_number  # a first answer seldom waits for it
+
     # A printed vector is several numbers, while -1 -2 is a sum.
     is_numeric = is_number(text) or ("." in text and all(map(is_number, text.split())))
     return cell if is_numeric else "'" + cell
