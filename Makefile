@@ -37,13 +37,13 @@ $(OLD_PEERS)/.installed:
 # Without what their XLNet does not import: TensorFlow, and PaddleNLP's old pins.
 .venv-keras/.installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet -e . pytest hypothesis keras==3.15.1 jax regex tokenizers kagglehub kagglesdk==0.1.28
+	$(@D)/bin/pip install --quiet -e . pytest keras==3.15.1 jax regex tokenizers kagglehub kagglesdk==0.1.28
 	$(@D)/bin/pip install --quiet --no-deps keras-hub==0.32.0
 	@touch $@
 
 .venv-paddle/.installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet -e . pytest hypothesis paddlepaddle==3.3.1 aistudio-sdk==0.2.6 'huggingface_hub<1' \
+	$(@D)/bin/pip install --quiet -e . pytest paddlepaddle==3.3.1 aistudio-sdk==0.2.6 'huggingface_hub<1' \
 		colorama colorlog datasets fastapi jieba jinja2 regex rich seqeval typer uvicorn
 	$(@D)/bin/pip install --quiet --no-deps paddlenlp==2.8.1
 	@touch $@

@@ -251,6 +251,13 @@ def variations() -> list[Recipe]:
             "plain_targets", "perm_mask and target_mapping", make.targets(text, 3, labelled=False)
         ),
         varied("plain_labels", "a label for each token", make.tagged(text, VOCABULARY)),
+        varied(
+            "plain_causal_memory",
+            "causal attention with memory",
+            *(make.tokens(2, length) for length in (5, 4, 6)),
+            attn_type="uni",
+            n_layer=2,
+        ),
     ]
 
 
@@ -352,6 +359,14 @@ def transformers_recipes() -> list[Recipe]:
             memories=False,
         ),
         *variations(),
+        recipe(
+            "beam_answers_eps",
+            "the beam head's own norm, under a large layer_norm_eps",
+            "ForQuestionAnswering",
+            [make.passage() | spans()],
+            n_layer=1,
+            layer_norm_eps=0.1,
+        ),
     ]
 
 
@@ -386,7 +401,7 @@ def authors_recipes() -> list[Recipe]:
         ),
         recipe(
             "squad_inference",
-            "the beam head's ends for the likeliest start",
+            "the beam head's ends for the most likely start",
             "ForQuestionAnswering",
             [make.passage()],
         ),
@@ -399,6 +414,15 @@ def authors_recipes() -> list[Recipe]:
             n_layer=12,
             mem_len=540,
             memories=False,
+        ),
+        recipe(
+            "wide_heads",
+            "n_head * d_head unlike d_model, with two streams and memory",
+            "LMHeadModel",
+            [make.pairs(2, 6), make.targets(make.pairs(2, 7), 3)],
+            n_head=2,
+            d_head=7,
+            mem_len=4,
         ),
     ]
 

@@ -7,6 +7,7 @@ from .startup import importing_on_use
 from .version import __version__
 
 if TYPE_CHECKING:
+    from . import strategies
     from .call.permutation import permutation_masks
     from .conformance.verdict import check_port
     from .model import Model, load
@@ -26,6 +27,7 @@ else:
             "load": ".model",
             "permutation_masks": ".call.permutation",
             "pretrain": ".training.pretraining",
+            "strategies": ".strategies",
         },
     )
 
@@ -41,6 +43,7 @@ __all__ = [
     "load",
     "permutation_masks",
     "pretrain",
+    "strategies",
 ]
 
 

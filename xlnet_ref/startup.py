@@ -15,7 +15,8 @@ def importing_on_use(package: str, module_of: Mapping[str, str]) -> Callable[[st
     def find(name: str) -> object:
         if name not in module_of:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(module_of[name], package), name)
+        module = import_module(module_of[name], package)
+        return module if module_of[name] == f".{name}" else getattr(module, name)
 
     return find
 

@@ -1,9 +1,10 @@
 """`check_port` passes a right port, and names the mistake of each wrong one."""
 
-import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from types import SimpleNamespace
 
@@ -11,34 +12,42 @@ import numpy as np
 import pytest
 
 import xlnet_ref
+from tests.conformance.ports import port_that, scores_that, sinusoids_that
 from xlnet_ref import XLNetError
 from xlnet_ref.conformance import verdict as verdicts
-from xlnet_ref.conformance.cases import Port
+from xlnet_ref.conformance.port import Port
+from xlnet_ref.conformance.probes import PROBES
 from xlnet_ref.conformance.remedies import diagnose
-from xlnet_ref.spec import activations, attention, backbone, layer, masks, ops, relative
+from xlnet_ref.spec import attention, backbone, layer, masks, ops
+
+LONG = "long texts", "distant tokens", "no limit"  # probes
 
 
 @pytest.fixture(autouse=True)
-def without_the_slowest_probes(request, monkeypatch):
-    if "every_probe" not in request.fixturenames:
-        quick = [probe for probe in verdicts.PROBES if "offsets count" not in probe.name]
-        monkeypatch.setattr(verdicts, "PROBES", quick)
+def briefly(request, monkeypatch):
+    """Most tests need only the probes and the plain golden case."""
+    if "every_check" not in request.fixturenames:
+        quick = [
+            x for x in PROBES if not any(words in x.name for words in (*LONG, "offsets count"))
+        ]
+        monkeypatch.setattr(verdicts, "PROBES", [replace(probe, draws=1) for probe in quick])
+        monkeypatch.setattr(
+            verdicts, "listed_cases", lambda: {"transformers/plain": "the plain call"}
+        )
+        monkeypatch.setattr(
+            xlnet_ref, "check_port", partial(verdicts.check_port, examples=0), False
+        )
+        monkeypatch.setattr(verdicts, "shrunk", lambda *_: None)
 
 
 @pytest.fixture
-def every_probe():
+def every_check():
     pass
 
 
-def port_that(change=lambda keywords: keywords, overrides=lambda config: {}):
-    """Our model, forward only, with its config or its arguments spoilt."""
-
-    def load(folder):
-        config = json.loads((folder / "config.json").read_text())
-        model = xlnet_ref.load(folder, overrides=overrides(config))
-        return lambda **keywords: model(**change(keywords))
-
-    return load
+@pytest.fixture
+def far_offsets(monkeypatch):
+    monkeypatch.setattr(verdicts, "PROBES", [x for x in PROBES if "offsets count" in x.name])
 
 
 def with_memory(change):
@@ -49,15 +58,6 @@ def short_memory_only(mems):
     if mems.length > 512:
         raise IndexError("past the end of the table")
     return mems
-
-
-def int8_ranks(keywords):
-    if "target_mapping" not in keywords:
-        return keywords
-    rank = (keywords["perm_mask"] == 0).sum(axis=2)
-    rank = (rank - rank.min(axis=1, keepdims=True)).astype(np.int8)
-    overflowed = (rank < 0)[:, :, None] & keywords["target_mapping"].any(axis=1)[:, None]
-    return keywords | {"perm_mask": np.maximum(keywords["perm_mask"], overflowed)}
 
 
 def with_first_rows(name, beyond=0):
@@ -98,7 +98,6 @@ WRONG_PORTS = {
     ),
     "mem_len or 512": port_that(overrides=lambda config: {"mem_len": config["mem_len"] or 512}),
     "It crashes on this check: memory with no limit": with_memory(short_memory_only),
-    "140 targets": port_that(int8_ranks),
     "A target sees its own token": port_that(
         lambda k: (
             k | {"perm_mask": k["perm_mask"] * (1 - np.eye(k["perm_mask"].shape[1]))}
@@ -113,21 +112,26 @@ WRONG_PORTS = {
     "The same call gives different": port_that(
         lambda k: k | {"input_ids": np.random.default_rng().permuted(k["input_ids"], axis=-1)}
     ),
-    "The wrong GELU": port_that(overrides=lambda config: {"ff_activation": "gelu"}),
 }
 
 
-@pytest.mark.parametrize(("dtype", "options"), [("float32", {}), ("float64", {"tolerance": 1e-10})])
-def test_the_spec_passes(dtype, options, every_probe):
+@pytest.mark.parametrize(
+    ("dtype", "options"), [("float32", {}), ("float64", {"tolerance": 1e-10, "examples": 60})]
+)
+def test_the_spec_passes(dtype, options, every_check):
     verdict = xlnet_ref.check_port(lambda folder: xlnet_ref.load(folder, dtype), **options)
     assert verdict.ok, verdict
     assert verdict.status == "pass" and str(verdict).startswith("PASS")
     assert (verdict.mistake, verdict.skipped, bool(verdict)) == (None, {}, True)
-    assert {"transformers/long", "gradients of authors/deep_and_long"} < set(verdict.passed)
+    assert verdict.counterexample is None
+    some = {"transformers/long", "gradients of authors/deep_and_long", "drawn memories"}
+    assert some < set(verdict.passed)
 
 
 @pytest.mark.parametrize("mistake", WRONG_PORTS)
-def test_a_wrong_port_fails_and_its_mistake_is_named(mistake):
+def test_a_wrong_port_fails_and_its_mistake_is_named(monkeypatch, mistake):
+    if re.search("clipped|512|no limit|long texts", mistake):
+        monkeypatch.setattr(verdicts, "PROBES", [x for x in PROBES if "count up" not in x.name])
     verdict = xlnet_ref.check_port(WRONG_PORTS[mistake])
     assert not verdict.ok and not verdict and verdict.status == "fail"
     assert mistake in verdict.mistake
@@ -144,20 +148,14 @@ def test_the_leak_of_a_finite_mask_is_named(monkeypatch):
     assert len(verdict.failures) == 1  # no golden case can show it
 
 
-def test_a_wrong_gradient_is_named(monkeypatch):
-    gelu = activations.ACTIVATIONS["gelu_new"]
-    monkeypatch.setitem(activations.ACTIVATIONS, "gelu_new", lambda x: (gelu(x)[0], lambda d: d))
-    verdict = xlnet_ref.check_port(xlnet_ref.load)
-    assert "backward pass" in verdict.mistake
-    assert all(failure.check.startswith("gradients") for failure in verdict.failures)
+def test_memory_of_a_layers_output_is_named(monkeypatch):
+    def keeping_outputs(p, config, x, memory, view, _, run, right=backbone.two_stream_layer):
+        y, context, backward = right(p, config, x, memory, view, None, run)
+        return y, np.hstack([memory, y[:, : context.shape[1] - memory.shape[1]]]), backward
 
-
-def sinusoids_that(offset=lambda o: o, order=slice(None)):
-    return backbone, "sinusoids", lambda o, *rest: relative.sinusoids(offset(o), *rest)[..., order]
-
-
-def scores_that(terms=lambda p: p, factor=1.0, scores=attention.scores):
-    return attention, "scores", lambda p, *rest: (scores(terms(p), *rest)[0] * factor, None)
+    monkeypatch.setattr(backbone, "two_stream_layer", keeping_outputs)
+    named = [failure.mistake for failure in xlnet_ref.check_port(port_that()).failures]
+    assert any(mistake.startswith("Memory is not each layer's input") for mistake in named)
 
 
 IN_THE_PLAIN_PASS = {
@@ -191,26 +189,18 @@ def test_a_mistake_in_the_plain_pass_is_named_by_its_remedy(mistake, monkeypatch
         assert mistake in xlnet_ref.check_port(port_that()).mistake
 
 
-def test_what_a_port_declines_is_skipped_and_reported():
-    def no_memory(keywords):
-        if "use_mems" in keywords:
-            raise NotImplementedError("no memory yet")
-        return keywords
-
-    verdict = xlnet_ref.check_port(port_that(no_memory))
+def test_what_a_port_declines_is_skipped_and_reported(every_check):
+    verdict = xlnet_ref.check_port(plain_only(), examples=50)
     assert verdict.ok and verdict.status == "partial"
     assert str(verdict).startswith(f"PARTIAL: {len(verdict.skipped)} not checked")
-    assert verdict.skipped["transformers/long"] == "no memory yet"
-    assert "no memory yet" in str(verdict) and "no loss_and_gradients" in str(verdict)
-
-
-def test_a_port_with_only_the_plain_call_gets_batches_and_long_texts(every_probe):
-    verdict = xlnet_ref.check_port(plain_only())
-    assert verdict.status == "partial"
+    assert verdict.skipped["transformers/long"] == verdict.skipped["drawn targets"]
+    assert "only the plain call" in str(verdict) and "no loss_and_gradients" in str(verdict)
     cases = {
         f"transformers/plain_{x}" for x in ("left_padding", "right_padding", "segments", "long")
     }
-    assert {*cases, "offsets count up to the longest window"} < set(verdict.passed)
+    assert {*cases, "offsets count up to the longest window", "drawn plain calls"} < set(
+        verdict.passed
+    )
 
 
 def test_same_length_under_bidirectional_attention_is_named(monkeypatch):
@@ -238,7 +228,6 @@ def test_a_softmax_without_its_maximum_is_named(monkeypatch, dtype, shifted):
         return lambda **keywords: model(**keywords)
 
     monkeypatch.setattr(attention, "softmax", softmax)
-    monkeypatch.setattr(verdicts, "listed_cases", lambda: {"transformers/plain": ""})
     assert xlnet_ref.check_port(load).mistake.startswith("The softmax fails on large scores")
 
 
@@ -251,14 +240,14 @@ def test_a_softmax_without_its_maximum_is_named(monkeypatch, dtype, shifted):
         (lambda x: x.astype(np.float16), "710 tokens further on"),
     ],
 )
-def test_offsets_must_count_up_to_the_longest_window(monkeypatch, every_probe, offsets, said):
+def test_offsets_must_count_up_to_the_longest_window(monkeypatch, far_offsets, offsets, said):
     monkeypatch.setattr(*sinusoids_that(offsets))
     verdict = xlnet_ref.check_port(plain_only())
     assert said in verdict.failures[0].detail
     assert verdict.mistake.startswith("Offsets are clipped") == ("past" in said)
 
 
-def test_a_port_that_states_a_shorter_window_stays_ok(every_probe):
+def test_a_port_that_states_a_shorter_window_stays_ok(far_offsets):
     def refusing(keywords):
         if keywords["input_ids"].shape[1] > 1024:
             raise ValueError("at most 1,024 tokens")
@@ -295,7 +284,6 @@ def one_mask_for_all_texts(x, rate, rng):
 def test_wrong_dropout_is_named_if_the_port_offers_it(monkeypatch, modules, dropout, mistake):
     for module in modules:
         monkeypatch.setattr(module, "dropout", dropout)
-    monkeypatch.setattr(verdicts, "listed_cases", lambda: {"transformers/plain": ""})
     assert mistake in xlnet_ref.check_port(xlnet_ref.load).mistake
     monkeypatch.delattr(xlnet_ref.Model, "supports_dropout")
     assert xlnet_ref.check_port(xlnet_ref.load).status == "partial"
@@ -336,6 +324,7 @@ def test_without_proof_no_mistake_is_named(monkeypatch, fault):
     verdict = xlnet_ref.check_port(port_that())
     assert verdict.mistake.startswith("The forward pass is wrong in what transformers/plain covers")
     assert "`xlnet-ref trace transformers/plain --out" in verdict.mistake
+    assert all("not known" in x.mistake or "forward pass" in x.mistake for x in verdict.failures)
     assert str(verdict).count("xlnet-ref trace") == 1
 
 
@@ -346,8 +335,7 @@ def test_failures_that_share_an_exception_are_said_once():
         return keywords
 
     verdict = xlnet_ref.check_port(port_that(crashing))
-    assert len(verdict.failures) > 10 and str(verdict).count("cannot reshape") == 1
-    assert f"and {len(verdict.failures) - 4} more" in str(verdict)
+    assert len(verdict.failures) > 2 and str(verdict).count("cannot reshape") == 1
 
 
 def declines(folder):
@@ -378,9 +366,11 @@ def test_bad_arguments_are_refused():
         xlnet_ref.check_port("my-model")
     with pytest.raises(XLNetError, match="finite number"):
         xlnet_ref.check_port(xlnet_ref.load, tolerance=float("nan"))
+    with pytest.raises(XLNetError, match="examples is -1"):
+        xlnet_ref.check_port(xlnet_ref.load, examples=-1)
 
 
-def test_the_kit_needs_no_test_library():
+def test_importing_the_kit_imports_no_test_library():
     code = "from xlnet_ref import check_port; import sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "xlnet_ref.conformance.probes" in loaded

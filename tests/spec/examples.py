@@ -15,6 +15,7 @@ from xlnet_ref.spec.masks import ranks
 from xlnet_ref.spec.memory import Memory
 from xlnet_ref.spec.objectives import plm
 from xlnet_ref.spec.ops import Linear, Norm
+from xlnet_ref.strategies import SETTINGS
 
 
 @dataclass
@@ -136,13 +137,9 @@ def randoms(**sizes):
 
 def configs(**settings):
     """Every setting is drawn, apart from `bi_data` and those given. ReLU's kink is left out."""
-    drawn = {
+    drawn = {name: st.sampled_from(x) for name, x in SETTINGS.items() if hasattr(Config, name)} | {
         "ff_activation": st.sampled_from(["gelu", "gelu_new"]),
-        "layer_norm_eps": st.sampled_from([1e-12, 0.1]),
-        "attn_type": st.sampled_from(["bi", "uni"]),
-        "same_length": st.booleans(),
-        "clamp_len": st.sampled_from([-1, 1, 3]),
-        "summary_type": st.sampled_from(["last", "first", "mean"]),
+        "bi_data": st.just(False),
         "dropout": st.sampled_from([0.2, 0.0]),
         "dropatt": st.sampled_from([0.3, 0.0]),
     }

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-import xlnet_ref
 from xlnet_ref import paper
 
 
@@ -34,19 +33,6 @@ def by_paper(model, batch, earlier):
         total += value
     mean = -1 / len(log_p)  # the codes minimize a mean, where the paper maximizes a sum
     return np.array(log_p), total * mean, {name: d * mean for name, d in gradients.items()}
-
-
-def keywords_of(batch):
-    tokens, segment_ids, real, order, is_target = batch.arrays()
-    masks = xlnet_ref.permutation_masks(order, is_target)
-    return {
-        "input_ids": tokens,
-        "token_type_ids": segment_ids,
-        "attention_mask": real,
-        "perm_mask": masks.perm_mask,
-        "target_mapping": masks.target_mapping,
-        "labels": masks.labels(tokens),
-    }
 
 
 def log_p_of(logits, keywords):

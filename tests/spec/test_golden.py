@@ -94,7 +94,7 @@ def test_golden_files_are_those_of_the_manifest():
     files = {f.relative_to(cases).as_posix(): f for f in cases.rglob("*") if f.is_file()}
     hashes = {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
     assert hashes == manifest["sha256"] | manifest["masks_sha256"]
-    assert sum(file.stat().st_size for file in files.values()) < 2_500_000  # they are in the wheel
+    assert sum(file.stat().st_size for file in files.values()) < 2_700_000  # they are in the wheel
 
 
 def pad(array, sides, *axes, value=0):

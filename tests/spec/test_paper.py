@@ -12,14 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xlnet_ref
+from tests.budgets import core, examples
 from tests.models import generators, random_model
-from tests.spec.drawn import VOCABULARY, batches, core, examples, texts
 from tests.spec.examples import assert_close
-from tests.spec.on_paper import by_paper, keywords_of, log_p_of, theta_of
+from tests.spec.on_paper import by_paper, log_p_of, theta_of
 from xlnet_ref import paper
 from xlnet_ref.checkpoint.names import to_tree
 from xlnet_ref.conformance.cases import case_folder, read_case
 from xlnet_ref.spec.arrays import leaves
+from xlnet_ref.strategies import VOCABULARY, batches, texts
 
 NARROW = {"d_model": 6, "n_head": 2, "d_head": 3, "d_inner": 5, "vocab_size": VOCABULARY}
 # The language models without bi_data, clamp_len or same_length, but for the slowest.
@@ -125,7 +126,7 @@ def test_the_specs_masks_are_the_papers(text):
 def assert_spec_is_paper(model, batch, remembered, rng):
     earlier = rng.integers(VOCABULARY, size=(len(batch.texts), remembered))
     log_p, loss, gradients = by_paper(model, batch, earlier)
-    keywords = keywords_of(batch)
+    keywords = batch.keywords()
     mems = model(earlier, use_mems=True).mems if remembered else None
     step = model.loss_and_gradients(**keywords, mems=mems)
     assert_close(log_p_of(step.logits, keywords), log_p)

@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.spec.drawn import Batch, batches, core, examples
+from tests.budgets import core, examples
 from tests.spec.examples import (
     assert_close,
     configs,
@@ -25,6 +25,7 @@ from xlnet_ref.spec.masks import ranks
 from xlnet_ref.spec.memory import kept_keys
 from xlnet_ref.spec.model import LanguageHead, Parameters, head, real_rows
 from xlnet_ref.spec.objectives import ar, plm
+from xlnet_ref.strategies import DrawnBatch, batches
 
 pads = st.integers(0, 3)
 deep = randoms(layers=st.integers(12, 24), memory_length=st.integers(1, 4))
@@ -169,7 +170,7 @@ def test_padding_and_the_rest_of_the_batch_change_nothing(r, config, batch):
         logits, _ = classifier(summary, config, final_states(p, config, text), text.real_BT, Run())
         return final_states(p, config, segment)[real_rows(segment)], logits
 
-    alone = [results(Batch([replace(text, left=0)], right=0)) for text in batch.texts]
+    alone = [results(DrawnBatch([replace(text, left=0)], right=0)) for text in batch.texts]
     for together, parts in zip(results(batch), zip(*alone, strict=True), strict=True):
         assert_close(together, np.concatenate(parts))
 

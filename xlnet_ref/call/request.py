@@ -1,6 +1,6 @@
 """The array call's arguments, checked, and what it returns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypedDict
 
@@ -37,6 +37,28 @@ class Keywords(TypedDict, total=False):
     cls_index: ArrayLike | None
     is_impossible: ArrayLike | None
     p_mask: ArrayLike | None
+
+
+class CallInputs(dict[str, Any]):
+    """The keywords of one call, and in `earlier` those of the calls that make its memory."""
+
+    def __init__(self, calls: Sequence[Mapping[str, Any]]) -> None:
+        super().__init__(calls[-1])
+        self.earlier = [dict(call) for call in calls[:-1]]
+
+    @property
+    def calls(self) -> list[dict[str, Any]]:
+        return [*self.earlier, dict(self)]
+
+    def run(self, model: Callable[..., Any]) -> Any:
+        """The last call's output, from any model that takes the array call."""
+        memory: dict[str, Any] = {"use_mems": True} if self.earlier else {}
+        for call in self.earlier:
+            memory["mems"] = model(**call, **memory).mems
+        return model(**self, **memory)
+
+    def __repr__(self) -> str:
+        return f"CallInputs({self.calls})"
 
 
 _OF_A_HEAD = {name for kind in HEADS.values() for name in kind.keywords}

@@ -1,8 +1,8 @@
-"""`xlnet-ref trace` and `xlnet-ref compare`: checking another implementation against the spec."""
+"""`check-port`, `trace` and `compare`: checking another implementation against the spec."""
 
 import argparse
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,44 @@ from ..checkpoint.load import load_checkpoint
 from ..conformance import files
 from ..conformance.cases import CASE, case_folder, listed_cases
 from ..conformance.compare import errors
+from ..conformance.process import started
 from ..conformance.trace import INPUT, trace
+from ..conformance.verdict import EXAMPLES, TOLERANCE, Verdict, check_port
 from ..errors import XLNetError, warn
 from ..explain.scene import check_targets, make_scene, text_inputs
+from ..files.atomic import check_folder
 from ..model import Model
+from ..text.formatting import to_json
 from .common import MISMATCH, Commands, add_command, at_least
 
 
 def register(commands: Commands) -> None:
+    add = add_command(
+        commands,
+        "check-port",
+        "Test an XLNet in any language, which answers requests on its standard input. Exits with "
+        "1 if it fails.",
+        "xlnet-ref check-port -- node examples/port.mjs",
+        _check_port,
+    ).add_argument
+    add("command", nargs="+", metavar="COMMAND", help="after --, the program and its arguments")
+    add("--tolerance", type=at_least(0, float), default=TOLERANCE, help="default: %(default)s")
+    add(
+        "--examples",
+        type=at_least(0),
+        default=EXAMPLES,
+        help="cases to draw (default: %(default)s)",
+    )
+    add("--seed", type=at_least(0), default=0, help="of those cases")
+    add(
+        "--timeout",
+        type=at_least(0.1, float),
+        default=30,
+        help="seconds for an answer (default: 30)",
+    )
+    add("--save", type=Path, metavar="DIR", help="a new folder for the counterexample")
+    add("--json", action="store_true", help="print the verdict as JSON")
+
     add = add_command(
         commands,
         "trace",
@@ -69,6 +99,32 @@ def register(commands: Commands) -> None:
     add("dump", type=Path, metavar="DUMP", help="any of the same tensors, from the port")
     add("--tolerance", type=at_least(0, float), default=1e-4, help="default: 1e-4")
     add("--all", action="store_true", help="list the error of every tensor")
+
+
+def _check_port(args: argparse.Namespace) -> int:
+    if args.save:
+        check_folder(args.save, overwrite=False, own=lambda _: [])
+    with started(args.command, args.timeout) as port:
+        options = {name: vars(args)[name] for name in ("tolerance", "examples", "seed")}
+        verdict = check_port(port.load, **options)
+    print(to_json(_as_json(verdict)) if args.json else verdict)
+    if verdict.counterexample and args.save:
+        verdict.counterexample.save(args.save)
+        print(f"Saved the counterexample in {args.save}.", file=sys.stderr)
+    elif verdict.counterexample and not args.json:
+        print("To save the counterexample, pass --save DIR.", file=sys.stderr)
+    return 0 if verdict.ok else MISMATCH
+
+
+def _as_json(verdict: Verdict) -> dict[str, Any]:
+    record = {
+        name: getattr(verdict, name) for name in ("status", "ok", "mistake", "passed", "skipped")
+    }
+    record |= {"failures": [*map(asdict, verdict.failures)], "counterexample": None}
+    if found := verdict.counterexample:
+        parts = {x: getattr(found, x) for x in ("config", "inputs", "tensors", "needs", "detail")}
+        record["counterexample"] = parts | {"earlier": found.inputs.earlier, "text": repr(found)}
+    return record
 
 
 def _trace(args: argparse.Namespace) -> None:

@@ -1,10 +1,8 @@
-"""The golden cases, and the port that is run on them. docs/conformance.md gives their format."""
+"""Cases: a checkpoint with inputs and expected values. docs/conformance.md gives their format."""
 
 import json
-import math
-import tempfile
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..checkpoint.safetensors_file import read_tensors, write_tensors
-from .compare import measure
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
-CASE = "case.npz"
+CASE, PLAIN = "case.npz", "transformers/plain"
 
 # A wheel holds the golden folder here. A checkout has it at its root.
 _INSTALLED = Path(__file__).parent / "golden"
@@ -28,6 +25,7 @@ class Case:
     segments: list[tuple[Arrays, Arrays]]  # inputs and expected outputs, joined by memory
     loss: Array | None  # of the last segment
     gradients: Arrays
+    sensitivity: float = 1  # how many times the usual rounding error it has
 
 
 def listed_cases() -> dict[str, str]:
@@ -47,6 +45,26 @@ def case_folder(name: str) -> Path:
 def read_case(folder: Path) -> Case:
     with np.load(folder / CASE) as file:
         return as_case(dict(file))
+
+
+def write_case(folder: Path, case: Case) -> None:
+    arrays: dict[str, Any] = {} if case.loss is None else {"loss": case.loss}
+    for number, (inputs, outputs) in enumerate(case.segments):
+        arrays |= {f"in/s{number}/{name}": value for name, value in inputs.items()}
+        arrays |= {f"out/s{number}/{name}": value for name, value in outputs.items()}
+    arrays |= {f"grad/{name}": value for name, value in case.gradients.items()}
+    np.savez(folder / CASE, **arrays)
+
+
+def read_checkpoint(folder: Path) -> tuple[dict[str, Any], Arrays]:
+    """As it is in the files, which ports read for themselves."""
+    config = json.loads((folder / "config.json").read_text("utf-8"))
+    return config, read_tensors(folder / "model.safetensors")[0]
+
+
+def write_checkpoint(folder: Path, config: Mapping[str, Any], tensors: Arrays) -> None:
+    (folder / "config.json").write_text(json.dumps(config, indent=2), "utf-8")
+    write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
 
 
 def as_case(arrays: Mapping[str, Array]) -> Case:
@@ -79,95 +97,7 @@ def result(output: Any, name: str) -> Array:
     return np.asarray(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
 
 
-PLAIN = "transformers/plain"
-VOCABULARY, WIDTH, HEAD_WIDTH = 17, 12, 4  # of the plain case
-Edit = Callable[[str, Array], Array]  # a tensor's name and value -> its new value
-OUTPUTS = ("logits", "last_hidden_state", "_log_probs")  # inner values are each port's own affair
-
-
-def changing(names: str | tuple[str, ...], change: Callable[[Array], Array]) -> Edit:
-    return lambda name, value: change(value) if name.endswith(names) else value
-
-
-class WrongAnswerError(Exception):
-    """The port ran, and its answer is not the right one."""
-
-
-class ProvenError(WrongAnswerError):
-    """The wrong answer shows its own cause: `mistake`, or else the one that its probe seeks."""
-
-    def __init__(self, detail: object, mistake: str = "") -> None:
-        super().__init__(detail)
-        self.mistake = mistake
-
-
-@dataclass
-class Port:
-    load: Callable[[Path], Any]
-    tolerance: float
-    scratch: Path
-    _models: dict[Any, Any] = field(default_factory=dict)
-
-    def model(self, case: str = PLAIN, edit: Edit | None = None, **settings: Any) -> Any:
-        """The port's model for a copy of a case's checkpoint, with some of it changed."""
-        key = case, edit, *sorted(settings.items())
-        if key not in self._models:
-            source, folder = case_folder(case), Path(tempfile.mkdtemp(dir=self.scratch))
-            config = json.loads((source / "config.json").read_text("utf-8"))
-            dropped = [f"layer.{m}." for m in range(config["n_layer"])]
-            config |= settings
-            tensors = {
-                name: edit(name, value) if edit else value
-                for name, value in read_tensors(source / "model.safetensors")[0].items()
-                if not any(layer in name for layer in dropped[config["n_layer"] :])
-            }
-            (folder / "config.json").write_text(json.dumps(config), "utf-8")
-            write_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
-            model = self.load(folder)
-            if config["bi_data"] and getattr(getattr(model, "config", None), "bi_data", 1) is False:
-                raise NotImplementedError("the port turns off bi_data, which is for pretraining")
-            self._models[key] = model
-        return self._models[key]
-
-    def expect(
-        self, name: str, found: Any, expected: Any, *, proves: bool = False, within: float = 0
-    ) -> None:
-        """A NaN or a wrong shape proves nothing, as every comparison would fail."""
-        departure = measure(name, expected, np.asarray(found))
-        if departure.error > max(self.tolerance, within):
-            is_proof = proves and math.isfinite(departure.error)
-            raise (ProvenError if is_proof else WrongAnswerError)(departure)
-
-    def differ(self, before: Array, after: Array) -> bool:
-        return measure("", before, after).error > self.tolerance
-
-    def expect_outputs(self, model: Any, case: Case) -> None:
-        memory = _start(case)
-        for inputs, outputs in case.segments:
-            output = model(**_unlabelled(inputs), **memory)
-            for name, value in outputs.items():
-                if name.endswith(OUTPUTS):
-                    expected = np.ma.masked_array(value, ~counted(name, value, inputs))
-                    self.expect(name, result(output, name), expected)
-            memory = memory and memory | {"mems": output.mems}
-
-    def expect_gradients(self, model: Any, case: Case) -> None:
-        if not hasattr(model, "loss_and_gradients"):
-            raise NotImplementedError("the port has no loss_and_gradients")
-        memory, (*earlier, (last, _)) = _start(case), case.segments
-        for inputs, _ in earlier:
-            memory["mems"] = model(**inputs, **memory).mems
-        step = model.loss_and_gradients(**last, **memory)
-        self.expect("loss", step.loss, case.loss)
-        for name, expected in case.gradients.items():
-            self.expect(f"the gradient of {name}", step.gradients[name], expected)
-
-
-def _start(case: Case) -> dict[str, Any]:
-    return {"use_mems": True} if len(case.segments) > 1 else {}
-
-
-def _unlabelled(inputs: Arrays) -> Arrays:
+def unlabelled(inputs: Arrays) -> Arrays:
     """`start_positions` stays: the beam head's ends depend on it."""
     labels = ("labels", "end_positions", "is_impossible")
     return {name: value for name, value in inputs.items() if name not in labels}

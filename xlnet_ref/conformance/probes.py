@@ -4,7 +4,6 @@ Many things can break a property. So a probe names its mistake only where a comp
 mostly by changing what must not matter, and only if the checks that it leans on have not failed.
 """
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,17 @@ import numpy as np
 from numpy.random import Generator
 
 from ..call.checks import MAX_WINDOW
-from .cases import VOCABULARY, WIDTH, Array, Edit, Port, ProvenError, WrongAnswerError, changing
+from .cases import Array
+from .port import (
+    VOCABULARY,
+    WIDTH,
+    Edit,
+    Port,
+    PortLostError,
+    ProvenError,
+    WrongAnswerError,
+    changing,
+)
 
 Test = Callable[[Port, Generator], None]
 LENGTH = 8
@@ -55,15 +64,12 @@ def _changed(tokens: Array, where: Any) -> Array:
     return changed
 
 
-def _predicting(targets: Array, batch: int = 1) -> dict[str, Array]:
-    """Masks that predict `targets` in their order, which is also the order of the output."""
+def _predicting(order: Array, step: int) -> dict[str, Array]:
+    """Masks for one step of this order. With one target, the output's rows cannot be mixed up."""
     rank = np.full(LENGTH, -1)
-    rank[targets] = np.arange(len(targets))
+    rank[order] = np.arange(len(order))
     hidden = (rank >= 0) & (rank >= rank[:, None])
-    return {
-        "perm_mask": np.tile(hidden.astype(float), (batch, 1, 1)),
-        "target_mapping": np.tile(np.eye(LENGTH)[targets], (batch, 1, 1)),
-    }
+    return {"perm_mask": 1.0 * hidden[None], "target_mapping": np.eye(LENGTH)[None, order[[step]]]}
 
 
 def _logits(model: Any, tokens: Array, **keywords: Any) -> Array:
@@ -139,13 +145,6 @@ def long_texts_keep_their_own_rows(port: Port, rng: Generator) -> None:
     _expect_rows_apart(port, tokens, attention_mask=real, token_type_ids=ids)
 
 
-@seeks("Segment ids are used as they are. Only whether two are equal may matter.")
-def renaming_segments_changes_nothing(port: Port, rng: Generator) -> None:
-    model, tokens, ids = port.model(), _tokens(rng), _tokens(rng) % 3
-    renamed = _logits(model, tokens, token_type_ids=(ids + 1) % 3)
-    port.expect("logits", renamed, _logits(model, tokens, token_type_ids=ids), proves=True)
-
-
 @seeks("Padding is visible. attention_mask is 1 on real tokens, and must hide the others.")
 def padding_changes_nothing(port: Port, rng: Generator) -> None:
     model, tokens = port.model(), _tokens(rng)
@@ -158,10 +157,7 @@ def padding_changes_nothing(port: Port, rng: Generator) -> None:
     port.expect("logits", padded, _logits(model, tokens[:, 2:-1]))
 
 
-SAME_LENGTH = 'same_length is applied although attn_type is "bi". It belongs to causal attention.'
-
-
-@seeks(SAME_LENGTH)
+@seeks('same_length is applied although attn_type is "bi". It belongs to causal attention.')
 def same_length_leaves_bidirectional_attention_alone(port: Port, rng: Generator) -> None:
     tokens = _tokens(rng)
     found = _logits(port.model(same_length=True), tokens)
@@ -189,7 +185,7 @@ def shifting_the_scores_changes_nothing(port: Port, rng: Generator) -> None:
             port.expect(
                 "logits with scores near 1,000 and -1,000", logits(1000), usual, within=COARSE
             )
-    except NotImplementedError:
+    except (NotImplementedError, PortLostError):
         raise
     except Exception as error:  # a port may stop at its own NaN
         raise ProvenError(error) from error
@@ -264,37 +260,13 @@ def offsets_count_up_to_the_longest_window(port: Port, rng: Generator) -> None:
 
 @seeks("A target sees its own token, or a later one. perm_mask is 1 where i may not see j.")
 def no_target_sees_itself_or_a_later_one(port: Port, rng: Generator) -> None:
-    model, tokens, targets = port.model(), _tokens(rng), rng.permutation(LENGTH)[:4]
-    before = _logits(model, tokens, **_predicting(targets))
-    for step in range(len(targets)):
-        after = _logits(model, _changed(tokens, targets[step:]), **_predicting(targets))
-        port.expect("logits", after[:, : step + 1], before[:, : step + 1], proves=True)
-
-
-@seeks(
-    "A token's content row cannot see the token. It must, whatever perm_mask says.",
-    no_target_sees_itself_or_a_later_one,
-)
-def the_content_stream_sees_itself(port: Port, rng: Generator) -> None:
-    model, tokens, eye = port.model(), _tokens(rng), np.eye(LENGTH)[None]
-    usual = _logits(model, tokens)
-    port.expect("logits", _logits(model, tokens, perm_mask=0 * eye), usual)
-    port.expect("logits", _logits(model, tokens, perm_mask=eye), usual, proves=True)
-
-
-@seeks(
-    "The targets' probabilities are not one distribution: a target sees what it must not.",
-    the_batch_changes_nothing,
-)
-def probabilities_sum_to_one(port: Port, rng: Generator) -> None:
-    targets = rng.permutation(LENGTH)[:2]
-    assignments = np.array(list(itertools.product(range(VOCABULARY), repeat=2)))
-    tokens = _tokens(rng).repeat(len(assignments), axis=0)
-    tokens[:, targets] = assignments
-    logits = _logits(port.model(), tokens, **_predicting(targets, len(tokens)))
-    log_p = logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
-    joint = np.take_along_axis(log_p, assignments[..., None], axis=-1).sum(axis=(1, 2))
-    port.expect("the total probability", np.exp(joint).sum(), np.array(1.0), proves=True)
+    model, tokens, order = port.model(), _tokens(rng), rng.permutation(LENGTH)[:4]
+    for step in range(len(order)):
+        before, after = (
+            _logits(model, x, **_predicting(order, step))
+            for x in (tokens, _changed(tokens, order[step:]))
+        )
+        port.expect("logits", after, before, proves=True)
 
 
 @seeks(
@@ -303,7 +275,7 @@ def probabilities_sum_to_one(port: Port, rng: Generator) -> None:
     no_target_sees_itself_or_a_later_one,
 )
 def a_first_target_without_context_sees_nothing(port: Port, rng: Generator) -> None:
-    model, tokens, masks = port.model(), _tokens(rng), _predicting(rng.permutation(LENGTH))
+    model, tokens, masks = port.model(), _tokens(rng), _predicting(rng.permutation(LENGTH), 0)
     before, after = (
         _logits(model, x, **masks)[:, 0] for x in (tokens, _changed(tokens, slice(None)))
     )
@@ -313,37 +285,25 @@ def a_first_target_without_context_sees_nothing(port: Port, rng: Generator) -> N
     port.expect("logits", after, before, proves=True)
 
 
-@seeks('With attn_type "uni", a token must see itself and the tokens to its left.')
-def the_identity_order_is_causal_attention(port: Port, rng: Generator) -> None:
-    tokens, later = _tokens(rng), 1 - np.tri(LENGTH)[None]
-    model = port.model(attn_type="uni")
-    causal, after = (_logits(model, x) for x in (tokens, _changed(tokens, 4)))
-    port.expect("logits before a changed token", after[:, :4], causal[:, :4], proves=True)
-    if not port.differ(causal[:, 5:], after[:, 5:]):
-        raise ProvenError("a token changes nothing to its right")
-    port.expect("logits", causal, _logits(port.model(), tokens, perm_mask=later))
-
-
 # Memory.
 
 
-def _expect_one_pass(port: Port, rng: Generator, model: Any) -> None:
+def _expect_one_pass(port: Port, rng: Generator, model: Any, *, proves: bool) -> None:
     earlier, tokens = _tokens(rng, 5), _tokens(rng)
     is_later = np.arange(5 + LENGTH) >= 5
     hidden = 1.0 * (is_later & ~is_later[:, None])[None]
     whole = _logits(model, np.hstack([earlier, tokens]), perm_mask=hidden)
     remembering = _after(model, earlier, tokens)
     port.expect("logits", whole[:, :5], _logits(model, earlier))  # or else the mask is at fault
-    port.expect("logits", remembering, whole[:, 5:], proves=True)
+    port.expect("logits", remembering, whole[:, 5:], proves=proves)
 
 
-@seeks(
-    "Memory is not each layer's input, or offsets do not count it as standing just before.",
-    "transformers/plain_one_row",
-    the_content_stream_sees_itself,
-)
+@seeks("Memory is not each layer's input: the first layer's depends on that layer's attention.")
 def memory_equals_one_pass(port: Port, rng: Generator) -> None:
-    _expect_one_pass(port, rng, port.model())
+    model, texts = port.model(n_layer=1), (_tokens(rng, 5), _tokens(rng))
+    causal = _after(model, *texts, perm_mask=1 - np.tri(5)[None])
+    port.expect("logits", causal, _after(model, *texts), proves=True)
+    _expect_one_pass(port, rng, port.model(), proves=False)
 
 
 @seeks(
@@ -353,14 +313,7 @@ def memory_equals_one_pass(port: Port, rng: Generator) -> None:
     "transformers/plain_one_row",
 )
 def memory_equals_one_pass_in_24_layers(port: Port, rng: Generator) -> None:
-    _expect_one_pass(port, rng, port.model("transformers/deep"))
-
-
-@seeks(SAME_LENGTH)
-def same_length_leaves_bidirectional_memory_alone(port: Port, rng: Generator) -> None:
-    texts = _tokens(rng, 5), _tokens(rng)
-    found = _after(port.model(same_length=True), *texts)
-    port.expect("logits", found, _after(port.model(), *texts), proves=True)
+    _expect_one_pass(port, rng, port.model("transformers/deep"), proves=True)
 
 
 @seeks(
@@ -391,7 +344,7 @@ def memory_with_no_limit_keeps_everything(port: Port, rng: Generator) -> None:
         raise ProvenError("replacing the oldest 100 of 660 remembered tokens changes nothing")
 
 
-# Heads and settings.
+# Heads.
 
 
 @seeks(
@@ -406,25 +359,6 @@ def a_summary_never_reads_padding(port: Port, rng: Generator) -> None:
     )
     port.expect("logits", other, padded, proves=True)
     port.expect("logits", padded, _logits(model, tokens[:, :5]))
-
-
-@seeks(
-    "With bi_data, the reversed half of the batch must get negated offsets.",
-    the_batch_changes_nothing,
-    "transformers/plain_one_row",
-)
-def reversed_text_reads_as_the_original(port: Port, rng: Generator) -> None:
-    tokens = _tokens(rng)
-    forward, backward = _logits(port.model(bi_data=True), np.vstack([tokens, tokens[:, ::-1]]))
-    port.expect("logits", backward[::-1], forward, proves=True)
-
-
-@seeks('The wrong GELU: "gelu" is the erf form, and "gelu_new" is the tanh form.')
-def the_two_gelus_differ(port: Port, rng: Generator) -> None:
-    tokens = _tokens(rng, batch=16)
-    erf, tanh = (_logits(port.model(ff_activation=f), tokens) for f in ("gelu", "gelu_new"))
-    if np.array_equal(erf, tanh):
-        raise ProvenError("both names give the very same logits")
 
 
 # Dropout, for a port that offers it.

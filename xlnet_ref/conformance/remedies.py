@@ -9,19 +9,8 @@ from itertools import combinations
 
 import numpy as np
 
-from ..checkpoint.safetensors_file import read_tensors
-from .cases import (
-    HEAD_WIDTH,
-    PLAIN,
-    WIDTH,
-    Array,
-    Edit,
-    Port,
-    WrongAnswerError,
-    case_folder,
-    changing,
-    read_case,
-)
+from .cases import PLAIN, Array, case_folder, read_case, read_checkpoint
+from .port import HEAD_WIDTH, WIDTH, Edit, Port, WrongAnswerError, changing
 
 QUERY = (".q", "r_w_bias", "r_r_bias", "r_s_bias")  # every score is linear in these together
 
@@ -82,7 +71,7 @@ def _remedies(tensors: dict[str, Array]) -> list[tuple[str, Edit]]:
 
 def diagnose(port: Port) -> str | None:
     case = read_case(case_folder(PLAIN))
-    tensors = read_tensors(case_folder(PLAIN) / "model.safetensors")[0]
+    tensors = read_checkpoint(case_folder(PLAIN))[1]
     for mistake, edit in _remedies(tensors):
         try:
             port.expect_outputs(port.model(edit=edit), case)

@@ -137,6 +137,8 @@ class _Recorder:
             self.record_score(scope)
         if kind.removeprefix("d_") in ("key", "value"):
             self.record(name, value, self.real_BK[:, None, :, None])
+        elif kind in ("sinusoids", "position_key"):  # by offset, for both streams
+            self.record(name, value, np.array(True))
         elif kind.endswith("score"):
             self.record_streams(name, value, (self.visible_BQK & self.real_BQ[..., None])[:, None])
         elif value.ndim == 4:

@@ -126,7 +126,7 @@ def attention(
     k_BHKE, k_backward = split_heads(p.key_DHE, context_BKD)
     v_BHKE, v_backward = split_heads(p.value_DHE, context_BKD)
     r_GHRE, r_backward = split_heads(p.position_DHE, view.encoding_GRD)
-    run.show(query=q_BHQE, key=k_BHKE, value=v_BHKE)
+    run.show(query=q_BHQE, key=k_BHKE, value=v_BHKE, position_key=r_GHRE)
 
     score_BHQK, scores_backward = scores(p.terms, q_BHQE, k_BHKE, r_GHRE, view, run)
     probability_BHQK, softmax_backward = softmax(score_BHQK, view.visible_BQK[:, None])

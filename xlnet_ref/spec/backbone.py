@@ -62,6 +62,7 @@ def mask_and_positions(
         position_BQ = np.take_along_axis(keys.position_BK, key_BQ, axis=1)
         offset_GR = offsets(config, int(np.ptp(keys.position_BK)) + 1, 0)
     encoding_GRD = sinusoids(offset_GR, like.shape[-1], like.dtype)
+    run.show(sinusoids=encoding_GRD)
     return MaskAndPositions(
         visible_BQK=np.concatenate(masks, axis=1),
         position_BQ=position_BQ,

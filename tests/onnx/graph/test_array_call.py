@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import xlnet_onnx
 import xlnet_ref
+from tests.budgets import examples
 from tests.models import HEADS, generators, random_checkpoint, random_inputs
-from tests.spec.drawn import examples
 from xlnet_onnx.running.encoder import BLOCK_ROWS
 from xlnet_onnx.running.published import PublishedBackend
-from xlnet_ref import XLNetError
+from xlnet_ref import XLNetError, strategies
 
 FIELDS = ("logits", "start_logits", "end_logits", "cls_logits", "last_hidden_state")
 SETTINGS = [
@@ -51,6 +51,17 @@ def random_masks(rng, batch, length):
     order = rng.permuted(np.tile(np.arange(length), (batch, 1)), axis=1)
     masks = xlnet_ref.permutation_masks(order, is_target)
     return {"perm_mask": masks.perm_mask, "target_mapping": masks.target_mapping}
+
+
+@pytest.mark.parametrize("place", [1, 2, 3])
+@given(data=st.data())
+def test_engine_equals_numpy_with_every_setting(exported, place, data):
+    """Each takes its second value, then its third, and so on."""
+    chosen = {name: x[place % len(x)] for name, x in strategies.SETTINGS.items()}
+    pair = exported("language", **chosen | {"bi_data": False, "reuse_len": None})
+    inputs = data.draw(strategies.inputs(pair.model.config))
+    for engine in both_ways(pair):
+        assert_same(inputs.run(engine), inputs.run(pair.model))
 
 
 @pytest.mark.parametrize("head", HEADS)

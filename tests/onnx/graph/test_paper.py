@@ -5,14 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.budgets import examples
 from tests.models import generators, random_checkpoint
 from tests.onnx.training.batches import gradients_of, trainers
-from tests.spec.drawn import VOCABULARY, batches, examples
 from tests.spec.examples import assert_close, text_of
-from tests.spec.on_paper import by_paper, keywords_of, log_p_of
+from tests.spec.on_paper import by_paper, log_p_of
 from xlnet_ref import Model
 from xlnet_ref.spec.masks import ranks
 from xlnet_ref.spec.objectives import plm
+from xlnet_ref.strategies import VOCABULARY, batches
 from xlnet_ref.training.trainer import Batch
 
 TOLERANCE = 2e-5  # float32
@@ -21,7 +22,7 @@ TOLERANCE = 2e-5  # float32
 def assert_engine_is_paper(pair, batch, remembered, rng):
     earlier = rng.integers(VOCABULARY, size=(len(batch.texts), remembered))
     log_p, loss, _ = by_paper(pair.model, batch, earlier)
-    keywords = keywords_of(batch)
+    keywords = batch.keywords()
     mems = pair.engine(earlier, use_mems=True).mems if remembered else None
     output = pair.engine(**keywords, mems=mems)
     assert_close(log_p_of(output.logits.astype(np.float64), keywords), log_p, TOLERANCE)

@@ -71,6 +71,20 @@ def test_any_tree_of_calls_equals_the_spec(exported, way, rng, positioned, block
             held = [*held[-2:], (mems, spec_mems)]
 
 
+@pytest.mark.parametrize("way", ["cpu", "cuda"])
+@given(rng=generators, rows=st.permutations(range(3)) | st.lists(st.integers(0, 2), min_size=1))
+def test_beams_that_only_change_places_keep_their_own_memory(exported, way, rng, rows):
+    pair, row_N = exported("language", "fp32", way, n_head=3), np.array(rows)
+    earlier = replace(plain_segment(np.arange(12).reshape(3, 4)), keep=slice(0, 4))
+    segment = plain_segment(rng.integers(40, size=(len(rows), 2)))
+    spec, ours = pair.model._backend, pair.engine._backend
+    reordered = replace(plain_segment(earlier.token_BT[row_N]), keep=slice(0, 4))
+    expected = spec.encode(segment, spec.encode(reordered, None)[1])[0]
+    for backend in (ours, spec):
+        mems = backend.take(backend.encode(earlier, None)[1], row_N)
+        assert_allclose(backend.encode(segment, mems)[0], expected, atol=2e-5)
+
+
 @pytest.mark.parametrize("scattered", range(3))
 def test_rows_go_in_blocks_only_if_every_texts_stand_in_a_row(exported, monkeypatch, scattered):
     pair, position_BT = exported("language"), np.tile(np.arange(12), (3, 1))

@@ -16,24 +16,18 @@ from tests.onnx.training.batches import (
     trainers,
 )
 from xlnet_onnx.training import feeds
+from xlnet_ref.strategies import SETTINGS
 
 NOISE = feeds.uniform_noise(feeds.STARTS + 10_000)
 rates = st.sampled_from([0.0, 0.1, 0.4])
+# Each batch says whether it is `bi_data`.
+drawn = {name: st.sampled_from(values) for name, values in SETTINGS.items() if name != "bi_data"}
 shared_options = {
     "n_layer": st.integers(1, 3),
-    "ff_activation": st.sampled_from(["gelu", "gelu_new", "relu"]),
-    "layer_norm_eps": st.sampled_from([1e-12, 0.1]),
+    **{name: drawn[name] for name in ("ff_activation", "layer_norm_eps")},
     **{"dropout": rates, "dropatt": rates, "summary_last_dropout": rates},
 }
-xlnet_options = shared_options | {
-    "d_head": st.sampled_from([8, 5]),
-    "attn_type": st.sampled_from(["bi", "uni"]),
-    "same_length": st.booleans(),
-    "clamp_len": st.sampled_from([-1, 2]),
-    "summary_type": st.sampled_from(["last", "first", "mean"]),
-    "summary_activation": st.sampled_from(["tanh", "linear", "gelu"]),
-    "summary_use_proj": st.booleans(),
-}
+xlnet_options = shared_options | drawn | {"d_head": st.sampled_from([8, 5])}
 
 
 class GraphNoise:
