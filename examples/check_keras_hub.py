@@ -1,7 +1,7 @@
 """Run `xlnet_ref.check_port` on keras-hub's XLNet. `make test-ports` sets up what it needs.
 
 Its backbone has only the plain call and no head, so the wrapper adds the language head and declines
-the rest. With --mended, two reshapes become the transposes that they should be.
+the rest. With --fixed, two reshapes become the transposes that they should be.
 """
 
 import json
@@ -80,7 +80,7 @@ def variables_of(layer):
     return found
 
 
-def with_positions_mended(port):
+def with_positions_fixed(port):
     """The sinusoids are [offsets, batch, width], and are reshaped to [batch, offsets, width]."""
     layer = port.backbone.content_query_embedding
     encode = layer.relative_positional_encoding
@@ -93,7 +93,7 @@ def with_positions_mended(port):
     return port
 
 
-def with_padding_mended(port):
+def with_padding_fixed(port):
     """The padding mask is [batch, length], and is reshaped to [length, batch]."""
     layer = port.backbone.attn_mask_layer
     call = layer.call
@@ -101,9 +101,9 @@ def with_padding_mended(port):
     return port
 
 
-def mended(folder):
-    return with_padding_mended(with_positions_mended(Port(folder)))
+def fixed(folder):
+    return with_padding_fixed(with_positions_fixed(Port(folder)))
 
 
 if __name__ == "__main__":
-    print(xlnet_ref.check_port(mended if "--mended" in sys.argv else Port))
+    print(xlnet_ref.check_port(fixed if "--fixed" in sys.argv else Port))

@@ -1,6 +1,6 @@
 """Run `xlnet_ref.check_port` on PaddleNLP's XLNet. `make test-ports` sets up what it needs.
 
-With --mended, three faults of its own are mended first. Those that transformers has too remain.
+With --fixed, three faults of its own are fixed first. Those that transformers has too remain.
 """
 
 import inspect
@@ -88,7 +88,7 @@ def as_tensor(name, value):
     return paddle.to_tensor(value.astype(np.float32 if is_float else np.int64))
 
 
-def mend():
+def fix():
     """Change the module in memory."""
     source = inspect.getsource(modeling)
     for head in ("k_head_h", "v_head_h"):  # keys and values include the memory
@@ -103,6 +103,6 @@ def mend():
 
 
 if __name__ == "__main__":
-    if "--mended" in sys.argv:
-        mend()
+    if "--fixed" in sys.argv:
+        fix()
     print(xlnet_ref.check_port(Port))

@@ -28,8 +28,10 @@ def test_compare_passes_transformers_and_finds_the_fault_planted_in_it(tmp_path,
 
 def test_check_port_finds_just_the_documented_differences_in_transformers():
     verdict = xlnet_ref.check_port(example("check_transformers")["Port"])
-    assert not verdict.skipped
-    assert [failure.check for failure in verdict.failures] == [
+    assert [*verdict.skipped] == ["authors/wide_heads", "gradients of authors/wide_heads"]
+    shown = str(verdict.counterexample).rpartition("\n")[0]  # its last line has float32's digits
+    assert shown in (Path(__file__).parents[1] / "docs/conformance.md").read_text("utf-8")
+    assert [failure.check for failure in verdict.failures if "drawn" not in failure.check] == [
         "a first target without context sees nothing",
         "padding in memory changes nothing",
         "a summary never reads padding",

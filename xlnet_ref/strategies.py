@@ -36,10 +36,10 @@ SETTINGS: dict[str, list[Any]] = {
     "layer_norm_eps": [1e-12, 0.1],
     "attn_type": ["bi", "uni"],
     "same_length": [False, True],
-    "clamp_len": [-1, 1, 3],
+    "clamp_len": [-1, 1, 3, 0],
     "bi_data": [False, True],
     "mem_len": [None, 0, 2, 5],
-    "reuse_len": [None, 2],
+    "reuse_len": [None, 2, 1, 0],
     "summary_type": ["last", "first", "mean"],
     "summary_activation": ["tanh", "linear", "gelu"],
     "summary_use_proj": [True, False],
@@ -204,6 +204,8 @@ def inputs(
         if has(targets) and (predicts or not parsed.kind.is_trained):
             slots = draw(st.permutations(range(found["labels"].shape[1])))  # as any order will do
             found |= {name: found[name][:, slots] for name in ("target_mapping", "labels")}
+            if draw(st.integers(0, 5)) == 5:  # then each target sees its own token
+                found["perm_mask"] *= 1 - np.eye(len(found["perm_mask"][0]))
         else:
             del found["perm_mask"], found["target_mapping"]
             found["labels"] = batch.rows(lambda text: text.x[::-1], -100)

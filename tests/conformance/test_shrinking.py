@@ -78,7 +78,11 @@ NEEDS = {
         2,
     ),
     "scale": (Patched(*scores_that(factor=0.9)), ["any one term"], 2),
-    "variance": (Patched(layer, "layer_norm", unbiased), ["no tensor of attention"], 1),
+    "variance": (
+        Patched(layer, "layer_norm", unbiased),
+        ["the embedding, the residuals, the norms"],
+        1,
+    ),
     "activation": (gelu_that(np.abs), ["the feed-forward block"], 1),
     "one gelu": (
         port_that(overrides=lambda c: {"ff_activation": c["ff_activation"].removesuffix("_new")}),

@@ -67,5 +67,6 @@ def measure(name: str, reference: Array, other: Array) -> Departure:
         scale = 1.0  # a token id that is off by one is no small error
     worst = np.unravel_index(gap.argmax(), gap.shape)
     place = f"at {[int(index) for index in worst]} " if worst else ""
-    detail = f"{place}it is {found[worst]:.8g}, expected {expected[worst]:.8g}"
+    digits = 8 if gap[worst] / scale > 1e-6 else 15
+    detail = f"{place}it is {found[worst]:.{digits}g}, expected {expected[worst]:.{digits}g}"
     return Departure(name, float(gap[worst] / scale), detail)

@@ -131,7 +131,7 @@ def _needed_terms(trial: Trial, dense: Trial, fails: Fails) -> list[str]:
     if not left.keys() & scores:
         attending = "attention with all scores 0 (its mask, softmax, values or output)"
         needed = [attending if x == "attention's values and output" else x for x in needed]
-        return needed or ["no tensor of attention or of the feed-forward block"]
+        return needed or ["the embedding, the residuals, the norms and the head"]
     needed = [term for term in needed if term != "attention's values and output"]
     shared = "any one term of attention's score (so what they share: its scale or the softmax)"
     return needed if {*needed} & {*scores} else [shared, *needed]

@@ -74,8 +74,9 @@ class Port:
     def opened(self, config: Mapping[str, Any], tensors: Arrays) -> Any:
         write_checkpoint(folder := Path(tempfile.mkdtemp(dir=self.scratch)), config, tensors)
         model = self.load(folder)
-        if config["bi_data"] and getattr(getattr(model, "config", None), "bi_data", 1) is False:
-            raise NotImplementedError("the port turns off bi_data, which is for pretraining")
+        for name in "bi_data", "reuse_len":
+            if config[name] and not getattr(getattr(model, "config", None), name, True):
+                raise NotImplementedError(f"the port turns off {name}, which is for pretraining")
         return model
 
     def expect(

@@ -170,7 +170,7 @@ def _what_fails(name: str, error: Exception) -> str:
 def _where_to_look(name: str, error: Exception, found: Counterexample) -> str:
     return (
         f"{_what_fails(name, error)} in a case that needs only: {'; '.join(found.needs)}. "
-        "Look where those meet. To find the first wrong tensor, save the counterexample and run "
+        "Look there. To find the first wrong tensor, save the counterexample and run "
         f"`{_TRACE} FOLDER --out trace.npz`."
     )
 

@@ -183,6 +183,8 @@ def _write_graphs(
             graph = Graph(spec.config, by_role.get(role, published), weights)
             build(role, graph, spec.parameters, spec.config)
             (folder / name).write_bytes(graph.finish(role).SerializeToString())
+        if not file.tell():  # every tensor fits in its graph, but an empty file cannot be mapped
+            file.write(bytes(1))
     return files
 
 

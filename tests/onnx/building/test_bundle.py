@@ -287,3 +287,10 @@ def test_threads_can_share_an_engine(exported):
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(lambda texts: fresh.classify(texts, window=64), jobs))
     assert found == [fresh.classify(texts, window=64) for texts in jobs]
+
+
+def test_a_model_whose_tensors_all_fit_in_the_graphs_exports(tmp_path):
+    sizes = {"d_model": 4, "n_head": 1, "d_head": 4, "d_inner": 3, "vocab_size": 9, "clamp_len": 1}
+    xlnet_ref.create(sizes | {"n_layer": 1}).save(tmp_path / "model")
+    xlnet_onnx.export(tmp_path / "model", tmp_path / "bundle")
+    assert xlnet_onnx.load(tmp_path / "bundle")([[1, 2]]).logits.shape == (1, 2, 9)
