@@ -13,6 +13,7 @@ from xlnet_ref.cli.main import main
 from xlnet_ref.conformance import verdict as verdicts
 from xlnet_ref.conformance.cases import read_case
 from xlnet_ref.spec import activations, layer
+from xlnet_ref.spec import model as spec
 
 
 @pytest.fixture
@@ -69,7 +70,7 @@ def gelu_that(forward=lambda y: y, backward=lambda right: right):
     return Patched(layer, "ACTIVATIONS", activations.ACTIVATIONS | {"gelu": gelu})
 
 
-ATTENDING = "attention with all scores 0 (its mask, softmax, values or output)"
+ATTENDING = "attention without scores"
 NEEDS = {
     "frequencies": (Patched(*sinusoids_that(lambda x: 1.1 * x)), ["attention's position term"], 2),
     "bool segments": (
@@ -80,7 +81,12 @@ NEEDS = {
     "scale": (Patched(*scores_that(factor=0.9)), ["any one term"], 2),
     "variance": (
         Patched(layer, "layer_norm", unbiased),
-        ["the embedding, the residuals, the norms"],
+        ["the residual path"],
+        1,
+    ),
+    "head": (
+        Patched(spec, "language_head", lambda p, table, h: (2 * h @ table.T + p.bias_V, None)),
+        ["the head"],
         1,
     ),
     "activation": (gelu_that(np.abs), ["the feed-forward block"], 1),
@@ -89,10 +95,10 @@ NEEDS = {
         ["the feed-forward block", "ff_activation='gelu_new'"],
         1,
     ),
-    "transposed order": (changed("perm_mask", lambda x: x.mT), [ATTENDING, "perm_mask"], 2),
+    "transposed order": (changed("perm_mask", lambda x: x.mT), ["perm_mask", ATTENDING], 2),
     "reuse_len": (
         port_that(overrides=lambda config: {"reuse_len": None}),
-        [ATTENDING, "reuse_len=1", "memory"],
+        ["reuse_len=1", "memory", ATTENDING],
         1,
     ),
 }

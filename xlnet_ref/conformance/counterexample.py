@@ -29,6 +29,8 @@ from .trial import Trial
 
 PATIENCE = 30  # seconds of shrinking, which only a port that loads slowly uses up
 SHOWN = 12  # numbers of one list
+_VALUES = "attention's values and output"
+_OF_A_HEAD = "p_mask", "cls_index", "start_positions"
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,7 +100,7 @@ def shrunk(port: Port, start: Trial) -> Counterexample | None:
 
     dense = smallest_shape(start, fails)
     trial = fewest_tensors(dense, fails)
-    needs = (*_needed_terms(trial, dense, fails), *_needed_inputs(trial))
+    needs = _needs(trial, dense, fails, _is_the_heads(port, trial))
     names = tuple(name for name, value in trial.tensors.items() if value.any())
     detail, is_smallest = details[id(trial)][1], time.monotonic() <= deadline
     config, inputs = dict(trial.config), CallInputs(deepcopy(trial.calls))
@@ -119,22 +121,37 @@ def _by_term(trial: Trial) -> dict[str, list[str]]:
     return {term: names for term, names in found.items() if names}
 
 
-def _needed_terms(trial: Trial, dense: Trial, fails: Fails) -> list[str]:
-    """A term that is left may be one of several that would do. `dense` still has them all."""
-    left, scores = _by_term(trial), [term for term in TERMS if term.endswith(" term")]
-    needed = [
-        term
-        for term in left
-        if term != "the word embedding"
-        and not fails(without(dense, [name for name in dense.tensors if term_of(name) == term]))
-    ]
-    if not left.keys() & scores:
-        attending = "attention with all scores 0 (its mask, softmax, values or output)"
-        needed = [attending if x == "attention's values and output" else x for x in needed]
-        return needed or ["the embedding, the residuals, the norms and the head"]
-    needed = [term for term in needed if term != "attention's values and output"]
-    shared = "any one term of attention's score (so what they share: its scale or the softmax)"
-    return needed if {*needed} & {*scores} else [shared, *needed]
+def _is_the_heads(port: Port, trial: Trial) -> bool | None:
+    """Whether the port is right on the same model without its head. None if that is not known."""
+    if trial.backward or not trial.parsed.kind.outputs:
+        return None
+    own = {name: x for name, x in trial.tensors.items() if name.startswith("transformer.")}
+    tensors = {name.removeprefix("transformer."): value for name, value in own.items()}
+    calls = [{k: x for k, x in call.items() if k not in _OF_A_HEAD} for call in trial.calls]
+    bare = Trial(trial.config | {"architectures": ["XLNetModel"]}, tensors, calls, False)
+    error = failure_of(port, bare)
+    return True if error is None else False if isinstance(error, WrongAnswerError) else None
+
+
+def _needs(trial: Trial, dense: Trial, fails: Fails, is_the_heads: bool | None) -> tuple[str, ...]:
+    """The most telling first. A term that is left may be just one of several that would do."""
+
+    def is_needed(term: str) -> bool:
+        return not fails(without(dense, [x for x in dense.tensors if term_of(x) == term]))
+
+    left = [term for term in _by_term(trial) if term != "the word embedding"]
+    inputs, scores = [*_needed_inputs(trial)], [term for term in left if term.endswith(" term")]
+    if is_the_heads:
+        return "the head, or what it is given (the model without a head is right)", *inputs
+    terms = [x for x in left if x != _VALUES and (x not in scores or is_needed(x))]
+    if scores and not {*scores} & {*terms}:
+        terms.insert(0, "any one term of attention's score (so their scale, or the softmax)")
+    if _VALUES in left and not scores:
+        inputs.append("attention without scores (the states that it mixes, its mask or output)")
+    if all("norm" in term for term in terms) and not inputs:
+        head = "" if is_the_heads is False else ", or the head"
+        terms.append(f"the residual path (the embedding, the sums and the norms{head})")
+    return *terms, *inputs
 
 
 def _needed_inputs(trial: Trial) -> Iterator[str]:

@@ -92,7 +92,8 @@ class Verdict:
                 said.add(first.mistake)
         for reason in dict.fromkeys(self.skipped.values()):
             names = [name for name, why in self.skipped.items() if why == reason]
-            lines += [f"skipped {len(names)}: {reason}", f"    {_some(names)}"]
+            lines.append(f"skipped {len(names)}: {reason}")
+            lines += [] if self.failures else [f"    {_some(names)}"]
         return "\n".join(lines)
 
 
