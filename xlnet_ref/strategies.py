@@ -217,30 +217,36 @@ def inputs(
 
 
 def sample(strategy: st.SearchStrategy[Value], count: int, seed: int) -> list[Value]:
-    """The same examples for the same seed. It leaves no .hypothesis folder behind."""
-    found: list[Value] = []
+    """Independent examples, the same for the same seed. It leaves no .hypothesis folder behind.
 
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        hypothesis.settings.get_profile("default"),
-        max_examples=count,
+    A run starts with the simplest example, and later varies those that it has. So each of ours is
+    the second of a run of its own.
+    """
+    usual, found = hypothesis.settings.get_profile("default"), dict[int, Value]()
+    brief = hypothesis.settings(
+        usual,
+        max_examples=2,
         phases=[Phase.generate],
         database=None,
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    @hypothesis.given(strategy)
-    def collect(value: Value) -> None:
-        found.append(value)
+
+    def draw(number: int) -> None:
+        def keep(value: Value) -> None:
+            found[number] = value
+
+        hypothesis.seed(seed * count + number)(brief(hypothesis.given(strategy)(keep)))()
 
     home = vars(configuration).get("__hypothesis_home_directory")
     with tempfile.TemporaryDirectory() as scratch:
         configuration.set_hypothesis_home_dir(scratch)
         try:
-            collect()
+            for number in range(count):
+                draw(number)
         finally:
             configuration.set_hypothesis_home_dir(home)
-    return found
+    return list(found.values())
 
 
 @st.composite

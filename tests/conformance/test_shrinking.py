@@ -89,6 +89,11 @@ NEEDS = {
         ["the head"],
         1,
     ),
+    "one token id": (
+        changed("input_ids", lambda ids: ids - (ids == 5)),
+        ["these very token ids"],
+        1,
+    ),
     "activation": (gelu_that(np.abs), ["the feed-forward block"], 1),
     "one gelu": (
         port_that(overrides=lambda c: {"ff_activation": c["ff_activation"].removesuffix("_new")}),

@@ -31,6 +31,7 @@ def test_every_setting_of_the_spec_is_drawn():
 
 def test_inputs_have_every_feature_and_the_same_seed_gives_the_same():
     drawn, again = (strategies.sample(strategies.inputs({}), 60, 0) for _ in range(2))
+    assert len({repr(x["input_ids"]) for x in drawn}) > 55
     assert repr(drawn) == repr(again) and any(x.earlier for x in drawn)
     for name in "perm_mask", "target_mapping", "token_type_ids", "attention_mask":
         assert {name in inputs for inputs in drawn} == {True, False}

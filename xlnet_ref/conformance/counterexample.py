@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -141,6 +141,8 @@ def _needs(trial: Trial, dense: Trial, fails: Fails, is_the_heads: bool | None) 
 
     left = [term for term in _by_term(trial) if term != "the word embedding"]
     inputs, scores = [*_needed_inputs(trial)], [term for term in left if term.endswith(" term")]
+    if not any(fails(_with_other_tokens(trial, shift)) for shift in (1, 2)):
+        inputs.insert(0, "these very token ids (so the embedding's look-up)")
     if is_the_heads:
         return "the head, or what it is given (the model without a head is right)", *inputs
     terms = [x for x in left if x != _VALUES and (x not in scores or is_needed(x))]
@@ -152,6 +154,12 @@ def _needs(trial: Trial, dense: Trial, fails: Fails, is_the_heads: bool | None) 
         head = "" if is_the_heads is False else ", or the head"
         terms.append(f"the residual path (the embedding, the sums and the norms{head})")
     return *terms, *inputs
+
+
+def _with_other_tokens(trial: Trial, shift: int) -> Trial:
+    size = trial.config["vocab_size"]
+    calls = [call | {"input_ids": (call["input_ids"] + shift) % size} for call in trial.calls]
+    return replace(trial, calls=calls)
 
 
 def _needed_inputs(trial: Trial) -> Iterator[str]:
@@ -180,7 +188,7 @@ def _needed_inputs(trial: Trial) -> Iterator[str]:
 
 
 def _row_in_words(row: Arrays) -> Iterator[str]:
-    yield f"tokens {_some(row['input_ids'].tolist())}"
+    yield f"token ids {_some(row['input_ids'].tolist())}"
     for name, value in row.items():
         if name == "perm_mask":
             yield _order_in_words(value > 0)

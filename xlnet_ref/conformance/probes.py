@@ -374,6 +374,7 @@ def _dropping(port: Port, **values: Array | float) -> tuple[Any, Array]:
     """
     if getattr(port.model(), "supports_dropout", False) is not True:
         raise NotImplementedError("the port does not declare supports_dropout = True")
+    _dropped_states(port.model(), np.random.default_rng(0), texts=1)  # a process declines only now
     fixed: dict[str, Any] = {"word_embedding__weight": np.eye(VOCABULARY, WIDTH), "r": 0}
     fixed |= {"0__ff__layer_norm__weight": 0, "0__ff__layer_norm__bias": np.cos(np.arange(WIDTH))}
     built, no_bias = _built(**fixed, **values), changing("lm_loss.bias", np.zeros_like)
@@ -384,9 +385,9 @@ def _dropping(port: Port, **values: Array | float) -> tuple[Any, Array]:
     return model, usual[0]
 
 
-def _dropped_states(model: Any, rng: Generator) -> Array:
+def _dropped_states(model: Any, rng: Generator, texts: int = 256) -> Array:
     """[N, D], of many such texts."""
-    tokens = np.zeros((256, 16), np.int64)
+    tokens = np.zeros((texts, 16), np.int64)
     if hasattr(model, "loss_and_gradients"):
         step = model.loss_and_gradients(input_ids=tokens, labels=tokens, dropout_rng=rng)
     else:

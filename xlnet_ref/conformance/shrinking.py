@@ -81,11 +81,6 @@ def fewest_tensors(trial: Trial, fails: Fails) -> Trial:
         names = [name for name in names if matters(name, trial.tensors[name])]
         if names and fails(smaller := without(trial, names)):
             trial = smaller
-    for name in filter(is_gain, trial.tensors):
-        if fails(
-            smaller := replace(trial, tensors=trial.tensors | {name: 0 * trial.tensors[name]})
-        ):
-            trial = smaller
     return trial
 
 

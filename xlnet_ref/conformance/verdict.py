@@ -31,7 +31,7 @@ DRAWN: dict[str, tuple[bool, dict[str, Any]]] = {  # whether settings vary, and 
     "drawn targets": (False, {"targets": True, "memory": False}),
     "drawn memories": (False, {"memory": True}),
     "drawn settings": (True, {"memory": False}),
-    "drawn settings with memory": (True, {"memory": True}),
+    "drawn settings with memory": (True, {"memory": True, "padding": True}),
     GRADIENTS + "drawn cases": (True, {"labels": True}),
 }
 
