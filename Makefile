@@ -10,7 +10,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-long test-cluster test-data test-peers test-ports test-js test-gpu test-windows test-openvino test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity translation
+.PHONY: demo test test-long test-cluster test-data test-peers test-ports test-js test-gpu test-windows test-runtimes test-cpp test-floors lint wheel-check runtime-check golden golden-bert audit benchmark parity translation
 
 $(BIN)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
@@ -91,8 +91,22 @@ $(BIN)/.openvino: $(BIN)/.dev
 	$(BIN)/pip install --quiet --no-deps openvino  # it would bring telemetry
 	@touch $@
 
-test-openvino: $(BIN)/.openvino
-	XLNET_TEST_OPENVINO=1 $(PYTEST) tests/onnx/graph/test_openvino.py
+# The oldest onnxruntime that a standalone folder is for needs NumPy 1.
+.venv-runtimes/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile onnxruntime==1.17.3 'numpy<2' tract
+	@touch $@
+
+test-runtimes: $(BIN)/.openvino .venv-runtimes/.installed
+	XLNET_TEST_RUNTIMES=$(CURDIR)/.venv-runtimes/bin/python $(PYTEST) tests/onnx/graph/test_runtimes.py
+
+.venv-cpp/classify: examples/classify.cpp
+	test -d $(@D) || micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge 'onnxruntime-cpp=1.24.2=*cpu'
+	$(CXX) -std=c++17 -Wall $< -o $@ -I$(@D)/include/onnxruntime -I$(@D)/include/onnxruntime/core/session \
+		-L$(@D)/lib -Wl,-rpath,$(CURDIR)/$(@D)/lib -lonnxruntime
+
+test-cpp: $(BIN)/.dev .venv-cpp/classify
+	XLNET_TEST_CPP=$(CURDIR)/.venv-cpp/classify $(BIN)/pytest -q tests/onnx/building/test_standalone.py -k cpp
 
 test-floors:
 	bash .ci/floors $(PYTHON)

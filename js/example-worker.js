@@ -20,25 +20,30 @@ async function start(device) {
   const importOrt = (chosen) => library(`onnxruntime-web/dist/${BUILDS[chosen]}`);
   const onProgress = (progress) => postMessage({ progress });
   model = await load(importOrt, "bundle", { device, Tokenizer, onProgress });
-  await read("The first text opens the graph.");
+  await (model.classifies ? model.classify("a") : model.embed("a")); // which opens the graph
 }
 
 async function read(whole) {
   const text = whole.slice(0, LONGEST_CHARACTERS);
-  const began = performance.now();
   const cut = { maxLength: Math.min(model.maxLength, LONGEST) };
+  const { ids } = await model.encode(text, cut);
+  const unknownParts = await model.unknownParts(text);
+  const isEmpty = ids.length === (await model.encode("")).ids.length;
+  if (isEmpty || (await model.unknownShare(text, cut)) === 1) return { unread: true, unknownParts };
+  const began = performance.now();
   const result = model.classifies
     ? await model.classify(text, cut)
     : { vector: await model.embed(text, cut) };
   const milliseconds = Math.round(performance.now() - began);
-  const { ids } = model.encode(text, cut);
+  const letters = (part) => Array.from(part.replace(/\s/g, "")).length;
   return {
     ...result,
     ids,
     milliseconds,
     device: model.device,
-    readShare: (ids.length / model.encode(text).ids.length) * (text.length / whole.length),
-    unknownShare: model.unknownShare(text, cut),
+    readShare: (ids.length / (await model.encode(text)).ids.length) * (text.length / whole.length),
+    unknownParts,
+    unknownShare: letters(unknownParts.join("")) / letters(text),
   };
 }
 

@@ -5,6 +5,7 @@ const FORMAT_VERSION = 4;
 const WINDOW = 512;
 const LONGEST_WINDOW = 4096;
 const POOLINGS = ["mean", "cls", "max"];
+const TOKENIZER = "tokenizer.onnx";
 const DEVICES = ["auto", "cpu", "webgpu"];
 const IN_NODE = typeof process === "object" && !!process.versions?.node;
 
@@ -21,7 +22,7 @@ export async function load(ort, folder, options = {}) {
   if (device !== "auto" && options.executionProviders)
     throw new TypeError("Give device or executionProviders, not both.");
   const files = await bundleFiles(folder, onProgress);
-  const manifest = await files.json("manifest.json");
+  const { manifest } = files;
   if (!(manifest.format_version <= FORMAT_VERSION)) {
     throw new Error(
       `${folder} is not a bundle of version ${FORMAT_VERSION} or below. Update xlnet.js.`,
@@ -31,38 +32,69 @@ export async function load(ort, folder, options = {}) {
     ["tokenizer.json", "tokenizer_config.json"].map(files.json),
   );
   const steps = await readSteps(manifest, settings, files.json);
-  // Import maps do not reach a worker, so one has to import the class and pass it.
-  const Tokenizer = given ?? (await import("@huggingface/tokenizers")).Tokenizer;
   const importOrt = typeof ort === "function" ? ort : () => ort;
   const runtime = options.executionProviders
     ? { ort: await importOrt("cpu"), device: null }
     : await chooseDevice(importOrt, device, manifest);
   const graphs = new Graphs(runtime, files, manifest, sessionOptions);
-  return new Bundle(manifest, Tokenizer, description, settings, steps, graphs);
+  const manner = { like: null, segment_ids: true, special_tokens: false, ...manifest.manner };
+  // Before version 4, `like` also decided how the model is fed.
+  manner.asTransformers = (manner.rules ?? manner.like) === "transformers";
+  const layout = description.post_processor.processors?.at(-1) ?? description.post_processor;
+  const split =
+    TOKENIZER in manifest.files
+      ? graphTokenizer(graphs, layout)
+      : await libraryTokenizer(given, description, manner, manifest);
+  const vocabulary = { split, layout, ...namedIds(description.model) };
+  return new Bundle(manifest, manner, vocabulary, settings, steps, graphs);
+}
+
+/** A function from a text to its ids, without the special tokens that the graph puts around it. */
+function graphTokenizer(graphs, { single }) {
+  const before = single.findIndex(({ Sequence }) => Sequence);
+  return async (text) => {
+    const ids = await graphs.tokenize(text);
+    return ids.slice(before, before + ids.length - (single.length - 1));
+  };
+}
+
+/** The same, for a bundle that has no such graph. */
+async function libraryTokenizer(given, description, manner, { files }) {
+  if (description.model.type === "Unigram")
+    console.warn(`This bundle has no ${TOKENIZER}, so some texts get other ids. Export it again.`);
+  // Import maps do not reach a worker, so one has to import the class and pass it.
+  const Tokenizer = given ?? (await import("@huggingface/tokenizers")).Tokenizer;
+  const byAuthors = "spiece.model" in files && !manner.asTransformers;
+  const tokenizer = new Tokenizer(withSettings(description, manner, byAuthors), {});
+  return async (text) => tokenizer.encode(text, { add_special_tokens: false }).ids;
+}
+
+function namedIds({ type, vocab, unk_id, unk_token }) {
+  const isList = Array.isArray(vocab);
+  return {
+    unknown: isList ? unk_id : vocab[unk_token],
+    space: isList ? vocab.findIndex(([piece]) => piece === "▁") : vocab["▁"],
+    losesWords: type === "WordPiece", // one unknown letter costs it the whole word
+  };
 }
 
 class Bundle {
   #manner;
-  #asTransformers;
-  #tokenizer;
+  #vocabulary;
   #layout;
   #steps;
   #graphs;
   #window;
   #cutsLeft;
+  #inOrder = queue();
 
-  constructor(manifest, Tokenizer, description, settings, steps, graphs) {
+  constructor(manifest, manner, vocabulary, settings, steps, graphs) {
     this.manifest = manifest;
     this.classifies = manifest.config.architectures[0].endsWith("SequenceClassification");
-    this.#manner = { like: null, segment_ids: true, special_tokens: false, ...manifest.manner };
-    // Before version 4, `like` also decided how the model is fed.
-    this.#asTransformers = (this.#manner.rules ?? this.#manner.like) === "transformers";
-    const byAuthors = "spiece.model" in manifest.files && !this.#asTransformers;
-    this.#tokenizer = new Tokenizer(inManner(description, this.#manner, byAuthors), {});
-    const { post_processor: layout } = description;
-    [this.#layout, this.#steps, this.#graphs] = [layout.processors?.at(-1) ?? layout, steps, graphs];
+    [this.#manner, this.#vocabulary, this.#layout] = [manner, vocabulary, vocabulary.layout];
+    [this.#steps, this.#graphs] = [steps, graphs];
     this.#cutsLeft = settings.truncation_side === "left";
-    const window = this.#manner.window ?? (this.#asTransformers ? LONGEST_WINDOW : WINDOW);
+    const window = this.#manner.window ?? (this.#manner.asTransformers ? LONGEST_WINDOW : WINDOW);
     this.#window = Math.min(window, positions(manifest.config));
     /** The most tokens that it reads of a text. */
     this.maxLength = Math.min(this.#window, (!this.classifies && steps?.maxLength) || Infinity);
@@ -75,35 +107,57 @@ class Bundle {
 
   /** Frees the open graphs once earlier calls have ended. A later call opens them again. */
   release() {
-    return this.#graphs.release();
+    return this.#inOrder(() => this.#graphs.close());
   }
 
   /** The share of a text's tokens that the vocabulary lacks, from 0 to 1. */
-  unknownShare(text, options) {
-    const { vocab, unk_token_id } = this.#tokenizer.model;
+  async unknownShare(text, options) {
+    const { unknown, space } = this.#vocabulary;
     const added = Object.values(this.#layout.special_tokens).flatMap(({ ids }) => ids);
     // XLNet puts a lone space before each unknown word, which would hold the share to a half.
-    const ids = this.encode(text, options).ids.filter(
-      (id) => !added.includes(id) && vocab[id] !== "▁",
-    );
-    return ids.filter((id) => id === unk_token_id).length / (ids.length || 1);
+    const { ids } = await this.encode(text, options);
+    const own = ids.filter((id) => !added.includes(id) && id !== space);
+    return own.filter((id) => id === unknown).length / (own.length || 1);
+  }
+
+  /** The parts of a text that the model reads as its unknown token, in order. */
+  unknownParts(text) {
+    const { split, unknown, losesWords } = this.#vocabulary;
+    const seen = new Map();
+    const isUnknown = async (part) =>
+      seen.get(part) ?? seen.set(part, (await split(part)).includes(unknown)).get(part);
+    const units = (word) =>
+      losesWords
+        ? word.split(/([\p{P}\p{Script=Han}])/u).filter(Boolean)
+        : Array.from(new Intl.Segmenter().segment(word), ({ segment }) => segment);
+    return this.#inOrder(async () => {
+      const parts = [""];
+      for (const word of (await isUnknown(checked(text))) ? text.split(/\s+/) : []) {
+        for (const unit of (await isUnknown(word)) ? units(word) : [])
+          parts.push((await isUnknown(unit)) ? parts.pop() + unit : "");
+        parts.push("");
+      }
+      return parts.filter(Boolean);
+    });
   }
 
   /** The ids and segment ids of a text, or of it and `pair`. `maxLength` cuts them. */
-  encode(text, { pair, maxLength = this.#manner.max_length ?? Infinity } = {}) {
+  encode(text, options) {
+    return this.#inOrder(() => this.#encode(text, options));
+  }
+
+  async #encode(text, { pair, maxLength = this.#manner.max_length ?? Infinity } = {}) {
     // To transformers, an empty second text is none.
-    const texts = pair === undefined || (pair === "" && this.#asTransformers) ? [text] : [text, pair];
-    if (texts.some((each) => typeof each !== "string"))
-      throw new TypeError("Give the text as a string.");
+    const isAlone = pair === undefined || (pair === "" && this.#manner.asTransformers);
+    const texts = (isAlone ? [text] : [text, pair]).map(checked);
     const template = this.#layout[texts.length === 1 ? "single" : "pair"];
     const room = maxLength - template.length + texts.length;
     if (!(room >= texts.length))
       throw new RangeError(`maxLength is ${maxLength}. Give a larger number.`);
-    const [first, second = []] = texts.map(
-      (each) => this.#tokenizer.encode(each, { add_special_tokens: false }).ids,
-    );
+    const first = await this.#vocabulary.split(text);
+    const second = isAlone ? [] : await this.#vocabulary.split(pair);
     // The longer text is cut first. An odd token goes to the first; in transformers, to the longer.
-    const odd = !this.#asTransformers || first.length > second.length;
+    const odd = !this.#manner.asTransformers || first.length > second.length;
     const cut = (ids, count) =>
       this.#cutsLeft ? ids.slice(Math.max(ids.length - count, 0)) : ids.slice(0, count);
     const A = cut(first, Math.max(room - second.length, Math.floor((room + odd) / 2)));
@@ -178,15 +232,22 @@ class Bundle {
   }
 
   #run(roles, text, options) {
-    const { ids, segmentIds } = this.encode(text, options);
-    if (ids.length > this.#window) {
-      throw new RangeError(
-        `The text has ${ids.length} tokens, and one window holds ${this.#window}. ` +
-          `Give maxLength: ${this.#window} to cut it, or use Python, which reads all of it.`,
-      );
-    }
-    return this.#graphs.run(roles, ids, segmentIds);
+    return this.#inOrder(async () => {
+      const { ids, segmentIds } = await this.#encode(text, options);
+      if (ids.length > this.#window) {
+        throw new RangeError(
+          `The text has ${ids.length} tokens, and one window holds ${this.#window}. ` +
+            `Give maxLength: ${this.#window} to cut it, or use Python, which reads all of it.`,
+        );
+      }
+      return this.#graphs.run(roles, ids, segmentIds);
+    });
   }
+}
+
+function checked(text) {
+  if (typeof text !== "string") throw new TypeError("Give the text as a string.");
+  return text;
 }
 
 /** A bundle's onnxruntime sessions, each opened at its first use. */
@@ -196,7 +257,6 @@ class Graphs {
   #manifest;
   #options;
   #sessions = {};
-  #inOrder = queue();
 
   constructor(runtime, files, manifest, options) {
     [this.#runtime, this.#files] = [runtime, files];
@@ -219,11 +279,20 @@ class Graphs {
       token_type_ids: row(segmentIds),
       real: new Tensor("bool", Uint8Array.from(ones), shape),
     };
-    return this.#inOrder(() => this.#attempt(roles, inputs));
+    return this.#attempt(roles, inputs);
   }
 
-  release() {
-    return this.#inOrder(() => this.#close());
+  /** The ids from tokenizer.onnx, which always runs on the CPU. */
+  async tokenize(text) {
+    const { InferenceSession, Tensor } = this.#runtime.ort;
+    const bytes = (each) => new Tensor("uint8", new TextEncoder().encode(each));
+    const graph = this.#sessions.tokenizer ? null : await this.#files.graph(TOKENIZER);
+    const options = { executionProviders: ["cpu"], intraOpNumThreads: 1, logSeverityLevel: 3 };
+    return aloneInOrt(async () => {
+      this.#sessions.tokenizer ??= await InferenceSession.create(graph, options);
+      const row = await this.#sessions.tokenizer.run({ text: bytes(text), text_pair: bytes("") });
+      return Array.from(row.input_ids.data, Number);
+    }).catch((cause) => Promise.reject(explained(cause, "cpu")));
   }
 
   async #attempt(roles, inputs) {
@@ -240,7 +309,7 @@ class Graphs {
         return values;
       });
     } catch (cause) {
-      await this.#close(); // a failed session may be on a GPU that is lost
+      await this.close(); // a failed session may be on a GPU that is lost
       if (!this.#runtime.mayFallBack) throw explained(cause, this.device);
       console.warn("WebGPU failed, so this model now runs on the CPU.", cause);
       this.#runtime = { ort: this.#runtime.ort, device: "cpu" };
@@ -250,12 +319,10 @@ class Graphs {
 
   /** The graphs by role, and the weights. In Node, onnxruntime reads these from the folder. */
   async #fetch(roles) {
-    const { graphs, files } = this.#manifest;
     const sources = {};
-    for (const role of roles)
-      sources[role] = await this.#files[IN_NODE ? "path" : "bytes"](graphs[role]);
+    for (const role of roles) sources[role] = await this.#files.graph(this.#manifest.graphs[role]);
     if (roles.length && !IN_NODE && !this.#options.externalData)
-      sources.weights = await this.#files.download("weights.bin", files["weights.bin"].bytes);
+      sources.weights = await this.#files.download("weights.bin");
     return sources;
   }
 
@@ -272,7 +339,7 @@ class Graphs {
     });
   }
 
-  async #close() {
+  async close() {
     const sessions = Object.values(this.#sessions);
     this.#sessions = {};
     for (const session of sessions) await aloneInOrt(() => session.release());
@@ -375,22 +442,28 @@ async function bundleFiles(folder, onProgress) {
   const place =
     IN_NODE && folder instanceof URL ? (await import("node:url")).fileURLToPath(folder) : folder;
   const path = (name) => `${String(place).replace(/\/$/, "")}/${name}`;
-  const read = async (name, take) => {
+  let listed = {}; // each file's size and hash, once the manifest is read
+  const read = async (name, receive, parse = (bytes) => bytes) => {
     try {
-      const response = IN_NODE
-        ? new Response(await (await import("node:fs/promises")).readFile(path(name)))
-        : await fetch(path(name));
+      if (IN_NODE) return parse(await (await import("node:fs/promises")).readFile(path(name)));
+      // The server is asked each time, or the cache might mix the files of two exports.
+      const response = await fetch(path(name), { cache: "no-cache" });
       if (!response.ok) throw new Error(`HTTP status ${response.status}`);
-      return await take(response);
+      const bytes = await receive(response);
+      if (await differs(bytes, listed[name]?.sha256)) throw new Error("it is not the manifest's");
+      return parse(bytes);
     } catch (cause) {
+      const again = IN_NODE ? "Try again" : "Try again, or reload the page";
       const advice =
         name === "manifest.json"
           ? "Name a folder that xlnet-onnx export wrote."
-          : "Try again. If it still fails, copy or export the whole bundle again.";
+          : `${again}. If it still fails, copy or export the whole bundle again.`;
       const error = new Error(`Cannot read ${path(name)} (${cause.message}). ${advice}`, { cause });
       throw Object.assign(error, { file: name });
     }
   };
+  const whole = async (response) => new Uint8Array(await response.arrayBuffer());
+  const json = (name) => read(name, whole, (bytes) => JSON.parse(new TextDecoder().decode(bytes)));
   // The total is the manifest's, because Content-Length counts compressed bytes or is absent.
   const receive = async ({ body }, total) => {
     const [reader, bytes] = [body.getReader(), new Uint8Array(total)];
@@ -404,15 +477,25 @@ async function bundleFiles(folder, onProgress) {
     if (loaded < total) throw new Error(`it has ${loaded} of ${total} bytes`);
     return bytes;
   };
+  const manifest = await json("manifest.json");
+  listed = manifest.files ?? {};
   return {
-    path,
-    json: (name) => read(name, (response) => response.json()),
-    bytes: (name) => read(name, async (response) => new Uint8Array(await response.arrayBuffer())),
-    download: (name, total) => {
+    manifest,
+    json,
+    graph: (name) => (IN_NODE ? path(name) : read(name, whole)),
+    download: (name) => {
+      const total = listed[name].bytes;
       onProgress?.({ loaded: 0, total });
       return read(name, (response) => receive(response, total));
     },
   };
+}
+
+/** Browsers offer hashes only over HTTPS or on localhost. */
+async function differs(bytes, sha256) {
+  if (!sha256 || !globalThis.crypto?.subtle) return false;
+  const found = new Uint8Array(await crypto.subtle.digest("SHA-256", bytes));
+  return Array.from(found, (byte) => byte.toString(16).padStart(2, "0")).join("") !== sha256;
 }
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -429,8 +512,8 @@ const POOL = {
   lasttoken: (column) => column.at(-1),
 };
 
-/** tokenizer.json says how transformers reads text. This changes it to the bundle's manner. */
-function inManner(description, manner, byAuthors) {
+/** tokenizer.json says how transformers reads text. This changes it to the bundle's settings. */
+function withSettings(description, manner, byAuthors) {
   const changed = structuredClone(description);
   const { model } = changed;
   if (!manner.special_tokens) {

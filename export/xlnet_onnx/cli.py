@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xlnet_ref.checkpoint.config import ModelConfig
+from xlnet_ref.checkpoint.config_file import parse_config
 from xlnet_ref.cli import tasks
 from xlnet_ref.cli.common import (
     MISMATCH,
@@ -25,6 +26,7 @@ from xlnet_ref.cli.common import (
     new_program,
     run_program,
 )
+from xlnet_ref.files.reading import read_json
 from xlnet_ref.tasks.task import TASKS, tasks_of
 from xlnet_ref.text import readers
 from xlnet_ref.text.formatting import to_json
@@ -37,7 +39,7 @@ from .running.devices import TARGETS, DeviceOptions, list_devices
 from .running.opening import open_bundle, open_unchecked
 
 if TYPE_CHECKING:
-    from .checking.verification import Report
+    from .checking.report import Report
 
 PROGRAM = "xlnet-onnx"
 FEW_TEXTS = 8
@@ -109,6 +111,11 @@ def _register_export(commands: Commands) -> None:
         "--inputs-embeds",
         action="store_true",
         help="add a graph that takes vectors in place of ids",
+    )
+    parser.add_argument(
+        "--standalone",
+        action="store_true",
+        help="write one model.onnx and a tokenizer.onnx, for onnxruntime alone in any language",
     )
     add_flags(parser, LoadOptions)
     _add_check_options(parser)
@@ -182,6 +189,7 @@ def _export(args: argparse.Namespace) -> None:
         tolerance=args.tolerance,
         overwrite=args.overwrite,
         inputs_embeds=args.inputs_embeds,
+        standalone=args.standalone,
         **from_flags(LoadOptions, args).given(),
     )
     fed = f"\nIts input: {report.preprocessing}." if report.preprocessing else ""
@@ -199,9 +207,12 @@ def _texts(args: argparse.Namespace, config: ModelConfig) -> Iterable[str | tupl
 
 def _verify(args: argparse.Namespace) -> int:
     from .checking.verification import verify
+    from .running.standalone import CONFIG, read_standalone
 
     texts = None
-    if args.texts:
+    if args.texts and read_standalone(folder := Path(args.folder).expanduser()):
+        texts = _texts(args, parse_config(read_json(folder / CONFIG)))
+    elif args.texts:
         bundle = find_bundle(args.folder, None if args.against else args.revision)
         texts = _texts(args, bundle.manifest.model_config())
     report = verify(

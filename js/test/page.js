@@ -13,6 +13,11 @@ const FAULTS = {
     "example.html",
     { change: (path, body) => (path.endsWith(".bin") ? body.subarray(0, 100) : body) },
   ],
+  // One byte of the weights stands for another export's, beside a manifest that was read before it.
+  mixed: [
+    "example.html",
+    { change: (path, body) => (path.endsWith(".bin") ? Buffer.from(body.with(99, ~body[99])) : body) },
+  ],
   device: ["example.html?device=webgpu", { bundle: "int8" }],
   file: [new URL("../example.html", import.meta.url)],
 };
@@ -28,6 +33,8 @@ const HALTS = `
   addEventListener("message", ({ data }) => data.startsWith("slow") && halt());
   const realFetch = fetch;
   self.fetch = async (address, ...rest) => {
+    if (rest[0]?.cache !== "no-cache" && String(address).includes("bundle/"))
+      throw new Error("it may come from the cache");
     const response = await realFetch(address, ...rest);
     if (!String(address).endsWith("weights.bin")) return response;
     const bytes = new Uint8Array(await response.arrayBuffer());
@@ -52,19 +59,21 @@ export async function visit(open, folder, texts) {
     await page.fill("#text", "");
     await page.getByText("Ready.").waitFor();
     await page.fill("#text", text);
-    await look(name, "#status.answered");
+    await look(name, "#status:is(.answered, .unread)");
   }
 
   let gate, letThrough;
   const closeGate = () => (gate = new Promise((resolve) => (letThrough = () => resolve("open"))));
   closeGate();
+  const never = (path, body) => (path.endsWith(".bin") ? new Promise(() => {}) : body);
+  const stalled = await open("example.html", { change: never }); // it waits while the others run
   page = await open("example.html", {
     change: (path, body) =>
       path === "/gate" ? gate : path.endsWith("example-worker.js") ? HALTS + body : body,
   });
   await look("downloading", "#bar[value]:not([value='0'])");
   letThrough();
-  for (const name of ["long", "endless", "foreign", "short"]) await type(name, texts[name]);
+  for (const name of ["long", "endless", "foreign", "nothing", "angry", "short"]) await type(name, texts[name]);
   closeGate();
   await page.fill("#text", "slow");
   await page.locator("#result").waitFor({ state: "hidden" });
@@ -75,7 +84,7 @@ export async function visit(open, folder, texts) {
   await page.close();
 
   page = await open("example.html", { bundle: "vectors" });
-  for (const name of ["long", "foreign"]) await type(`vectors-${name}`, texts[name]);
+  for (const name of ["long", "foreign", "angry"]) await type(`vectors-${name}`, texts[name]);
   await page.close();
 
   for (const [name, [address, server]] of Object.entries(FAULTS)) {
@@ -83,6 +92,8 @@ export async function visit(open, folder, texts) {
     await look(`fault-${name}`, "#status.failed");
     await page.close();
   }
+  page = stalled;
+  await look("stalled", "#status:has-text('stalled')");
   return seen;
 }
 

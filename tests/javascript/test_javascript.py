@@ -34,6 +34,7 @@ TEXTS = [
     "zero\u200bwidth \x01 ２",
     "constructor __proto__ <b>bold</b>",
 ]
+OTHER_SCRIPTS = "हिन्दी किताब, ที่นี่ น้ำ, 한국어 \u1112\u1161\u11ab"
 ROWS = [
     *((text, {}) for text in TEXTS),
     (TEXTS[0], {"pair": ""}),
@@ -48,7 +49,9 @@ TYPED = {
     "other": TEXTS[3],
     "long": "The class is called when a name is bound. " * 200,
     "endless": "x" * 300_000,
-    "foreign": "Это очень хороший фильм.",
+    "foreign": "The Это очень хороший фильм.",
+    "nothing": "😡😡 \u200b",
+    "angry": "The class is called😡",
 }
 # name -> the model's settings, and the export's
 BUNDLES = {
@@ -104,6 +107,7 @@ def folder(tmp_path_factory):
         ["classify", "word " * 5000, {}],
         ["classify", 5, {}],
         ["embed", "a", {"pooling": "least"}],
+        ["encode", OTHER_SCRIPTS, {}],
     ]
     cases = {"calls": dict.fromkeys(BUNDLES, calls), "texts": TYPED}
     (folder / "cases.json").write_text(json.dumps(cases))
@@ -173,11 +177,12 @@ def test_ids_logits_and_vectors_are_pythons(folder, seen, name):
         )
     for message in ("one window holds", "as a string", "pooling is least"):
         assert message in next(found)["error"]
+    assert next(found)["ids"] == tokenizer.encode(OTHER_SCRIPTS)
 
 
 def test_a_failed_open_is_tried_again_and_release_waits_for_calls(seen):
     assert "out of memory" in seen["failure"]
-    assert seen["events"] == ["open", "open", "release", "open"]
+    assert seen["events"] == ["open", *["open"] * 2, *["release"] * 2, *["open"] * 2]
     assert seen["logits"] == [seen["answers"]["bundle"][len(ROWS)]["logits"]] * 3
 
 
@@ -270,6 +275,16 @@ def test_the_page_says_what_it_cut_and_what_it_does_not_know(folder, page):
         assert noted == [kind, f"vectors-{kind}"]
 
 
+def test_the_page_names_what_it_could_not_read_and_labels_nothing_unread(page):
+    assert (
+        "Result:" in page["angry"]["text"] and "could not read “😡”." in page["angry"]["announced"]
+    )
+    assert "could not read “called😡”." in page["vectors-angry"]["announced"]  # WordPiece
+    assert "There is no result" in page["nothing"]["announced"]
+    assert "fair" not in page["nothing"]["text"] and "could not" not in page["short"]["text"]
+    assert "reload the page" in page["stalled"]["announced"]
+
+
 def test_the_page_shows_its_download_and_that_it_is_busy(page):
     assert page["downloading"]["bar"] == pytest.approx(0.5, abs=0.01)
     assert " MB" in page["downloading"]["text"] and " MB" not in page["downloading"]["announced"]
@@ -291,7 +306,8 @@ def test_the_page_fits_a_narrow_screen(page):
         ("script", "xlnet.js are served"),
         ("bundle", "xlnet-onnx export MODEL bundle"),
         ("weights", "weights.bin (HTTP status 404). Try again"),
-        ("truncated", "it has 100 of"),
+        ("truncated", "bytes). Try again, or reload the page"),
+        ("mixed", "not the manifest's). Try again, or reload the page"),
         ("device", "Export the model as fp32"),
         ("file", "python -m http.server"),
     ],

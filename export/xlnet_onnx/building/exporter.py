@@ -2,11 +2,14 @@
 
 import functools
 import os
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from itertools import chain, islice
 from pathlib import Path
+
+from onnx import helper
 
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.config import ModelConfig
@@ -29,7 +32,9 @@ from ..checking.probes import (
     random_batches,
     text_batches,
 )
-from ..checking.verification import Report, compare, source_sha256, spec_for
+from ..checking.report import Report, source_sha256
+from ..checking.standalone import INPUTS, saved_length, tokenizer_fault
+from ..checking.verification import compare, spec_for
 from ..graph.inference import Graph, GraphOptions, WeightsFile
 from ..graph.model import build
 from ..running.backend import Settings
@@ -46,12 +51,15 @@ from ..running.bundle import (
 )
 from ..running.devices import TARGETS
 from ..running.opening import open_unchecked
+from ..running.standalone import MODEL, TOKENIZER, Standalone, standalone_files
 from ..running.stored_answers import answers_to_store
 from .calibrate import calibrate
+from .standalone import metadata, used_inputs, write_standalone, write_tokenizer_graph
 
 MOST_TEXTS = 1000  # `verify` reads any number
 CALIBRATION_BATCHES = 16
 POOR_AGREEMENT = 0.99
+ONE_FILE = 2**31 - 2**22  # bytes of weights: protobuf's limit, less room for the nodes
 
 
 def export(
@@ -65,6 +73,7 @@ def export(
     revision: str | None = None,
     overwrite: bool = False,
     inputs_embeds: bool = False,
+    standalone: bool = False,
     tokenizer: str | os.PathLike[str] | Tokenizer | None = None,
     like: str | None = None,
     segment_ids: bool | None = None,
@@ -82,13 +91,19 @@ def export(
     revision: a branch, tag or commit, if `source` is a hub id.
     overwrite: replace the files of an earlier bundle.
     inputs_embeds: add embeds.onnx, which takes vectors in place of token ids.
+    standalone: write one model.onnx and a tokenizer.onnx, which need only onnxruntime.
 
     The other options are those of `xlnet_ref.load`, and the bundle keeps them.
     """
-    _check_choice(precision, target)
+    if standalone and (inputs_embeds or target not in ("cpu", "portable")):
+        raise XLNetError(
+            f"{option_name('standalone')} writes one graph for every device. Leave out "
+            f"{option_name('inputs_embeds' if inputs_embeds else 'target')}."
+        )
+    _check_choice(precision, target := "portable" if standalone else target)
     tolerance = tolerance_for(precision, tolerance)
     destination = Path(folder).expanduser()
-    check_folder(destination, overwrite=overwrite, own=bundle_files, inputs=[source])
+    check_folder(destination, overwrite=overwrite, own=_own_files, inputs=[source])
     load = functools.partial(
         load_checkpoint,
         source,
@@ -101,6 +116,9 @@ def export(
         problem_type=problem_type,
     )
     spec = spec_for(load())
+    if standalone:  # at once, as far as the checkpoint shows it
+        count = sum(tensor.size for tensor in spec.tensors.values())
+        _check_fits(count * {"fp32": 4, "fp16": 2, "int8": 1}[precision])
     texts = texts(spec.config) if callable(texts) else texts
     sample = None if texts is None else list(islice(checked_texts(texts), MOST_TEXTS))
     if sample and spec.maybe_tokenizer:
@@ -116,10 +134,26 @@ def export(
         own = islice(text_batches(spec, typical) if typical else (), CALIBRATION_BATCHES)
         options = replace(options, calibrations=calibrate(spec, chain(random_batches(spec), own)))
 
-    with new_folder(destination, overwrite=overwrite, own=bundle_files) as partial:
+    with new_folder(destination, overwrite=overwrite, own=_own_files) as written:
+        # A standalone model.onnx is checked as that of a bundle, which is then deleted.
+        (partial := written / "bundle" if standalone else written).mkdir(exist_ok=True)
         graphs = _write_graphs(spec, options, target, partial, inputs_embeds)
-        if spec.maybe_tokenizer:
-            save_tokenizer(spec.maybe_tokenizer, partial)
+        if standalone:
+            _write_one_file(spec, options, partial / MODEL)
+        if text := spec.maybe_tokenizer:
+            save_tokenizer(text, partial)
+            outputs, most = (
+                (used_inputs(spec), saved_length(spec, text)) if standalone else ([*INPUTS], None)
+            )
+            write_tokenizer_graph(text, written, outputs, most)
+            has_graph = standalone and (written / TOKENIZER).exists()
+            if has_graph and (
+                fault := tokenizer_fault(written / TOKENIZER, text, sample or (), most)
+            ):
+                raise XLNetError(
+                    f"{fault} Nothing was written. docs/deploying.md lists the kinds of text that "
+                    "differ. Leave such texts out, or use an ordinary bundle."
+                )
         if spec.modules:
             write_modules(spec.modules, partial)
         manifest = Manifest(
@@ -148,7 +182,36 @@ def export(
             _judge(report, precision)
             stored = answers_to_store(bundle, manifest)
         write_manifest(replace(manifest, measured=asdict(report), stored=stored), partial)
+        if standalone:
+            (partial / MODEL).rename(written / MODEL)
+            shutil.rmtree(partial)
+            chosen = {"like": like, "segment_ids": segment_ids, "special_tokens": special_tokens}
+            record = Standalone(precision, tolerance, {}, manifest.source_sha256, chosen)
+            write_standalone(spec, written, record)
     return report
+
+
+def _own_files(folder: Path) -> list[Path]:
+    return bundle_files(folder) or standalone_files(folder)
+
+
+def _check_fits(size: int) -> None:
+    if size > ONE_FILE:
+        raise XLNetError(
+            f"The model takes {size / 1e9:.2f} GB, and one ONNX file holds 2 GB. Leave out "
+            f"{option_name('standalone')} for an ordinary bundle, or use a lower precision."
+        )
+
+
+def _write_one_file(spec: NumpyBackend, options: GraphOptions, path: Path) -> None:
+    ignores = "token_type_ids" not in used_inputs(spec)
+    options = replace(options, standalone=True, optional_segments=False, ignores_segments=ignores)
+    graph, role = Graph(spec.config, options, WeightsFile(None, "")), main_role(spec.config)
+    build(role, graph, spec.parameters, spec.config)
+    _check_fits(graph.bytes)
+    model = graph.finish(role)
+    helper.set_model_props(model, metadata(spec))
+    path.write_bytes(model.SerializeToString())
 
 
 def _check_choice(precision: str, target: str) -> None:

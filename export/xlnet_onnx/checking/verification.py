@@ -1,32 +1,31 @@
 """Checking a bundle: against its own hashes and stored answers, and against its checkpoint."""
 
-import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from xlnet_ref.call.backend import Backend
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.checkpoint.contents import Checkpoint
 from xlnet_ref.checkpoint.load import load_checkpoint
 from xlnet_ref.checkpoint.names import shapes
 from xlnet_ref.errors import XLNetError, option_name
-from xlnet_ref.spec.arrays import Array
-from xlnet_ref.tasks.inputs import window_for
 from xlnet_ref.text.coverage import covered
 from xlnet_ref.text.tokenizer.saving import AWKWARD_TEXTS, json_fault
 
 from ..running.backend import OnnxBackend, Settings
 from ..running.bundle import MANIFEST, changed_files, find_bundle
+from ..running.devices import find_device
 from ..running.opening import open_unchecked
+from ..running.standalone import read_standalone
 from ..running.stored_answers import changed_answers
 from .agreement import measure_agreement, tolerance_for
-from .expected import Difference, Dump, differences, read_dump
+from .expected import Dump, differences, read_dump
 from .probes import Text, checked_texts
+from .report import Report, preprocessing, source_sha256
+from .standalone import verify_standalone
 
 # Of the tolerance, for `text_error`. That is 0.06, between ALBERT, which int8 hurts, and the other
 # models of docs/results.md.
@@ -39,51 +38,6 @@ def check_alone(backend: OnnxBackend, tolerance: float | None = None) -> list[st
     if names := changed_files(backend.bundle, [*manifest.files, MANIFEST]):
         return [f"{name} has changed since the export." for name in names]
     return changed_answers(backend, manifest, tolerance)
-
-
-@dataclass(frozen=True)
-class Report:
-    """An error is max|bundle - spec| / max(1, max|spec|)."""
-
-    problems: list[str]
-    tolerance: float
-    error: float | None = None  # None if the two could not be compared at all
-    errors: dict[str, float] | None = None  # by graph
-    label_agreement: float | None = None  # the share of the user's texts with the same answer
-    batch_dependence: float | None = None  # between a text alone and padded in a batch
-    text_rows: int = 0  # rows of the user's text; without any, the inputs were random tokens
-    expected_rows: int = 0  # compared with a pipeline's
-    differences: list[Difference] = field(default_factory=list)
-    text_error: float | None = None  # int8's on text, with root mean squares for the maxima
-    preprocessing: str | None = None  # how the bundle's input is made, in words
-
-    @property
-    def ok(self) -> bool:
-        return not self.problems
-
-
-def preprocessing(backend: Backend) -> str | None:
-    if (tokenizer := backend.maybe_tokenizer) is None:
-        return None
-    manner = tokenizer.manner
-    has_segments = manner.segment_ids and backend.config.segment_count not in (0, 1)
-    parts = [
-        "transformers' token ids" if manner.as_transformers else "the authors' token ids",
-        "segment ids" if has_segments else "no segment ids",
-        f"windows of {window_for(backend.config, tokenizer, None):,} tokens",
-        f"special tokens in a text read as {'tokens' if manner.special_tokens else 'text'}",
-    ]
-    parts += [f"cut at {manner.max_length:,} tokens"] if manner.max_length else []
-    return ", ".join(parts)
-
-
-def source_sha256(tensors: Mapping[str, Array]) -> str:
-    """Of the tensors as float32, so that it does not depend on the checkpoint's file format."""
-    digest = hashlib.sha256()
-    for name in sorted(tensors):
-        digest.update(name.encode())
-        digest.update(np.ascontiguousarray(tensors[name], "<f4").data)
-    return digest.hexdigest()
 
 
 def spec_for(checkpoint: Checkpoint) -> NumpyBackend:
@@ -144,7 +98,7 @@ def verify(
     aggregation: str | None = None,
     max_length: int | None = None,
 ) -> Report:
-    """Check a bundle's hashes and its stored answers.
+    """Check the hashes and stored answers of a bundle or a standalone folder.
 
     against: its checkpoint. The bundle also runs beside the spec, on random tokens and `texts`.
     texts: strings or pairs; for a model that answers, (question, context).
@@ -166,6 +120,12 @@ def verify(
         raise XLNetError(
             f"{option_name('expect')} needs the same inputs. Pass them as {option_name('texts')}."
         )
+    if record := read_standalone(place := Path(folder).expanduser()):
+        if expect is not None:
+            raise XLNetError(f"{option_name('expect')} needs an ordinary bundle. Export one.")
+        tolerance = tolerance_for("fp32", record.tolerance if tolerance is None else tolerance)
+        found_on = find_device(device, threads)
+        return verify_standalone(place, record, against, revision, texts, tolerance, found_on)
     bundle = find_bundle(folder, revision if against is None else None)
     if tolerance is None:  # at least what the export allowed
         allowed = bundle.manifest.measured.get("tolerance")

@@ -55,7 +55,7 @@ def attention_inputs(
     key_count = g.size(real_BK, 1)
     memory_length = g.floats(g.Sub(key_count, length))
     position_BQ1 = g.Unsqueeze(g.Add(token_BQ, memory_length), [2])
-    offset_BQK = g.Sub(position_BQ1, g.floats(g.arange(0, key_count)))
+    offset_BQK = g.Sub(position_BQ1, g.floats(g.arange(key_count)))
     index_BQ = g.indices(token_BQ)
 
     # The spec's `stream_masks`: a real key, within reach, earlier in the order; or the row itself.
@@ -96,7 +96,7 @@ def attention_inputs(
 
 
 def content_rows(g: Graph, like_BT: Value, rows: Value) -> Value:
-    return flat_rows(g, g.Expand(g.arange(0, g.size(like_BT, 1)), g.Shape(like_BT)), rows)
+    return flat_rows(g, g.Expand(g.arange(g.size(like_BT, 1)), g.Shape(like_BT)), rows)
 
 
 def order_rows(
@@ -130,4 +130,6 @@ def backbone(g: Graph, p: Backbone, config: ModelConfig, segment: SegmentInputs)
         view = last_view = attention_inputs(g, config, segment, g.size(x_BQD, 1), None)
         if segment.read_BN:
             last_view = attention_inputs(g, config, segment, g.size(x_BQD, 1), segment.read_BN)
-    return layers(g, p.layers, config, g.Flatten(x_BQD, axis=2, name="embedding"), view, last_view)
+    return layers(
+        g, p.layers, config, g.matrix(x_BQD, config.d_model, name="embedding"), view, last_view
+    )

@@ -14,10 +14,10 @@ from .ops import embed, flat_rows, layer_norm, linear, products
 
 def positions(g: Graph, config: ModelConfig, segment: SegmentInputs) -> Value:
     if not config.positions_skip_padding:
-        return g.indices(g.arange(0, g.size(segment.real_BT, 1)))
+        return g.indices(g.arange(g.size(segment.real_BT, 1)))
     padding = float(config.frozen_token or 0)
     if segment.embedded_BTD:
-        return g.indices(g.Add(g.arange(0, g.size(segment.real_BT, 1)), int(padding) + 1))
+        return g.indices(g.Add(g.arange(g.size(segment.real_BT, 1)), int(padding) + 1))
     counts_BT = g.Min(g.Abs(g.Sub(g.floats(segment.token_BT), padding)), 1.0)
     return g.indices(g.Add(g.Mul(g.CumSum(counts_BT, 1), counts_BT), padding))
 
@@ -32,7 +32,7 @@ def start_stream(g: Graph, p: BertBackbone, config: ModelConfig, segment: Segmen
             sum_BTD = g.Add(sum_BTD, g.Gather(table_SD, segment.segment_id_BT))
         x_BTD = layer_norm(g, p.norm, sum_BTD, config.layer_norm_eps)
         x_BTD = linear(g, p.widen, x_BTD, "widen") if p.widen else x_BTD
-    return g.Flatten(x_BTD, axis=2, name="embedding")
+    return g.matrix(x_BTD, config.d_model, name="embedding")
 
 
 def attention(

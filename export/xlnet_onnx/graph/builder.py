@@ -12,7 +12,9 @@ from onnx import helper, numpy_helper
 
 from xlnet_ref.version import __version__
 
-OPSET, IR_VERSION = 20, 10  # onnx's own defaults are too new for onnxruntime
+OPSET = 20  # onnx's own default is too new for onnxruntime
+OLD_OPSET = 17  # the first with LayerNormalization, for graphs that old runtimes must open
+IR_VERSIONS = {OPSET: 10, OLD_OPSET: 8}
 MICROSOFT = "com.microsoft"
 CONTRIB_OPS = {
     "BiasGelu",
@@ -38,8 +40,8 @@ class Builder:
     CPU, and indices int32. The tests hold them to that.
     """
 
-    def __init__(self) -> None:
-        self.scope = ""
+    def __init__(self, opset: int = OPSET) -> None:
+        self.scope, self.opset = "", opset
         self._nodes: dict[str, onnx.NodeProto] = {}  # by what they compute, so none is repeated
         self._inputs: dict[Value, onnx.ValueInfoProto] = {}
         self._outputs: list[onnx.ValueInfoProto] = []
@@ -108,9 +110,18 @@ class Builder:
     def rows(self, x: Value, row_N: Value | None) -> Value:
         return self.Gather(x, row_N) if row_N else x
 
-    def arange(self, start: Value | int, stop: Value, step: int = 1) -> Value:
-        first = self.Squeeze(start) if isinstance(start, str) else start
-        return self.Range(first, self.Squeeze(stop), step)
+    def arange(self, stop: Value) -> Value:
+        """It counts only upwards from 0, as tract needs."""
+        return self.Range(0, self.Squeeze(stop), 1)
+
+    def matrix(self, x: Value, width: int, **name: str) -> Value:
+        """With all axes but the last as one. tract cannot `Flatten` free axes."""
+        return self.Reshape(x, [-1, width], **name)
+
+    def reduced(self, op_type: str, x: Value, axis: int) -> Value:
+        """`ReduceMax` or `ReduceMin`, whose axes became an input in opset 18."""
+        reduce: Callable[..., Value] = getattr(self, op_type)
+        return reduce(x, axes=[axis]) if self.opset < 18 else reduce(x, [axis])
 
     def branch(self, build: Callable[..., Value], *inputs: Value) -> onnx.GraphProto:
         """An arm of an `If` or the body of a `Scan`, made of the nodes that `build` adds."""
@@ -153,9 +164,9 @@ class Builder:
         return helper.make_model(
             helper.make_graph(nodes[::-1], name, inputs, self._outputs, initializers),
             opset_imports=[
-                helper.make_opsetid(x, 1 if x else OPSET) for x in sorted({"", *domains})
+                helper.make_opsetid(x, 1 if x else self.opset) for x in sorted({"", *domains})
             ],
-            ir_version=IR_VERSION,
+            ir_version=IR_VERSIONS[self.opset],
             producer_name="xlnet-ref",
             producer_version=__version__,
         )

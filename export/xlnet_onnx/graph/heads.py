@@ -39,7 +39,7 @@ def summarise(g: Graph, config: Config, h_BTD: Value, real_BT: Value) -> Value:
 
 
 def classifier(g: Graph, p: Classifier, config: Config, pooled_B1D: Value) -> Value:
-    inner_BD = g.Flatten(pooled_B1D, axis=2)
+    inner_BD = g.matrix(pooled_B1D, g.config.d_model)
     if p.summary:
         inner_BD = linear(g, p.summary, inner_BD, "summary")
     return linear(g, p.output, activation(g, config.summary_activation, inner_BD), "logits")
@@ -65,4 +65,4 @@ def masked_transform(g: Graph, p: MaskedHead, config: Config, h_BND: Value) -> V
 
 def pooler(g: Graph, p: Pooler, h_BTD: Value, real_BT: Value) -> Value:
     first_B1D = take_rows(g, h_BTD, first_real(g, real_BT))
-    return g.Tanh(linear(g, p.dense, g.Flatten(first_B1D, axis=2), "pooler"))
+    return g.Tanh(linear(g, p.dense, g.matrix(first_B1D, g.config.d_model), "pooler"))

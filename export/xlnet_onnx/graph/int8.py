@@ -68,8 +68,8 @@ def products(g: Graph, x_NI: Value, name: str) -> Callable[..., Value]:
     outliers, zero = seen.outliers, np.uint8(seen.zero)
     is_usual_I = np.isin(np.arange(len(seen.mean_I)), outliers, invert=True).astype(np.float32)
     usual_NI = g.Mul(x_NI, g.weight(f"{name}.usual", is_usual_I)) if outliers.size else x_NI
-    above_N1 = g.Div(g.ReduceMax(usual_NI, [1]), float(255 - seen.zero))
-    below_N1 = g.Div(g.ReduceMin(usual_NI, [1]), float(-seen.zero))
+    above_N1 = g.Div(g.reduced("ReduceMax", usual_NI, 1), float(255 - seen.zero))
+    below_N1 = g.Div(g.reduced("ReduceMin", usual_NI, 1), float(-seen.zero))
     step_N1 = g.Max(above_N1, below_N1, TINY)
     bytes_NI = g.QuantizeLinear(g.Div(usual_NI, step_N1), 1.0, zero)
 

@@ -50,8 +50,10 @@ def text_inputs(
     else:
         token_BT = g.input("input_ids", np.int64, TEXT_AXES)
     mask_BT = g.input("attention_mask", np.int64, TEXT_AXES)
-    optional = main and g.options.optional_segments
-    given = segment_id_BT = g.input("token_type_ids", np.int64, TEXT_AXES, optional=optional)
+    optional, given = main and g.options.optional_segments, mask_BT
+    if not (g.options.standalone and g.options.ignores_segments):
+        given = g.input("token_type_ids", np.int64, TEXT_AXES, optional=optional)
+    segment_id_BT = given
     if g.options.ignores_segments:
         segment_id_BT = g.Mul(mask_BT if optional else given, 0)
     elif optional:

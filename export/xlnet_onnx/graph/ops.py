@@ -49,8 +49,10 @@ def embed(g: Graph, table_VD: Array, token_BT: Value) -> Value:
 
 def row_numbers(g: Graph, row_BN: Value, rows: Value) -> Value:
     """Where each text's chosen rows are, once [B, rows] is flattened."""
-    first_B = g.Mul(g.arange(0, g.size(row_BN, 0)), rows)
-    return g.Add(g.indices(row_BN), g.indices(g.Unsqueeze(first_B, [1])))
+    first_B = g.Mul(
+        g.indices(g.arange(g.size(row_BN, 0))), g.indices(rows)
+    )  # tract needs the casts
+    return g.Add(g.indices(row_BN), g.Unsqueeze(first_B, [1]))
 
 
 def flat_rows(g: Graph, row_BN: Value, rows: Value) -> Value:
@@ -59,7 +61,8 @@ def flat_rows(g: Graph, row_BN: Value, rows: Value) -> Value:
 
 def take_rows(g: Graph, x_BQD: Value, row_BN: Value) -> Value:
     """y[b, n] = x[b, row[b, n]]."""
-    return g.Gather(g.Flatten(x_BQD, axis=2), row_numbers(g, row_BN, g.size(x_BQD, 1)))
+    x_ND = g.Reshape(x_BQD, g.shape(-1, g.size(x_BQD, 2)))
+    return g.Gather(x_ND, row_numbers(g, row_BN, g.size(x_BQD, 1)))
 
 
 def place_of_largest(g: Graph, x_BT: Value) -> Value:
@@ -69,4 +72,4 @@ def place_of_largest(g: Graph, x_BT: Value) -> Value:
 
 def places(g: Graph, like_BT: Value) -> Value:
     """0, 1, 2, ... in every row, as floats. Made from its shape alone, they would be on the CPU."""
-    return g.Add(g.Mul(like_BT, 0.0), g.floats(g.arange(0, g.size(like_BT, 1))))
+    return g.Add(g.Mul(like_BT, 0.0), g.floats(g.arange(g.size(like_BT, 1))))

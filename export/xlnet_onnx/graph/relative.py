@@ -32,7 +32,7 @@ def reach(config: Config) -> int:
 
 def offsets(g: Graph, config: ModelConfig, length: Value, key_count: Value) -> Offsets:
     def between(start: Value, stop: Value) -> Value:
-        offset_R, most = g.arange(start, stop, -1), config.clamp_len
+        offset_R, most = g.Sub(start, g.arange(g.Sub(start, stop))), config.clamp_len
         return g.Max(g.Min(offset_R, most), -most) if most > 0 else offset_R
 
     start, stop = g.Sub(key_count, 1), g.Sub(0, length)

@@ -205,6 +205,11 @@ def _read_json(path: Path) -> dict[str, Any]:
             path.with_name(n).is_file() for n in ("config.json", "xlnet_config.json")
         )
         what = "a checkpoint, not a bundle" if is_checkpoint else f"no bundle: it has no {MANIFEST}"
+        what = (
+            "a standalone export, not a bundle"
+            if path.with_name("examples.jsonl").exists()
+            else what
+        )
         raise XLNetError(f"{path.parent} is {what}. Make one with `xlnet-onnx export MODEL DIR`.")
     try:
         values = json.loads(path.read_bytes()) if path.stat().st_size <= MAX_BYTES else None

@@ -17,7 +17,7 @@ class LibraryEngine:
         import tokenizers
 
         try:
-            content = json.dumps(_without(description, barred) | {"decoder": None})
+            content = json.dumps(without_special(description, barred) | {"decoder": None})
             self._tokenizer = tokenizers.Tokenizer.from_str(content)
         except Exception as error:  # the library raises nothing narrower
             raise XLNetError(
@@ -40,7 +40,7 @@ class LibraryEngine:
             raise XLNetError(f"The tokenizer cannot split this text ({error}).") from error
 
 
-def _without(description: Json, barred: Collection[int]) -> Json:
+def without_special(description: Json, barred: Collection[int]) -> Json:
     """The description with these tokens renamed, so that they keep their ids but never match.
 
     The library's `encode_special_tokens` is not enough, as "<sep>" is a Unigram piece too.

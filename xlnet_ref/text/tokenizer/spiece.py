@@ -104,7 +104,7 @@ class SentencePieceEngine:
         self._processor, self._pieces, self._normalize = processor, pieces, normalize
         self._special, self._added_ids = _Matcher(special), set(added.values())
         self._added = _Matcher({normalize(token): id_ for token, id_ in added.items()})
-        self._comma_splits = self._find_comma_splits()
+        self.comma_splits = self._find_comma_splits()
 
     def ids(self, text: str) -> list[int]:
         ids: list[int] = []
@@ -127,7 +127,7 @@ class SentencePieceEngine:
         ids: list[int] = []
         for _, stretch in _stretches(part):
             ids += self._processor.encode_as_ids(stretch)
-        splits = self._comma_splits
+        splits = self.comma_splits
         if splits.keys().isdisjoint(ids):
             return ids
         return [small for id_ in ids for small in splits.get(id_, (id_,))]
@@ -155,7 +155,7 @@ class SentencePieceEngine:
             for id_, (start, end) in zip(found["ids"], found["offsets"], strict=True):
                 while start < end and stretch[start] in blank:
                     start += 1
-                *digits, last = self._comma_splits.get(id_, (id_,))
+                *digits, last = self.comma_splits.get(id_, (id_,))
                 for digit in digits:
                     width = len(self._pieces[digit].lstrip(SPACE))
                     stop = max(start, min(start + width, end - 1))

@@ -75,7 +75,7 @@ def take(g: Tape, table_VD: Value, row_N: Value) -> Value:
     def dtable(dy_ND: Value) -> Value:
         # A table is large, so it is written only once. Each row's sum gathers at one of its
         # occurrences, and rows that do not occur read the zeros at N.
-        last_V, place_N = (g.indices(x) for x in (g.Expand(count, rows), g.arange(0, count)))
+        last_V, place_N = (g.indices(x) for x in (g.Expand(count, rows), g.arange(count)))
         place_V = g.ScatterElements(last_V, row_N, place_N)
         place_ND = g.Expand(g.Unsqueeze(g.Gather(place_V, row_N), [1]), g.Shape(dy_ND))
         zeros = g.zeros(g.Add(g.Shape(dy_ND), [1, 0]))

@@ -1,0 +1,1 @@
+"""tokenizer.onnx: from UTF-8 bytes to the model's inputs, for a Unigram vocabulary."""
