@@ -14,13 +14,18 @@ from .models import THREADS, Workspace
 
 BESIDE_PEERS = {
     "classify": inference.classification,
+    "standalone": inference.standalone,
     "long": inference.long_text,
     "file": inference.sentence_file,
     "generate": decoding.generation,
     "start": processes.first_answer,
     "forward": inference.numpy_forward,
 }
-COSTS = {"prompt": decoding.long_prompt, "fill": decoding.filling}
+COSTS = {
+    "prompt": decoding.long_prompt,
+    "fill": decoding.filling,
+    "ids": inference.tokenizer_graph,
+}
 TRAINING = {"train": training.training_steps}
 MEMORY = {
     "memory": partial(processes.memory_table, name="base"),

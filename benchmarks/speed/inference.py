@@ -10,11 +10,12 @@ import transformers
 
 import xlnet_ref
 from xlnet_onnx.running.encoder import BLOCK_ROWS
+from xlnet_onnx.running.standalone import MODEL, TOKENIZER, GraphFile
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.text.readers import read_texts
 
 from . import peers
-from .models import Workspace, random_text
+from .models import TWO_THREADS, Workspace, random_text
 from .timing import Row, Timing, agree, interleave
 
 SHAPES = [(1, 32), (1, 128), (8, 128), (1, 512)]
@@ -79,6 +80,35 @@ def classification(workspace: Workspace, rounds: int) -> Iterator[Row]:
             limit = f"{rate / peak:.0%} of {peak / 1e9:.0f} GFLOP/s" if own == "float32" else ""
             for peer in named:
                 yield Row(work, peer, times[own], times[peer], errors[own], limit, errors[peer])
+
+
+def standalone(workspace: Workspace, rounds: int) -> Iterator[Row]:
+    """As a team with only onnxruntime would run either."""
+    runners = {"transformers": peers.on_torch(workspace.checkpoint("base"))}
+    for name, code in {"float32": "fp32", "int8": "int8"}.items():
+        runners[name] = peers.on_onnxruntime(workspace.standalone(code) / MODEL)
+        theirs = peers.torch_export(workspace, quantized=code == "int8")
+        runners[f"torch export, {name}"] = peers.on_onnxruntime(theirs)
+    for batch, length in SHAPES:
+        works = {name: partial(run, random_text(batch, length)) for name, run in runners.items()}
+        expected = works.pop("transformers")()
+        errors = {k: agree(k, x(), expected, ALLOWED.get(k, math.inf)) for k, x in works.items()}
+        times = {name: Timing.of(seconds) for name, seconds in interleave(works, rounds).items()}
+        for own in ALLOWED:
+            work, peer = f"standalone {batch}x{length}, {own}", f"torch export, {own}"
+            yield Row(work, peer, times[own], times[peer], errors[own], "", errors[peer])
+
+
+def tokenizer_graph(workspace: Workspace, rounds: int) -> Iterator[Row]:
+    folder, texts = workspace.standalone("fp32"), list(read_texts(workspace.sentences))
+    graph, model = GraphFile(folder / TOKENIZER, TWO_THREADS), peers.on_onnxruntime(folder / MODEL)
+    for count in (1, 5, 20):
+        text = " ".join(texts[1 : 1 + count])
+        row = graph.encode(text, None)
+        model(row)
+        works = {"ids": partial(graph.encode, text, None), "pass": partial(model, row)}
+        times = map(Timing.of, interleave(works, rounds).values())
+        yield Row(f"{TOKENIZER}, {row['input_ids'].size} tokens", "their float32 pass", *times, 0)
 
 
 def beside_transformers(

@@ -55,6 +55,12 @@ class Workspace:
             xlnet_onnx.export(self.checkpoint(name), path, precision, self.device.kind)
         return path
 
+    def standalone(self, precision: str) -> Path:
+        path = self.folder / f"standalone-{precision}"
+        if not path.exists():
+            xlnet_onnx.export(self.checkpoint("base"), path, precision, standalone=True)
+        return path
+
     def engine(self, name: str, precision: str = "fp32") -> xlnet_onnx.Engine:
         return xlnet_onnx.load(self.bundle(name, precision), str(self.device), self.device.threads)
 

@@ -19,10 +19,12 @@ export async function devices({ short, long }) {
       const model = await load(build, `/cases/${name}`, options);
       const [chosen, before] = [model.device, shaders];
       // onnxruntime has one attention shader for short texts and another for long ones.
-      const [classified, vector] = await Promise.all([
+      const calls = [
         model.classifies && model.classify(long, { maxLength: 512 }),
         model.embed(short),
-      ]);
+      ];
+      await Promise.allSettled(calls); // or the next case would count a late call's shaders
+      const [classified, vector] = await Promise.all(calls);
       models.push(model); // releasing the last session would drop the slowly compiled shaders
       const ran = { chosen, device: model.device, shaders: shaders - before };
       return { ...ran, scores: classified.scores, vector: Array.from(vector) };
