@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from xlnet_ref.decoding.beams import BeamOptions, Goal, beam_search
+from xlnet_ref.decoding.constraints import Constraints
 from xlnet_ref.text.layout import pad_right
 from xlnet_ref.training.data.batches import Epochs
 
@@ -87,15 +88,16 @@ class Peer(nn.Module):
     def translate(self, texts, num_beams):
         self.eval()
         sources, found = [self.ids(text) for text in texts], {}
-        barred = [*self.tokenizer.special_ids - {self.end}]
-        goal = Goal(
-            100, lambda new: new[-1] == self.end, lambda _, log_p: log_p.put(barred, -np.inf)
-        )
+        allowed_V = np.ones(len(self.tokenizer), bool)
+        allowed_V[[*self.tokenizer.special_ids - {self.end}]] = False
+        rules = lambda token_BL: token_BL[:, -1] == self.end, Constraints(lambda _: allowed_V)
         order = sorted(range(len(texts)), key=lambda n: len(sources[n]))
         for start in range(0, len(order), 64):
             rows = order[start : start + 64]
             decoder = Decoder(self, [sources[n] for n in rows])
-            best = beam_search(decoder, [goal] * len(rows), BeamOptions(num_beams=num_beams))
+            best = beam_search(
+                decoder, Goal(np.full(len(rows), 100), *rules), BeamOptions(num_beams=num_beams)
+            )
             found |= {
                 n: self.tokenizer.decode(x[0].tokens) for n, x in zip(rows, best, strict=True)
             }
@@ -127,7 +129,7 @@ class Decoder:
         ]
         self.target = [[x[:, :, :0] for x in pair] for pair in self.source]
 
-    def next_logits(self):
+    def next_best(self, allowed_V, count):
         x_B1D = self.peer.embed(self.token_B1, self.step)
         for layer, source, target in zip(self.layers, self.source, self.target, strict=True):
             normed = layer.norm1(x_B1D)
@@ -137,7 +139,9 @@ class Decoder:
             x_B1D = x_B1D + attend(layer.multihead_attn, layer.norm2(x_B1D), *source, self.visible)
             x_B1D = x_B1D + layer.linear2(layer.activation(layer.linear1(layer.norm3(x_B1D))))
         h_BD = self.peer.transformer.decoder.norm(x_B1D[:, 0])
-        yield (h_BD @ self.peer.embedding.weight.T).numpy()
+        log_p_BV = (h_BD @ self.peer.embedding.weight.T).log_softmax(1)
+        log_p_BV[:, np.flatnonzero(~allowed_V)] = -math.inf
+        yield [x.numpy() for x in log_p_BV.topk(count)]
 
     def advance(self, parent_B, token_B):
         rows = torch.from_numpy(parent_B.copy())

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from tests.models import random_model
 from tests.tasks.helpers import model
 from xlnet_ref import XLNetError
-from xlnet_ref.decoding.beams import BeamOptions, Goal, banned_by_ngrams, beam_search
+from xlnet_ref.decoding.beams import BeamOptions, Goal, beam_search
+from xlnet_ref.decoding.constraints import Constraints, banned_by_ngrams
 from xlnet_ref.spec.losses import log_softmax
 
 WORDS, END = 4, 0
@@ -37,11 +38,12 @@ class Table:
 
 
 def search(seeds, limit, size=0, **options):
-    def constrain(tokens, values):
+    def adjust(_, tokens, values):
         values[banned_by_ngrams(tokens, size)] = -np.inf
 
-    goals = [Goal(limit + n, lambda new: new[-1] == END, constrain) for n in range(len(seeds))]
-    return [best for best, *_ in beam_search(Table(seeds), goals, BeamOptions(**options))]
+    constraints = Constraints(lambda _: np.ones(WORDS, bool), adjust)
+    goal = Goal(limit + np.arange(len(seeds)), lambda new: new[:, -1] == END, constraints)
+    return [best for best, *_ in beam_search(Table(seeds), goal, BeamOptions(**options))]
 
 
 def every_text(limit, size=0):
@@ -59,7 +61,7 @@ def test_a_beam_of_one_is_greedy(seeds, limit, penalty):
         text = []
         while len(text) < limit + n and END not in text:
             text.append(int(log_p([seeds[n], *text]).argmax()))
-        assert (found.tokens, found.stopped) == (text, END in text)
+        assert found.tokens == text
 
 
 @given(seeds, st.integers(1, 2), penalties, st.integers(0, 2))

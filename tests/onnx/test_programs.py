@@ -30,7 +30,7 @@ def printed(main, capsys, *arguments):
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_every_command_has_an_example_and_a_version(program, capsys):
     main = PROGRAMS[program]
-    commands = re.findall(r"^    (\w+)", printed(main, capsys, "--help"), re.MULTILINE)
+    commands = re.findall(r"^    ([\w-]+)", printed(main, capsys, "--help"), re.MULTILINE)
     assert len(commands) >= 13
     for command in commands:
         assert f"example:\n  {program} {command}" in printed(main, capsys, command, "--help")

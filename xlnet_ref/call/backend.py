@@ -13,8 +13,11 @@ from ..spec.answers import Passage
 from ..spec.arrays import Array, Ints, Mask
 from ..spec.backbone import Segment
 from ..spec.heads import last_real
+from ..spec.losses import log_softmax
 from ..spec.memory import Memory
 from ..spec.model import Logits, real_rows
+from ..text.layout import BareIds, RowFormat
+from ..text.tokenizer.settings import Layout
 from ..text.tokenizer.tokenizer import Tokenizer
 from .checks import check_size
 
@@ -58,7 +61,7 @@ class Backend(ABC):
     modules: SentenceModules | None = None
     batch_tokens = 1536  # in one call, padding included
     batch_padding = 32  # tokens; another call costs about as much as computing these
-    keeps_positions = False  # whether its memory can follow `Segment.position_BT`
+    keeps_positions = False  # whether its memory can follow a `Segment`'s positions and its mask
 
     @abstractmethod
     def encode(self, segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:
@@ -68,13 +71,24 @@ class Backend(ABC):
     def head(self, h_BND: Array, real_BN: Mask, passage: Passage | None) -> Logits:
         """The head's logits for these states."""
 
-    def take(self, mems: Mems, row_N: Ints) -> Mems:
-        """The memory of these rows, in this order. A row may be taken twice."""
+    def token_logits(self, h_ND: Array) -> Array:
+        """A language model's, as [N, V]."""
+        logits_NV: Array = self.head(h_ND[None], np.ones((1, len(h_ND)), bool), None)[0][0]
+        return logits_NV
+
+    def best_tokens(self, h_ND: Array, allowed_V: Mask, count: int) -> tuple[Array, Ints]:
+        """`most_likely`, of a language model's log-probabilities."""
+        return most_likely(log_softmax(self.token_logits(h_ND)), allowed_V, count)
+
+    def take(self, mems: Mems, row_N: Ints, key_NM: Ints | None = None) -> Mems:
+        """The memory of these rows, in this order, and of these keys in each. Both may repeat."""
+        key_NM = every_row(len(row_N), 0, mems.length) if key_NM is None else key_NM
+        chosen = np.asarray(row_N)[:, None], key_NM
         return Mems(
-            self.take_states(mems.states_LBMD, row_N),
-            mems.real_BM[row_N],
-            None if mems.position_BM is None else mems.position_BM[row_N],
-            None if mems.segment_id_BM is None else mems.segment_id_BM[row_N],
+            self.take_states(mems.states_LBMD, *chosen),
+            mems.real_BM[chosen],
+            None if mems.position_BM is None else mems.position_BM[chosen],
+            None if mems.segment_id_BM is None else mems.segment_id_BM[chosen],
             owner=mems.owner,
         )
 
@@ -86,8 +100,8 @@ class Backend(ABC):
     def fingerprint(self) -> Any:
         """JSON that changes with the weights."""
 
-    def take_states(self, states: tuple[Any, ...], row_N: Ints) -> tuple[Any, ...]:
-        return tuple(np.asarray(state)[row_N] for state in states)
+    def take_states(self, states: tuple[Any, ...], row_N1: Ints, key_NM: Ints) -> tuple[Any, ...]:
+        return tuple(state[row_N1, key_NM] for state in states)
 
     def first_layers(self, count: int) -> "Backend":
         """A backend whose `encode` stops after this many layers. 0 gives the embeddings."""
@@ -115,12 +129,27 @@ class Backend(ABC):
             )
         return self.maybe_tokenizer
 
+    @property
+    def token_count(self) -> int:
+        return len(self.maybe_tokenizer) if self.maybe_tokenizer else self.config.vocab_size
+
+    @property
+    def row_format(self) -> RowFormat:
+        return self.maybe_tokenizer or BareIds(Layout((), (), (), pad_left=self.config.has_memory))
+
     def require_query_stream(self) -> None:
         if not self.has_query_stream:
             raise XLNetError(
                 "The checkpoint has no tensor mask_emb, so it cannot predict targets. "
                 "Use the pretrained language model that it was fine-tuned from."
             )
+
+
+def most_likely(log_p_NV: Array, allowed_V: Mask, count: int) -> tuple[Array, Ints]:
+    """Each row's `count` highest values and their tokens. One that is not allowed has -inf."""
+    log_p_NV = np.where(allowed_V, log_p_NV, -np.inf)
+    token_NK = np.sort(np.argpartition(log_p_NV, -count, axis=1)[:, -count:], axis=1)
+    return np.take_along_axis(log_p_NV, token_NK, axis=1), token_NK
 
 
 def every_row(batch: int, start: int, stop: int) -> Ints:

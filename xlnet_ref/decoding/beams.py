@@ -1,155 +1,143 @@
 """Beam search, for many texts at once. It keeps and ranks its beams as transformers does."""
 
-from collections.abc import Callable, Iterator, Sequence
+from bisect import insort
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from ..call.checks import MAX_ELEMENTS
-from ..checkpoint.config import ModelConfig
-from ..errors import XLNetError, option_name
+from ..call.backend import most_likely
 from ..options import Options, float_option, int_option
-from ..spec.arrays import Array, Ints
+from ..spec.arrays import Array, Ints, Mask
 from ..spec.losses import log_softmax
+from .constraints import Constraints
+from .decoder import Stepper
 
 MAX_BEAMS = 4096
 
 
-def beams_option(default: int) -> int:
+def beams_option(default: int | None) -> int:
     count: int = int_option(default, "the width of the beam search; 1 is greedy", 1, MAX_BEAMS)
     return count
+
+
+def length_penalty_option(default: float | None) -> float:
+    meaning = "a log-probability is divided by the length to this power"
+    power: float = float_option(default, meaning, "[-10, 10]")
+    return power
+
+
+def ngram_option(default: int | None) -> int:
+    size: int = int_option(default, "no n-gram of this size comes twice; 0 allows any", 0)
+    return size
 
 
 @dataclass(frozen=True, kw_only=True)
 class BeamOptions(Options):
     num_beams: int = beams_option(1)
-    length_penalty: float = float_option(
-        1.0, "a log-probability is divided by the length to this power", "[-10, 10]"
-    )
-    no_repeat_ngram_size: int = int_option(0, "no n-gram of this size comes twice; 0 allows any", 0)
-
-
-class Stepper(Protocol):
-    """What the search needs of a decoder: a row for each beam, and at first one for each text."""
-
-    def next_logits(self) -> Iterator[Array]:
-        """[B, V], in blocks of rows."""
-
-    def advance(self, parent_B: Ints, token_B: Ints) -> None:
-        """Each new row continues a parent with a token. Other rows leave for good."""
+    length_penalty: float = length_penalty_option(1.0)
+    no_repeat_ngram_size: int = ngram_option(0)
 
 
 @dataclass(frozen=True)
 class Hypothesis:
     tokens: list[int]
     score: float  # its log-probability; once it is finished, after the length penalty
-    stopped: bool = False  # by its end, and not by the limit
 
 
 @dataclass(frozen=True)
 class Goal:
-    """What one text may be."""
+    """What the texts may be."""
 
-    limit: int  # of its tokens
-    ends: Callable[[list[int]], bool]
-    constrain: Callable[[list[int], Array], None]  # changes the next token's log-probabilities
-
-
-def check_beams(config: ModelConfig, count: int, keys: int) -> None:
-    """Each beam has a memory of its own."""
-    if count > 1 and (size := count * keys * config.n_layer * config.d_model) > MAX_ELEMENTS:
-        raise XLNetError(
-            f"{count:,} beams of {keys:,} tokens would hold {size:,} numbers; the limit is "
-            f"{MAX_ELEMENTS:,}. Lower {option_name('num_beams')} or "
-            f"{option_name('max_new_tokens')}."
-        )
+    limit_N: Ints  # of each one's tokens
+    ends: Callable[[Ints], Mask]  # for each row of new tokens, whether its last one ends it
+    constraints: Constraints
+    early_stopping: bool | str = False  # as in transformers: True, False or "never"
 
 
-def banned_by_ngrams(tokens: list[int], size: int) -> list[int]:
-    """The tokens that would end a run of `size` for the second time."""
-    start = len(tokens) - size + 1
-    last = tokens[start:]
-    return [
-        tokens[n + size - 1]
-        for n in range(start if size else 0)
-        if tokens[n : n + size - 1] == last
-    ]
+def beam_search(decoder: Stepper, goal: Goal, options: BeamOptions) -> list[list[Hypothesis]]:
+    """The finished beams of each text, the best first.
 
-
-def beam_search(
-    decoder: Stepper, goals: Sequence[Goal], options: BeamOptions
-) -> list[list[Hypothesis]]:
-    """The finished texts for each goal, the best first."""
-    active = searches = [_Search(goal, options) for goal in goals]
-    while active:
-        blocks = map(log_softmax, decoder.next_logits())
-        log_p_NV = next(blocks)
-        chosen, row = list[tuple[int, int]](), 0
-        for search in active:
-            count, done = len(search.beams), 0
-            while done < count:  # its beams may lie in several blocks
-                log_p_NV = log_p_NV if len(log_p_NV) else next(blocks)
-                own_NV, log_p_NV = log_p_NV[: count - done], log_p_NV[count - done :]
-                search.extend(done, own_NV)
-                done += len(own_NV)
-            chosen += [(row + beam, token) for beam, token in search.select()]
-            row += count
-        if active := [search for search in active if search.beams]:
-            decoder.advance(*np.array(chosen).T)
-    return [search.finished for search in searches]
-
-
-class _Search:
-    def __init__(self, goal: Goal, options: BeamOptions) -> None:
-        self._goal, self._width, self._power = goal, options.num_beams, options.length_penalty
-        self.beams = [Hypothesis([], 0.0)]
-        self.finished: list[Hypothesis] = []  # the best first
-        self._candidates: list[tuple[float, int, int]] = []  # log-probability, beam and token
-
-    def extend(self, first: int, log_p_NV: Array) -> None:
-        """Note the best continuations of the beams from `first` on."""
-        beams = self.beams[first : first + len(log_p_NV)]
-        for beam, log_p_V in zip(beams, log_p_NV, strict=True):
-            self._goal.constrain(beam.tokens, log_p_V)
+    B counts the beams of all texts, each text's together and the best first. N counts the texts
+    that still have beams, and C each one's candidates.
+    """
+    width, power, count = options.num_beams, options.length_penalty, len(goal.limit_N)
+    finished = _Finished(count, width, power)
+    text_B, score_B, token_BL = np.arange(count), np.zeros(count), np.zeros((count, 0), np.int64)
+    while True:
         # Twice the width, so that enough go on even if every beam offers its end.
-        best = _best(beams, log_p_NV, 2 * self._width)
-        self._candidates += [(total, first + beam, token) for total, beam, token in best]
+        log_p_BK, token_BK = _next_tokens(decoder, goal.constraints, text_B, token_BL, 2 * width)
+        total_BK = log_p_BK + score_B[:, None].astype(log_p_BK.dtype)
+        text_N, first_N = np.unique(text_B, return_index=True)
+        total_NC, parent_NC, choice_NC = _best_of_each(total_BK, text_B, first_N, 2 * width)
+        token_NCL = np.dstack([token_BL[parent_NC], token_BK[parent_NC, choice_NC]])
 
-    def select(self) -> list[tuple[int, int]]:
-        """For each new beam, the one that it continues and its token."""
-        goal, width, old = self._goal, self._width, self.beams
-        length, ranked = len(old[0].tokens) + 1, sorted(self._candidates, key=lambda x: -x[0])
-        self.beams, self._candidates, chosen = [], [], list[tuple[int, int]]()
-        for place, (total, parent, token) in enumerate(ranked[: 2 * width]):
-            tokens = [*old[parent].tokens, token]
-            if (has_ended := goal.ends(tokens)) or length >= goal.limit:
-                if place < width:
-                    self._finish(Hypothesis(tokens, total, has_ended))
-            elif len(chosen) < width:
-                self.beams.append(Hypothesis(tokens, total))
-                chosen.append((parent, token))
-        if not (self.beams or self.finished):  # every token was ruled out
-            self._finish(old[0])
-        self.finished = sorted(self.finished, key=lambda each: -each.score)[:width]
-        # A guess, as a longer text might yet gain from the length penalty.
-        is_full = self.beams and len(self.finished) == width
-        if is_full and self.beams[0].score / length**self._power <= self.finished[-1].score:
-            self.beams, chosen = [], []
-        return chosen
+        length, limit_N, exists_NC = token_NCL.shape[2], goal.limit_N[text_N], total_NC > -np.inf
+        ends_NC = goal.ends(token_NCL.reshape(-1, length)).reshape(total_NC.shape)
+        is_over_NC = ends_NC | (length >= limit_N[:, None])
+        for n, c in np.argwhere((exists_NC & is_over_NC)[:, :width]):
+            finished.add(text_N[n], token_NCL[n, c], total_NC[n, c])
+        for n in np.flatnonzero(~exists_NC[:, 0]):  # every token was ruled out
+            if not finished.texts[text_N[n]]:
+                finished.add(text_N[n], token_BL[first_N[n]], score_B[first_N[n]])
 
-    def _finish(self, found: Hypothesis) -> None:
-        score = found.score / max(len(found.tokens), 1) ** self._power
-        self.finished.append(Hypothesis(found.tokens, score, found.stopped))
+        goes_NC = exists_NC & ~is_over_NC
+        goes_NC &= goes_NC.cumsum(axis=1) <= width
+        # By default a guess, as a longer text might yet gain from the length penalty.
+        longest_N = limit_N if goal.early_stopping == "never" and power > 0 else length
+        hope_N = np.where(goes_NC, total_NC, -np.inf).max(axis=1) / np.float64(longest_N) ** power
+        worst_N = finished.worst_N[text_N]
+        goes_NC &= (worst_N == -np.inf if goal.early_stopping is True else hope_N > worst_N)[
+            :, None
+        ]
+        if not goes_NC.any():
+            return finished.texts
+        text_B, score_B = text_N[goes_NC.nonzero()[0]], total_NC[goes_NC]
+        token_BL = token_NCL[goes_NC]
+        decoder.advance(parent_NC[goes_NC], token_BL[:, -1])
 
 
-def _best(beams: list[Hypothesis], log_p_NV: Array, count: int) -> list[tuple[float, int, int]]:
-    """The most likely continuations that are allowed: log-probability, beam and token."""
-    total_NV = log_p_NV + np.array([[beam.score] for beam in beams], log_p_NV.dtype)
-    # The first beam alone sets a floor that most of the others miss, which spares sorting them.
-    floor = np.partition(total_NV[0], -count)[-count] if count < total_NV.shape[1] else -np.inf
-    flat_K = np.flatnonzero(total_NV >= max(floor, np.finfo(total_NV.dtype).min))
-    total_K = total_NV.ravel()[flat_K]
-    best_K = np.argsort(-total_K, kind="stable")[:count]
-    parent_K, token_K = np.divmod(flat_K[best_K], total_NV.shape[1])
-    return list(zip(total_K[best_K].tolist(), parent_K.tolist(), token_K.tolist(), strict=True))
+def _next_tokens(
+    decoder: Stepper, constraints: Constraints, text_B: Ints, token_BL: Ints, count: int
+) -> tuple[Array, Ints]:
+    """Each beam's most likely tokens, with their log-probabilities."""
+    allowed_V = constraints.allowed(token_BL.shape[1])
+    count = min(count, len(allowed_V))
+    if constraints.adjust is None:
+        blocks = list(decoder.next_best(allowed_V, count))
+    else:  # it needs every token's score on the host
+        beams, blocks = zip(text_B.tolist(), token_BL.tolist(), strict=True), []
+        for log_p_NV in map(log_softmax, decoder.next_logits()):
+            for log_p_V in log_p_NV:
+                constraints.adjust(*next(beams), log_p_V)
+            blocks.append(most_likely(log_p_NV, allowed_V, count))
+    log_p, tokens = zip(*blocks, strict=True)
+    return np.concatenate(log_p), np.concatenate(tokens)
+
+
+def _best_of_each(
+    total_BK: Array, text_B: Ints, first_N: Ints, count: int
+) -> tuple[Array, Ints, Ints]:
+    """Each text's highest totals in order, and their rows and columns. -inf stands for none."""
+    width = np.bincount(text_B).max()
+    beam_NW = np.minimum(first_N[:, None] + np.arange(width), len(text_B) - 1)
+    is_own_NW = np.arange(width) < np.diff(first_N, append=len(text_B))[:, None]
+    total_NC = np.where(is_own_NW[..., None], total_BK[beam_NW], -np.inf).reshape(len(first_N), -1)
+    best_NC = np.argsort(-total_NC, axis=1, kind="stable")[:, :count]
+    lane_NC, column_NC = np.divmod(best_NC, total_BK.shape[1])
+    row_NC = np.take_along_axis(beam_NW, lane_NC, axis=1)
+    return np.take_along_axis(total_NC, best_NC, axis=1), row_NC, column_NC
+
+
+class _Finished:
+    def __init__(self, count: int, width: int, power: float) -> None:
+        self._width, self._power = width, power
+        self.texts: list[list[Hypothesis]] = [[] for _ in range(count)]  # the best first
+        self.worst_N = np.full(count, -np.inf)  # the last one's score, once a text has enough
+
+    def add(self, text: int, token_L: Ints, total: float) -> None:
+        found, score = self.texts[text], float(total) / max(len(token_L), 1) ** self._power
+        insort(found, Hypothesis(token_L.tolist(), score), key=lambda each: -each.score)
+        del found[self._width :]
+        if len(found) == self._width:
+            self.worst_N[text] = found[-1].score

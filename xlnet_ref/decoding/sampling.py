@@ -44,12 +44,3 @@ class Sampling(Options):
 
 
 GREEDY = Sampling()
-
-
-def with_repetition_penalty(logits_V: Array, seen: list[int], penalty: float) -> Array:
-    """The repetition penalty of CTRL and transformers: it shrinks a seen token's logit."""
-    if penalty == 1:
-        return logits_V
-    logits_V, seen_N = logits_V.copy(), logits_V[seen]
-    logits_V[seen] = np.where(seen_N > 0, seen_N / penalty, seen_N * penalty)
-    return logits_V

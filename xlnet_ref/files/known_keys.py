@@ -45,25 +45,25 @@ class KnownKeys:
 # generation_config.json. Before transformers 5, config.json may have these too.
 GENERATION = KnownKeys(
     followed="do_sample temperature top_k top_p repetition_penalty max_new_tokens eos_token_id "
-    "stop_strings",
+    "stop_strings min_new_tokens bad_words_ids no_repeat_ngram_size num_beams length_penalty "
+    "early_stopping num_beam_groups",  # the last only to refuse it beside num_beams
     harmless="transformers_version _from_model_config pad_token_id bos_token_id "
     "decoder_start_token_id use_cache cache_implementation cache_config max_cache_len "
     "return_legacy_cache prefill_chunk_size compile_config disable_compile low_memory "
     "continuous_batching_config output_attentions output_hidden_states output_scores "
     "output_logits return_dict_in_generate renormalize_logits remove_invalid_values "
-    "early_stopping length_penalty num_beam_groups diversity_penalty "  # without num_beams
+    "diversity_penalty "  # without num_beam_groups
     "is_assistant num_assistant_tokens num_assistant_tokens_schedule assistant_early_exit "
     "assistant_confidence_threshold assistant_lookbehind target_lookbehind use_mtp "
     "prompt_lookup_num_tokens max_matching_ngram_size speculation_type",  # these only draft
-    unset="min_length min_new_tokens max_time min_p top_h epsilon_cutoff eta_cutoff "
-    "no_repeat_ngram_size encoder_no_repeat_ngram_size bad_words_ids force_words_ids constraints "
+    unset="min_length max_time min_p top_h epsilon_cutoff eta_cutoff "
+    "encoder_no_repeat_ngram_size force_words_ids constraints "
     "forced_bos_token_id forced_eos_token_id suppress_tokens begin_suppress_tokens sequence_bias "
     "exponential_decay_length_penalty token_healing watermarking_config penalty_alpha dola_layers "
     "assistant_ensemble_weight",
     usual={"max_length": (20,)}
     | dict.fromkeys(
         [
-            "num_beams",
             "num_return_sequences",
             "typical_p",
             "encoder_repetition_penalty",

@@ -43,6 +43,7 @@ class Segment:
     keep: slice  # the keys, of all K, to return as memory
     embedded_BTD: Array | None = None  # if given, stands in for the tokens' embeddings
     position_BT: Ints | None = None  # where the tokens stand, if not in a row after the memory
+    memory_BTM: Mask | None = None  # which keys of the memory each position sees, if not all
 
 
 def mask_and_positions(
@@ -52,7 +53,8 @@ def mask_and_positions(
     batch, length = segment.token_BT.shape
     memory_length = keys.real_BK.shape[1] - length
     target_BP, used_BP = segment.target_BP, segment.used_BP
-    masks = stream_masks(config, segment.order_BTT, keys.real_BK, target_BP, used_BP)
+    asked = segment.order_BTT, keys.real_BK, target_BP, used_BP, segment.memory_BTM
+    masks = stream_masks(config, *asked)
     # A content row stands where its own key stands, and a query row where its target's does.
     key_BQ = memory_length + np.hstack([np.tile(np.arange(length), (batch, 1)), target_BP])
     row_id_BQ = np.take_along_axis(keys.segment_id_BK, key_BQ, axis=1)

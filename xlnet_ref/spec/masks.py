@@ -40,7 +40,12 @@ def within_reach(config: Config, length: int, memory_length: int) -> Mask:
 
 
 def stream_masks(
-    config: Config, order_BTT: Mask, real_BK: Mask, target_BP: Ints, used_BP: Mask
+    config: Config,
+    order_BTT: Mask,
+    real_BK: Mask,
+    target_BP: Ints,
+    used_BP: Mask,
+    memory_BTM: Mask | None = None,
 ) -> tuple[Mask, Mask]:
     """The masks of the content stream, [B, T, K], and of the query stream, [B, P, K].
 
@@ -49,7 +54,8 @@ def stream_masks(
     """
     batch, length, _ = order_BTT.shape
     memory_length = real_BK.shape[1] - length
-    memory_BTM = np.ones((batch, length, memory_length), bool)  # memory precedes any order
+    if memory_BTM is None:  # memory precedes any order
+        memory_BTM = np.ones((batch, length, memory_length), bool)
     visible_BTK = np.concatenate([memory_BTM, order_BTT], axis=2)
     visible_BTK &= real_BK[:, None, :] & within_reach(config, length, memory_length)
     itself_TK = np.eye(length, memory_length + length, k=memory_length, dtype=bool)

@@ -60,7 +60,7 @@ def modules_for(backend: Backend, options: EmbedOptions) -> SentenceModules:
     """The folder's own, unless the user names a pooling."""
     pooling, own = options.pooling, backend.modules or SentenceModules(())
     if pooling == "cls":
-        modules = SentenceModules(("last" if backend.tokenizer.layout.summary else "first",))
+        modules = SentenceModules(("last" if backend.row_format.layout.summary else "first",))
     elif pooling or not (own.poolings or own.lacking):
         modules = SentenceModules((pooling or "mean",))
     elif own.lacking:
@@ -101,12 +101,15 @@ def _width(backend: Backend, modules: SentenceModules) -> int:
     )
 
 
-def embed(backend: Backend, texts: Iterable[inputs.Text], options: EmbedOptions) -> Iterator[Array]:
+def embed(
+    backend: Backend, texts: Iterable[inputs.Text | inputs.Tokens], options: EmbedOptions
+) -> Iterator[Array]:
     """An array [texts, width]; or with the pooling "none", an array [tokens, width] for each text.
 
-    A sentence-transformers model runs its folder's modules, unless a pooling is named.
+    A text may be given as its token ids, without the special ones. A sentence-transformers model
+    runs its folder's modules, unless a pooling is named.
     """
-    config, tokenizer, modules = backend.config, backend.tokenizer, modules_for(backend, options)
+    config, tokenizer, modules = backend.config, backend.row_format, modules_for(backend, options)
     window, max_length = options.window, options.max_length
     if window is None and modules.max_length:  # such a model was trained on single windows
         window = min(max(modules.max_length, MIN_WINDOW), inputs.longest_window(config))
@@ -118,14 +121,19 @@ def embed(backend: Backend, texts: Iterable[inputs.Text], options: EmbedOptions)
         backend = backend.first_layers(depth)
     per_token = modules.poolings == ("none",)
 
-    def document(value: Any) -> Document:
+    def own_ids(value: Any) -> tuple[list[int], list[int] | None]:
+        if inputs.is_ids(value):
+            prompt = backend.tokenizer.ids(modules.prompt.rstrip()) if modules.prompt else []
+            return prompt + inputs.ids_of(backend, value), None
         first, second = inputs.text_pair(value)
         first = modules.prompt + first
         if modules.lower_case:
             first, second = first.lower(), second and second.lower()
-        pair = inputs.token_pair(
-            tokenizer, first, second, max_length or modules.max_length, options.truncation_side
-        )
+        return backend.tokenizer.pair_ids(first, second)
+
+    def document(value: Any) -> Document:
+        most = max_length or modules.max_length
+        pair = layout.cut(tokenizer, *own_ids(value), most, options.truncation_side)
         if per_token:  # no token is repeated, so the rows line up with `tokenizer.encode`
             return list(layout.stream_windows(tokenizer, layout.row(tokenizer, *pair), size))
         return list(layout.windows(tokenizer, *pair, size))

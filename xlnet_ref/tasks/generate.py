@@ -12,10 +12,31 @@ import numpy as np
 
 from ..call.backend import Backend, memory_bound
 from ..call.checks import MAX_WINDOW
-from ..checkpoint.generation import END_OF_TEXT, generation_settings
-from ..decoding.beams import BeamOptions, Goal, banned_by_ngrams, beam_search, check_beams
-from ..decoding.decoder import KEPT_TOKENS, Decoder, is_causal, require_factorization
-from ..decoding.sampling import GREEDY, Sampling, with_repetition_penalty
+from ..checkpoint.generation import END_OF_TEXT, generation_settings, is_whole
+from ..decoding.beams import (
+    BeamOptions,
+    Goal,
+    beam_search,
+    beams_option,
+    length_penalty_option,
+    ngram_option,
+)
+from ..decoding.constraints import (
+    Constraints,
+    all_but,
+    banned_by_ngrams,
+    banned_by_phrases,
+    penalize_repeats,
+)
+from ..decoding.decoder import (
+    KEPT_TOKENS,
+    Decoder,
+    check_beams,
+    held_keys,
+    is_causal,
+    require_factorization,
+)
+from ..decoding.sampling import GREEDY, Sampling
 from ..decoding.streaming import TextStreamer
 from ..errors import XLNetError, option_name
 from ..files.known_keys import GENERATION
@@ -28,7 +49,7 @@ from ..options import (
     option,
     str_option,
 )
-from ..spec.arrays import Array
+from ..spec.arrays import Array, Ints, Mask
 from ..text import layout
 from ..text.tokenizer.settings import MIN_WINDOW
 from . import inputs
@@ -62,11 +83,20 @@ class _Row:
 
 @dataclass(frozen=True, kw_only=True)
 class GenerateOptions(TaskOptions, BeamOptions, Sampling):
+    """None leaves an option to generation_config.json."""
+
+    num_beams: int = beams_option(None)
+    length_penalty: float = length_penalty_option(None)
+    no_repeat_ngram_size: int = ngram_option(None)
     window: int = int_option(
         GENERATION_WINDOW, "tokens read at once, and remembered", MIN_WINDOW, MAX_WINDOW
     )
     max_new_tokens: int = int_option(
         None, f"the most to write for each prompt (default: {MAX_NEW_TOKENS})", 0, 2**31
+    )
+    min_new_tokens: int = int_option(None, "no stop token comes before so many others", 0)
+    bad_words: Iterable[Tokens | int] | None = inputs.words_option(
+        "a word, a phrase or a token such as <eod> that is never written; may be repeated"
     )
     repetition_penalty: float = float_option(None, "above 1 avoids repeats", "[0.001, 1000000]")
     stop: Iterable[str | int] | None = option(
@@ -87,29 +117,48 @@ class PromptInput(inputs.TextInput):
     parameter = "prompts"
 
 
+def _saved(backend: Backend, options: GenerateOptions) -> dict[str, Any]:
+    return {} if options.ignore_generation_config else generation_settings(backend.config.extra)
+
+
+def _samples(options: GenerateOptions) -> bool:
+    return options.part(Sampling) != GREEDY and options.temperature != 0
+
+
 def with_saved(backend: Backend, options: GenerateOptions) -> GenerateOptions:
     """What the user left open is as generation_config.json says, or else at its default."""
-    saved = {} if options.ignore_generation_config else generation_settings(backend.config.extra)
-    given = options.given()
+    saved, given = _saved(backend, options), options.given()
     if "max_new_tokens" in given | saved:  # as in transformers, it wins
         saved.pop("max_length", None)
-    if lacking := [name for name in GENERATION.unfollowed(saved) if name not in given]:
+    if "num_beams" in given or _samples(options):
+        saved.pop("num_beams", None)
+    lacking = GENERATION.unfollowed(saved)
+    if "num_beams" in saved:
+        lacking += saved.keys() & {"num_beam_groups"}
+        if (saved.get("do_sample") and options.temperature != 0) or not is_whole(
+            backend.config.extra
+        ):
+            lacking.append("num_beams")
+    if lacking:
         shown = ", ".join(f"{name}={saved[name]!r:.40}" for name in lacking)
         raise XLNetError(
             f"The model was saved with {shown} for generating, which generate does not take from "
             f"there. Pass {option_name('ignore_generation_config', True)}, with the options you "
             "want."
         )
-    defaults: dict[str, Any] = {"max_new_tokens": MAX_NEW_TOKENS, "repetition_penalty": 1.0}
+    defaults: dict[str, Any] = {"max_new_tokens": MAX_NEW_TOKENS, "min_new_tokens": 0}
+    defaults |= {"repetition_penalty": 1.0} | vars(BeamOptions())
     defaults |= {name: saved[name] for name in defaults if name in saved}
-    if saved.get("do_sample") and options.temperature != 0 and options.num_beams == 1:
+    beams = options.num_beams or defaults["num_beams"]
+    if saved.get("do_sample") and options.temperature != 0 and beams == 1:
         defaults |= {"temperature": saved.get("temperature", 1), "top_p": saved.get("top_p")}
         defaults["top_k"] = saved.get("top_k", 50) or None
+    ends = end_of_text(backend)
     if "stop_strings" in saved:
-        defaults["stop"] = [
-            *inputs.strings(saved["stop_strings"], "stop_strings"),
-            *end_of_text(backend),
-        ]
+        defaults["stop"] = [*inputs.strings(saved["stop_strings"], "stop_strings"), *ends]
+    if "bad_words_ids" in saved:  # transformers never bans an end of text by these
+        words = inputs.each(saved["bad_words_ids"], "bad_words_ids")
+        defaults["bad_words"] = [x for x in words if x not in ([end] for end in ends)]
     return options.part(GenerateOptions, **defaults)
 
 
@@ -136,7 +185,7 @@ def generate_each(
     options = with_saved(backend, options)
     sampling, window, stream = options.part(Sampling), options.window, options.stream
     reread, limit = check_int("reread", options.reread, 1, window // 2), options.max_new_tokens
-    if options.num_beams > 1 and sampling != GREEDY and sampling.temperature != 0:
+    if (beams := options.num_beams) > 1 and _samples(options):
         raise XLNetError(
             f"A beam search does not sample. Leave out {option_name('num_beams')}, or "
             f"{option_name(next(iter(sampling.given())))}."
@@ -155,18 +204,15 @@ def generate_each(
         )
         for index, prompt in enumerate(inputs.parsed(prompts, partial(ids_of, backend)))
     ]
-    choices = len(backend.maybe_tokenizer) if backend.maybe_tokenizer else backend.config.vocab_size
     causal, bound = is_causal(backend.config), memory_bound(backend.config, window)
+    constraints_for = _constraints(backend, options, stop_ids)
 
-    def constrain(prompt: list[int], new: list[int], logits_V: Array) -> None:
-        seen = prompt + new
-        logits_V[:] = with_repetition_penalty(logits_V, seen, options.repetition_penalty)
-        logits_V[banned_by_ngrams(seen, options.no_repeat_ngram_size)] = -np.inf
-        logits_V[choices:] = -np.inf
-
-    def ends(new: list[int]) -> bool:
-        text = backend.tokenizer.decode(new) if stop_strings else ""
-        return new[-1] in stop_ids or any(stop in text for stop in stop_strings)
+    def ends(token_BL: Ints) -> Mask:
+        ends_B = np.isin(token_BL[:, -1], [*stop_ids])
+        if stop_strings:
+            texts = map(backend.tokenizer.decode, token_BL.tolist())
+            ends_B |= [any(stop in text for stop in stop_strings) for text in texts]
+        return ends_B
 
     def write(row: _Row, token: int) -> None:
         row.new.append(token)
@@ -174,12 +220,12 @@ def generate_each(
 
     def drawn(decoder: Decoder, batch: list[_Row]) -> Iterator[_Row]:
         while batch:
-            going = []
+            going, constraints = [], constraints_for(batch)
             logits = chain.from_iterable(decoder.next_logits())
             for place, (row, logits_V) in enumerate(zip(batch, logits, strict=True)):
-                constrain(row.prompt, row.new, logits_V)
+                constraints.apply(place, row.new, logits_V)
                 if can_go_on := logits_V.max() > -np.inf:
-                    write(row, sampling.draw(logits_V[:choices], row.rng))
+                    write(row, sampling.draw(logits_V[: backend.token_count], row.rng))
                 if can_go_on and not row.stopped and is_open(row):
                     going.append(place)
                 else:
@@ -188,9 +234,11 @@ def generate_each(
                 decoder.advance(np.array(going), np.array([row.new[-1] for row in batch]))
 
     def searched(decoder: Decoder, batch: list[_Row]) -> Iterator[_Row]:
-        check_beams(backend.config, options.num_beams, min(len(batch[0].prompt) + limit, bound))
-        goals = [Goal(limit, ends, partial(constrain, row.prompt)) for row in batch]
-        for row, (best, *_) in zip(batch, beam_search(decoder, goals, options), strict=True):
+        given = min(len(batch[0].prompt), bound)
+        check_beams(backend, beams, given, min(limit, bound))
+        early_stopping = _saved(backend, options).get("early_stopping", False)
+        goal = Goal(np.full(len(batch), limit), ends, constraints_for(batch), early_stopping)
+        for row, (best, *_) in zip(batch, beam_search(decoder, goal, options), strict=True):
             for token in best.tokens:
                 write(row, token)
             yield row
@@ -199,18 +247,40 @@ def generate_each(
         return len(row.new) < limit and wanted(row.index, len(row.new))
 
     def finished() -> Iterator[_Row]:
-        for batch in _batches(backend, rows, window, limit, options.num_beams):
+        for batch in _batches(backend, rows, window, limit, beams):
             going = [is_open(row) for row in batch]
             yield from (row for row, goes in zip(batch, going, strict=True) if not goes)
             if batch := list(compress(batch, going)):
                 prompt_BT = layout.pad_left([row.prompt for row in batch], -1)
                 decoder = Decoder(
-                    backend, prompt_BT, causal, reread=reread, window=window, bound=bound
+                    backend, prompt_BT, causal, beams, reread=reread, window=window, bound=bound
                 )
-                yield from (searched if options.num_beams > 1 else drawn)(decoder, batch)
+                yield from (searched if beams > 1 else drawn)(decoder, batch)
 
     for row in finished():
         yield row.index, _generation(backend, prompts[row.index], row, options.priming)
+
+
+def _constraints(
+    backend: Backend, options: GenerateOptions, stop_ids: set[int]
+) -> Callable[[list[_Row]], Constraints]:
+    """For any batch of rows."""
+    words = [inputs.word_ids(backend, x, option_name("bad_words")) for x in options.bad_words or ()]
+    phrases, banned = [x for x in words if len(x) > 1], {x[0] for x in words if len(x) == 1}
+    penalty, size = options.repetition_penalty, options.no_repeat_ngram_size
+    ends = {end for end in stop_ids if end < backend.token_count}
+    early_V, late_V = all_but(backend, banned | ends), all_but(backend, banned)
+
+    def allowed(written: int) -> Mask:
+        return early_V if written < options.min_new_tokens else late_V
+
+    def adjust(batch: list[_Row], number: int, new: list[int], score_V: Array) -> None:
+        seen = batch[number].prompt + new
+        penalize_repeats(score_V, seen, penalty)
+        score_V[banned_by_ngrams(seen, size) + banned_by_phrases(seen, phrases)] = -np.inf
+
+    adjusts = penalty != 1 or size or phrases
+    return lambda batch: Constraints(allowed, partial(adjust, batch) if adjusts else None)
 
 
 def _generation(backend: Backend, prompt: Tokens, row: _Row, priming: str) -> Generation:
@@ -237,18 +307,13 @@ def _stops(backend: Backend, stop: Iterable[str | int] | None) -> tuple[set[int]
     if stop is None:
         return set(end_of_text(backend)), []
     ids, strings = set(), []
-    last = (
-        len(backend.maybe_tokenizer) if backend.maybe_tokenizer else backend.config.vocab_size
-    ) - 1
     for value in inputs.each(stop, "stop"):
         if not isinstance(value, str):
-            ids.add(check_int("stop", value, 0, last))
+            ids.add(check_int("stop", value, 0, backend.token_count - 1))
         elif not value:
             raise XLNetError('A stop string is empty. Give text, or a token such as "<eod>".')
-        elif same := {
-            n for n in backend.tokenizer.special_ids if backend.tokenizer.piece(n) == value
-        }:
-            ids |= same
+        elif (special := inputs.special_id(backend.tokenizer, value)) is not None:
+            ids.add(special)
         else:
             strings.append(value)
     return ids, strings
@@ -263,8 +328,10 @@ def _batches(
     for row in sorted(rows, key=lambda row: -len(row.prompt)):
         width = len((batch or [row])[0].prompt)
         padding = sum(width - len(each.prompt) for each in [*batch, row])
-        count = (len(batch) + 1) * beams
-        is_full = count > MAX_ROWS or count * max(width, min(width + steps, bound)) > KEPT_TOKENS
+        count, new = len(batch) + 1, max(0, min(steps, bound - width))
+        is_full = (
+            count * beams > MAX_ROWS or count * held_keys(backend, beams, width, new) > KEPT_TOKENS
+        )
         # Padding would move the cuts between windows, and would lengthen `same_length`'s reach.
         goes_alone = width >= window or (backend.config.same_length and padding > 0)
         if batch and (is_full or goes_alone or padding > steps * STEP_TOKENS):

@@ -136,7 +136,7 @@ def longest_window(config: ModelConfig) -> int:
     return min(config.max_tokens or MAX_WINDOW, MAX_WINDOW)
 
 
-def window_for(config: ModelConfig, tokenizer: Tokenizer, window: int | None) -> int:
+def window_for(config: ModelConfig, tokenizer: layout.RowFormat, window: int | None) -> int:
     """The window that was given, or else the model's default."""
     longest = longest_window(config)
     if window is None:
@@ -281,11 +281,42 @@ def token_pairs(
 Tokens = str | Sequence[int] | Ints  # a text, or its token ids
 
 
+def is_ids(value: Any) -> bool:
+    return is_list(value) and not any(isinstance(each, str) for each in value[:2])
+
+
 def ids_of(backend: Backend, value: Tokens) -> list[int]:
-    if not is_list(value) or (len(value) and isinstance(value[0], str)):
+    if not is_ids(value):
         return backend.tokenizer.ids(one_text(value))
     if not len(value):
         return []
-    count = len(backend.maybe_tokenizer) if backend.maybe_tokenizer else backend.config.vocab_size
+    count = backend.token_count
     ids: list[int] = checks.indices("A list of token ids", value, count, ("length",)).tolist()
     return ids
+
+
+def special_id(tokenizer: Tokenizer, name: str) -> int | None:
+    return next((n for n in sorted(tokenizer.special_ids) if tokenizer.piece(n) == name), None)
+
+
+def word_ids(backend: Backend, word: Any, name: str) -> list[int]:
+    """The tokens of a word or a phrase after a space, of a special token's name, or of ids."""
+    if not isinstance(word, str):
+        ids = ids_of(backend, word if is_list(word) else [word])
+    elif (special := special_id(tokenizer := backend.tokenizer, word)) is not None:
+        ids = [special]
+    elif tokenizer.unknown(word):
+        raise XLNetError(f"The vocabulary cannot spell {word!r:.40}. Take it out of {name}.")
+    else:
+        ids = tokenizer.ids(f" {word.strip()}") if word.strip() else []
+    if not ids:
+        raise XLNetError(f"{name} has an empty entry. Take it out.")
+    return ids
+
+
+def words_option(meaning: str) -> Any:
+    def listed(name: str, words: Any) -> list[Any]:
+        return [x.tolist() if hasattr(x, "tolist") else x for x in each(words, name)]
+
+    kind = list[str | int | list[int]]
+    return option(None, meaning, listed, kind=kind, action="append", metavar="WORD")

@@ -13,17 +13,10 @@ import numpy as np
 
 from ..call.backend import Backend, Mems, every_row, memory_length, plain_segment, size_checked
 from ..checkpoint.config import Seq2Seq
-from ..decoding.beams import (
-    BeamOptions,
-    Goal,
-    Hypothesis,
-    banned_by_ngrams,
-    beam_search,
-    beams_option,
-    check_beams,
-)
+from ..decoding.beams import BeamOptions, Goal, Hypothesis, beam_search, beams_option
 from ..decoding.blanks import MASK, around_blanks, with_blanks
-from ..decoding.decoder import KEPT_TOKENS, Decoder, is_causal
+from ..decoding.constraints import Constraints, all_but, banned_by_ngrams
+from ..decoding.decoder import KEPT_TOKENS, Decoder, check_beams, is_causal
 from ..errors import XLNetError
 from ..options import int_option, option
 from ..spec.arrays import Array
@@ -39,6 +32,7 @@ if TYPE_CHECKING:
 
 MEMORY = 4096  # tokens of the source that a window sees before it
 MAX_TARGET = 2048  # tokens, with its end
+BATCH_TOKENS = 32_768  # of sources and their longest targets; a larger batch is no faster
 _BASE_STATES = 12 * 768  # for each token in memory, at the shape that KEPT_TOKENS is for
 
 
@@ -111,7 +105,7 @@ class _Plan:
     fixed: Mapping[int, int]  # a template's tokens, by position
 
 
-def _decoder(backend: Backend, plans: list[_Plan], how: Seq2Seq) -> Decoder:
+def _decoder(backend: Backend, plans: list[_Plan], how: Seq2Seq, beams: int) -> Decoder:
     """With the sources in its cache. Fixed tokens that are not predicted in turn come first."""
     mems: Mems | None = None
     for segment in source_windows([plan.source for plan in plans], how.window):
@@ -121,7 +115,7 @@ def _decoder(backend: Backend, plans: list[_Plan], how: Seq2Seq) -> Decoder:
     later_BP = layout.pad_right([plan.places for plan in plans], 0)
     position_BT = memory_length(mems) + np.hstack([layout.pad_left(first, 0), later_BP])
     unread_BT = layout.pad_left(tokens, -1)
-    return Decoder(backend, unread_BT, True, mems, position_BT, int(how.segment_ids))
+    return Decoder(backend, unread_BT, True, beams, mems, position_BT, int(how.segment_ids))
 
 
 def seq2seq(
@@ -141,9 +135,8 @@ def seq2seq(
     backend.require_query_stream()
     how = replace(config.seq2seq, window=options.window or config.seq2seq.window)
     limit = options.max_new_tokens or usual_limit(how)
-    end = tokenizer.sep_id
-    barred = [*tokenizer.special_ids - {end}, *range(len(tokenizer), config.vocab_size)]
-    barred_N = np.array(barred, int)
+    end, beams = tokenizer.sep_id, options.num_beams
+    allowed_V = all_but(backend, tokenizer.special_ids - {end})
 
     def request(value: Any) -> _Plan:
         if isinstance(value, Mapping) and "template" in value:
@@ -159,15 +152,15 @@ def seq2seq(
         # A model that knows only one order cannot be shown the words to the right of a blank.
         return _Plan(source, range(len(ids)) if is_causal(config) else blanks, fixed)
 
-    def constrain(given: _Plan, new: list[int], log_p_V: Array) -> None:
+    def adjust(batch: list[_Plan], number: int, new: list[int], log_p_V: Array) -> None:
+        given = batch[number]
         if (forced := given.fixed.get(given.places[len(new)])) is not None:
             log_p_V[:forced] = log_p_V[forced + 1 :] = -np.inf
             return
-        log_p_V[barred_N] = -np.inf
-        if given.fixed:
-            log_p_V[end] = -np.inf
-        elif options.no_repeat_ngram_size:
-            log_p_V[banned_by_ngrams(new, options.no_repeat_ngram_size)] = -np.inf
+        log_p_V[~allowed_V] = -np.inf
+        log_p_V[
+            [end] if given.fixed else banned_by_ngrams(new, options.no_repeat_ngram_size)
+        ] = -np.inf
 
     def target(given: _Plan, best: Hypothesis) -> Target:
         placed = dict(zip(given.places, best.tokens, strict=False)) | dict(given.fixed)
@@ -176,19 +169,25 @@ def seq2seq(
         return Target(text=text, token_ids=ids, score=best.score, stopped=ids[-1:] == [end])
 
     def run(batch: list[_Plan]) -> Iterable[Target]:
-        check_beams(config, options.num_beams, keys(batch[0]))
-        goals = [
-            Goal(len(each.places), lambda new: new[-1] == end, partial(constrain, each))
-            for each in batch
-        ]
-        found = beam_search(_decoder(backend, batch, how), goals, options)
+        check_beams(backend, beams, *lengths(batch[0]))
+        constraints = Constraints(lambda _: allowed_V)
+        if options.no_repeat_ngram_size or any(each.fixed for each in batch):
+            # A template may hold any token.
+            constraints = Constraints(lambda _: np.ones_like(allowed_V), partial(adjust, batch))
+        limit_N = np.array([len(each.places) for each in batch])
+        goal = Goal(limit_N, lambda token_BL: token_BL[:, -1] == end, constraints)
+        found = beam_search(_decoder(backend, batch, how, beams), goal, options)
         return (target(plan, best) for plan, (best, *_) in zip(batch, found, strict=True))
 
-    def keys(given: _Plan) -> int:
-        return min(len(given.source), MEMORY + how.window) + len(given.places) + len(given.fixed)
+    def lengths(given: _Plan) -> tuple[int, int]:
+        """Of what is given, and of what is written."""
+        return min(len(given.source), MEMORY + how.window) + len(given.fixed), len(given.places)
 
-    room = KEPT_TOKENS * _BASE_STATES // (config.n_layer * config.d_model * options.num_beams)
-    requests, tokens = inputs.parsed(texts, request), min(max(room, 1), KEPT_TOKENS)
+    def keys(given: _Plan) -> int:
+        return sum(lengths(given))
+
+    room = KEPT_TOKENS * _BASE_STATES // (config.n_layer * config.d_model * beams)
+    requests, tokens = inputs.parsed(texts, request), min(max(room, 1), BATCH_TOKENS)
     return in_batches(requests, keys, MEMORY, run, backend, tokens)
 
 

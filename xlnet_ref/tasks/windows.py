@@ -19,7 +19,7 @@ from ..errors import XLNetError, option_name
 from ..spec.arrays import Array
 from ..spec.backbone import Segment
 from ..text import layout
-from ..text.tokenizer.tokenizer import Tokenizer
+from ..text.layout import RowFormat
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
@@ -106,10 +106,10 @@ Windows = list[tuple[int, Array]]  # each window's length, and what was read fro
 
 
 def segment_of(backend: Backend, rows: list[layout.Row]) -> Segment:
-    return _segment(backend.config, backend.tokenizer, rows)
+    return _segment(backend.config, backend.row_format, rows)
 
 
-def _segment(config: ModelConfig, tokenizer: Tokenizer, rows: Sequence[layout.Row]) -> Segment:
+def _segment(config: ModelConfig, tokenizer: RowFormat, rows: Sequence[layout.Row]) -> Segment:
     batch = layout.batch(tokenizer, rows)
     segment = plain_segment(batch.token_BT, batch.real_BT, batch.segment_id_BT)
     if config.has_memory:
@@ -125,7 +125,7 @@ def _segment(config: ModelConfig, tokenizer: Tokenizer, rows: Sequence[layout.Ro
 
 
 def segments(
-    config: ModelConfig, tokenizer: Tokenizer, documents: Sequence[Document], window: int
+    config: ModelConfig, tokenizer: RowFormat, documents: Sequence[Document], window: int
 ) -> Iterator[Segment]:
     """The first windows of these documents, then the second, and so on, for tasks and training.
 
@@ -147,7 +147,7 @@ def read_documents(
     # A document with several windows is alone in its batch, so memory never holds padding.
     def run(batch: list[Document]) -> list[Windows]:
         found, mems = [], None
-        for segment in segments(backend.config, backend.tokenizer, batch, window):
+        for segment in segments(backend.config, backend.row_format, batch, window):
             values, next_mems = read(size_checked(backend, segment, mems), mems)
             mems = next_mems if backend.config.has_memory else None
             found.append(values)
@@ -167,7 +167,7 @@ def weighted_mean(windows: Windows) -> Array:
     return mean
 
 
-def joined(tokenizer: Tokenizer, windows: Windows) -> Array:
+def joined(tokenizer: RowFormat, windows: Windows) -> Array:
     """The windows' per-token values as one row's: no padding, and special tokens only once."""
     opening, closing = len(tokenizer.layout.before), len(tokenizer.layout.after)
     rows = [values[layout.columns(tokenizer, length, len(values))] for length, values in windows]

@@ -10,9 +10,22 @@ import numpy as np
 
 from ..errors import XLNetError
 from ..spec.arrays import Ints, Mask
+from .tokenizer.settings import Layout, TextSettings
 from .tokenizer.tokenizer import Span, Tokenizer
 
 MIN_LENGTH = 4  # a pair's special tokens, and one more
+
+
+@dataclass(frozen=True)
+class BareIds:
+    """Stands in for the tokenizer of a model that has none: a row is its ids alone."""
+
+    layout: Layout
+    manner: TextSettings = TextSettings(segment_ids=False)
+    pad_id: int = 0
+
+
+RowFormat = Tokenizer | BareIds
 
 
 @dataclass(frozen=True)
@@ -31,7 +44,7 @@ class PaddedBatch:
     segment_id_BT: Ints
 
 
-def row(tokenizer: Tokenizer, first: Sequence[int], second: Sequence[int] | None = None) -> Row:
+def row(tokenizer: RowFormat, first: Sequence[int], second: Sequence[int] | None = None) -> Row:
     """One text or two, with the model's special tokens."""
     ids = tokenizer.layout.ids(first, second)
     if not ids:
@@ -41,12 +54,12 @@ def row(tokenizer: Tokenizer, first: Sequence[int], second: Sequence[int] | None
     return Row(ids, tokenizer.layout.segments(len(first), None if second is None else len(second)))
 
 
-def room(tokenizer: Tokenizer, length: int, *, pair: bool = False) -> int:
+def room(tokenizer: RowFormat, length: int, *, pair: bool = False) -> int:
     """How many tokens of text fit a row of this length."""
     return length - len(tokenizer.layout.ids((), () if pair else None))
 
 
-def around(tokenizer: Tokenizer, values: Sequence[int], fill: int) -> list[int]:
+def around(tokenizer: RowFormat, values: Sequence[int], fill: int) -> list[int]:
     """Values for one text's tokens, such as labels, with `fill` at its row's special tokens."""
     places = tokenizer.layout
     return [*[fill] * len(places.before), *values, *[fill] * len(places.after)]
@@ -63,17 +76,17 @@ def pad_right(rows: Sequence[Sequence[int]], fill: int) -> Ints:
     return pad_left([values[::-1] for values in rows], fill)[:, ::-1].copy()
 
 
-def pad(tokenizer: Tokenizer, rows: Sequence[Sequence[int]], fill: int) -> Ints:
+def pad(tokenizer: RowFormat, rows: Sequence[Sequence[int]], fill: int) -> Ints:
     """Values that go with each row's tokens (ids, labels, flags), padded on the model's side."""
     return (pad_left if tokenizer.layout.pad_left else pad_right)(rows, fill)
 
 
-def columns(tokenizer: Tokenizer, length: int, width: int) -> slice:
+def columns(tokenizer: RowFormat, length: int, width: int) -> slice:
     """Where a row of this length stands in a batch of this width."""
     return slice(width - length, width) if tokenizer.layout.pad_left else slice(0, length)
 
 
-def batch(tokenizer: Tokenizer, rows: Sequence[Row]) -> PaddedBatch:
+def batch(tokenizer: RowFormat, rows: Sequence[Row]) -> PaddedBatch:
     return PaddedBatch(
         pad(tokenizer, [each.ids for each in rows], tokenizer.pad_id),
         pad(tokenizer, [[1] * len(each) for each in rows], 0).astype(bool),
@@ -81,14 +94,14 @@ def batch(tokenizer: Tokenizer, rows: Sequence[Row]) -> PaddedBatch:
     )
 
 
-def kept(tokenizer: Tokenizer, count: int, room: int, side: str | None = None) -> slice:
+def kept(tokenizer: RowFormat, count: int, room: int, side: str | None = None) -> slice:
     """What is left of `count` tokens once they are cut, by default on the tokenizer's side."""
     cuts_left = side == "left" if side else tokenizer.layout.cuts_left
     return slice(max(count - room, 0), count) if cuts_left else slice(0, room)
 
 
 def cut(
-    tokenizer: Tokenizer,
+    tokenizer: RowFormat,
     first: list[int],
     second: list[int] | None,
     max_length: int | None,
@@ -117,7 +130,7 @@ def pieces(length: int, room: int) -> list[slice]:
 
 
 def windows(
-    tokenizer: Tokenizer, first: list[int], second: list[int] | None, window: int
+    tokenizer: RowFormat, first: list[int], second: list[int] | None, window: int
 ) -> Iterator[Row]:
     """Rows of at most `window` tokens that hold all of a text or pair; one row if that fits.
 
@@ -137,7 +150,7 @@ def windows(
         yield from stream_windows(tokenizer, row(tokenizer, first, second), window)
 
 
-def stream_windows(tokenizer: Tokenizer, whole: Row, window: int) -> Iterator[Row]:
+def stream_windows(tokenizer: RowFormat, whole: Row, window: int) -> Iterator[Row]:
     """A row cut into parts that repeat nothing but the special tokens at its two ends."""
     places, opening = tokenizer.layout, len(tokenizer.layout.before)
     for part in pieces(room(tokenizer, len(whole)), room(tokenizer, window)):

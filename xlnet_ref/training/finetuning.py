@@ -20,7 +20,7 @@ from .data.dataset import Dataset, Split, read_split, split
 from .data.examples import Example, Item, are_pairs, labels_of, texts_of
 from .data.seq2seq import Seq2SeqDataOptions
 from .held_out import HeldOutOptions, ValidationOptions, validation_for
-from .initial_model import digest, for_finetuning, model_settings, starting_point
+from .initial_model import digest, for_finetuning, lowest_layers, model_settings, starting_point
 from .loop import Record, Schedule
 from .losses import LossOptions, probe
 from .numpy_trainer import NumpyTrainer
@@ -74,6 +74,7 @@ class FinetuneOptions(HeldOutOptions, TrainingOptions, SetupOptions):
         None, "split longer examples (default: the model's, or 512)", MIN_WINDOW, MAX_WINDOW
     )
     max_length: int | None = int_option(None, "instead, cut them off here", MIN_WINDOW, MAX_WINDOW)
+    layers: int | None = int_option(None, "keep only the lowest N layers, for a faster model")
     freeze: int | str | None = option(
         None,
         "leave the embeddings and the lowest N layers as they are; backbone for all but the head",
@@ -103,6 +104,7 @@ def run_finetuning(
         output, ranks, accumulate = launch
         dataset, resumed = _read(task, data, options), output.resumed_settings()
         start = starting_point(options, lambda: texts_of(dataset.training.items), output)
+        start = start if options.layers is None else lowest_layers(start, options.layers)
         lengths, pairs = (options.window, options.max_length), are_pairs(dataset.training.items)
         start = for_finetuning(start, *lengths, pairs=pairs, is_resumed=output.resumes)
         assert start.tokenizer is not None

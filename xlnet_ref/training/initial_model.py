@@ -19,7 +19,7 @@ from ..checkpoint.folder import AUTHORS_CONFIG
 from ..checkpoint.initial import initial_tensors, with_new_head
 from ..checkpoint.load import load_checkpoint, named_tokenizer
 from ..checkpoint.names import shapes
-from ..errors import XLNetError, option_name, warn
+from ..errors import OptionError, XLNetError, option_name, warn
 from ..files.reading import read_json
 from ..model import Model, float32_copy
 from ..options import Options, check_int, choice_option, float_option, int_option, typed_option
@@ -174,6 +174,17 @@ def _loaded(source: PathName | Model, tokenizer: Tokenizer | None) -> Checkpoint
         tokenizer = known
     config = replace(config, extra={k: x for k, x in config.extra.items() if k != TRAINED_BY})
     return replace(start, config=config, tokenizer=tokenizer, modules=None)
+
+
+def lowest_layers(start: Checkpoint, count: int) -> Checkpoint:
+    """Top layers serve pretraining most, so they cost least to drop (Sajjad et al. 2020)."""
+    if count > start.config.n_layer:
+        raise OptionError("layers", count, f"at most the model's {start.config.n_layer}")
+    config = replace(start.config, n_layer=count)
+    kept = shapes(config)
+    return replace(
+        start, config=config, tensors={k: x for k, x in start.tensors.items() if k in kept}
+    )
 
 
 def for_finetuning(

@@ -233,6 +233,7 @@ def _write_graphs(
     spec: NumpyBackend, options: GraphOptions, target: str, folder: Path, inputs_embeds: bool
 ) -> dict[str, str]:
     wanted = roles(spec.config, options.precision, target) + (["embeds"] if inputs_embeds else [])
+    wanted += ["best"] if spec.config.kind.predicts_tokens else []
     files = {role: f"{role}.onnx" for role in wanted} | {main_role(spec.config): "model.onnx"}
     # Fused attention is wrong on WebGPU, and on CUDA at lengths that only our engine avoids.
     published = replace(options, fused_attention=False)

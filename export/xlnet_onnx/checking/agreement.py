@@ -9,12 +9,13 @@ from itertools import chain, islice, tee
 
 import numpy as np
 
-from xlnet_ref.call.backend import Backend, plain_segment
+from xlnet_ref.call.backend import Backend, most_likely, plain_segment
 from xlnet_ref.call.numpy_backend import NumpyBackend
 from xlnet_ref.conformance.compare import measure
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.spec.arrays import Array, Mask
 from xlnet_ref.spec.backbone import Segment
+from xlnet_ref.spec.losses import log_softmax
 from xlnet_ref.spec.model import Logits, real_rows
 
 from ..running.backend import EngineBackend, OnnxBackend
@@ -106,6 +107,7 @@ def measure_agreement(
         "hidden": _check_hidden,
         "recurrent": check_recurrent,
         "head": _check_head,
+        "best": _check_best,
         "embeds": _check_embeds,
     }
     for role in filter(roles.__contains__, steps):
@@ -179,6 +181,21 @@ def _check_head(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probe
             continue
         for expected, got in zip(spec.head(*inputs), bundle.head(*inputs), strict=True):
             found.add("head", _real(spec, expected, real_BN), _real(spec, got, real_BN))
+
+
+def _check_best(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probes: Probes) -> None:
+    """Against the bundle's own logits, as the precision may change which tokens are the best."""
+    allowed_V, engine = (
+        np.arange(spec.config.vocab_size) % 3 != 1,
+        EngineBackend(bundle.parts, "engine"),
+    )
+    count = min(8, int(allowed_V.sum()))
+    for _, h_BTD in probes:
+        h_ND = h_BTD[0, LANGUAGE_ROWS]
+        log_p_NV = log_softmax(engine.token_logits(h_ND))
+        got_NK, token_NK = engine.best_tokens(h_ND, allowed_V, count)
+        found.add("best", np.sort(most_likely(log_p_NV, allowed_V, count)[0]), np.sort(got_NK))
+        found.add("best", np.take_along_axis(log_p_NV, token_NK, axis=1), got_NK)
 
 
 def _check_embeds(

@@ -127,6 +127,18 @@ def positions_graph(g: Graph, p: Parameters, config: ModelConfig) -> None:
         g.output(f"position.key{depth}", keys_HRE, g.options.dtype, table_axes(config))
 
 
+def best_graph(g: Graph, _: Parameters, config: ModelConfig) -> None:
+    """A language model's logits to its most likely allowed tokens, for a beam search."""
+    logits_1NV = g.input("logits", np.float32, [1, "rows", config.vocab_size])
+    allowed_V = g.floats(g.input("allowed", np.bool_, [config.vocab_size]))
+    open_1NV = g.Add(logits_1NV, g.Mul(g.Sub(allowed_V, 1.0), 1e30))
+    best_1NK, token_1NK = g.node("TopK", 2, open_1NV, g.input("count", np.int64, [1]))
+    p_1NK = g.GatherElements(g.Softmax(logits_1NV), token_1NK, axis=2)  # WebGPU has no LogSoftmax
+    g.output("best_logits", best_1NK, np.float32, [1, "rows", "count"])
+    g.output("probabilities", p_1NK, np.float32, [1, "rows", "count"])
+    g.output("tokens", token_1NK, np.int64, [1, "rows", "count"])
+
+
 def zeros_graph(g: Graph, _: Parameters, config: ModelConfig) -> None:
     """An empty cache, made on the device."""
     zeros = g.Expand(g.options.dtype.type(0), g.input("shape", np.int64, [4]), output="zeros")

@@ -53,8 +53,9 @@ def language_head(
         product_NV = products(g, h_ND, "input")("vocabulary", embedding_VD.T)
     else:
         product_NV = g.widened(g.Gemm(h_ND, embedding_table(g, embedding_VD), transB=1))
-    logits_NV = g.Add(product_NV, g.weight("vocabulary.bias", bias_V))
-    return g.Reshape(logits_NV, g.shape(g.Shape(h_BND, end=2), config.vocab_size))
+    # The reshape comes first: as a graph's last node, it would copy.
+    product_BNV = g.Reshape(product_NV, g.shape(g.Shape(h_BND, end=2), config.vocab_size))
+    return g.Add(product_BNV, g.weight("vocabulary.bias", bias_V))
 
 
 def masked_transform(g: Graph, p: MaskedHead, config: Config, h_BND: Value) -> Value:

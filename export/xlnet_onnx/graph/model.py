@@ -19,7 +19,7 @@ from . import bert
 from .answers import PassageInputs, beam_head
 from .backbone import Recurrence, SegmentInputs, backbone
 from .builder import Axes, Value
-from .engine import engine_graph, move_graph, positions_graph, zeros_graph
+from .engine import best_graph, engine_graph, move_graph, positions_graph, zeros_graph
 from .heads import (
     classifier,
     language_head,
@@ -169,6 +169,7 @@ def build(role: str, g: Graph, p: Parameters, config: ModelConfig) -> None:
         "engine": engine_graph,
         "gpu": engine_graph,
         "positions": positions_graph,
+        "best": best_graph,
         "move": move_graph,
         "zeros": zeros_graph,
     }

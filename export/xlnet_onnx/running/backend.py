@@ -18,7 +18,10 @@ from xlnet_ref.spec.model import Logits
 from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
 
 from .encoder import EngineEncoder
+from .program import DeviceArray
 from .sessions import Sessions
+
+SMALLEST_PROBABILITY = 1e-30  # below it, float32 soon has too few digits for a logarithm
 
 
 @dataclass(frozen=True)
@@ -112,8 +115,22 @@ class EngineBackend(OnnxBackend):
         shallow._depth = count
         return shallow
 
-    def take_states(self, states: tuple[Any, ...], row_N: Ints) -> tuple[Any, ...]:
-        return tuple(self._encoder.caches.taken(held, np.asarray(row_N)) for held in states)
+    def take_states(self, states: tuple[Any, ...], row_N1: Ints, key_NM: Ints) -> tuple[Any, ...]:
+        return tuple(self._encoder.caches.taken(held, row_N1, key_NM) for held in states)
+
+    def best_tokens(self, h_ND: Array, allowed_V: Mask, count: int) -> tuple[Array, Ints]:
+        """The logits stay on the device. An older bundle lacks the graph for that."""
+        if "best" not in self.sessions.graphs:
+            return super().best_tokens(h_ND, allowed_V, count)
+        shape = 1, len(h_ND), len(allowed_V)
+        logits = {"logits": DeviceArray.empty(self.sessions.device, shape, np.float32)}
+        self.sessions.run("head", {"last_hidden_state": h_ND[None].astype(np.float32)}, logits)
+        asked = {"allowed": allowed_V, "count": np.array([count], np.int64)}
+        best_NK, p_NK, token_NK = (x[0] for x in self.sessions.run("best", logits | asked).values())
+        if p_NK[:, 0].min() < SMALLEST_PROBABILITY:
+            return super().best_tokens(h_ND, allowed_V, count)
+        log_p_NK = best_NK - best_NK[:, :1] + np.log(p_NK[:, :1])
+        return np.where(allowed_V[token_NK], log_p_NK, -np.inf), token_NK
 
     def encode(self, segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:
         return self._encoder.encode(segment, mems, self._depth)

@@ -167,7 +167,7 @@ def read_manifest(folder: Path) -> Manifest:
     needed = roles(
         manifest.model_config(), manifest.precision, manifest.target, manifest.format_version
     )
-    _require(set(needed) == set(manifest.graphs) - {"embeds"}, path, "graphs")
+    _require(set(needed) == set(manifest.graphs) - {"embeds", "best"}, path, "graphs")
     _require(all(name in listed for name in [*manifest.graphs.values(), WEIGHTS]), path, "graphs")
     for name, file in manifest.files.items():
         _require(isinstance(file, dict) and _is_plain_name(name), path, f"files ({name!r:.60})")

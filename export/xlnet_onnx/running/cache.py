@@ -102,21 +102,22 @@ class Caches:
                 added, cache.slots = np.arange(cache.slots, slots), slots
                 yield cache, np.concatenate([old.slot_M, free, added])[:length]
                 return
-        yield self._moved(old, np.arange(batch), new + SPARE * keeps), np.arange(length)
+        row_B1, slot_1M = np.arange(batch)[:, None], old.slot_M[None]
+        yield self._moved(old, row_B1, slot_1M, new + SPARE * keeps), np.arange(length)
 
-    def taken(self, old: Held, row_N: Ints) -> Held:
-        if np.array_equal(row_N, np.arange(old.cache.batch)):
-            return old
-        return self._moved(old, row_N, SPARE // 4).hold(np.arange(len(old.slot_M)))
+    def taken(self, old: Held, row_N1: Ints, key_NM: Ints) -> Held:
+        cache = self._moved(old, row_N1, old.slot_M[key_NM], SPARE // 2)
+        return cache.hold(np.arange(key_NM.shape[1]))
 
-    def _moved(self, old: Held, row_N: Ints, free: int) -> Cache:
-        heads, slots = self.config.n_head, rounded_up(len(old.slot_M) + free, self.multiple)
+    def _moved(self, old: Held, row_N1: Ints, slot_NM: Ints, free: int) -> Cache:
+        heads, length = self.config.n_head, slot_NM.shape[1]
+        slots = rounded_up(length + free, self.multiple)
         # Free slots are hidden, and only need to hold something finite.
-        slot_C = np.resize(old.slot_M, slots)
-        head_NH1 = (row_N[:, None] * heads + np.arange(heads))[..., None]
-        cache = self._new(len(row_N), slots, 2 * self.config.n_layer, DeviceArray.empty)
+        slot_N1C = slot_NM[:, None, np.arange(slots) % length]
+        head_NH1 = (row_N1 * heads + np.arange(heads))[..., None]
+        cache = self._new(len(row_N1), slots, 2 * self.config.n_layer, DeviceArray.empty)
         with old.cache.lock:
-            sources = (head_NH1 * old.cache.slots + slot_C).astype(np.int64)
+            sources = (head_NH1 * old.cache.slots + slot_N1C).astype(np.int64)
             self.sessions.run("move", old.cache.feeds | {"sources": sources}, cache.as_outputs)
         return cache
 

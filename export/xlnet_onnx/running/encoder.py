@@ -131,7 +131,7 @@ class EngineEncoder:
         (batch, length), past = segment.token_BT.shape, mems.length
         keys = keys_after(mems, segment.real_BT, segment.segment_id_BT, segment.position_BT)
         asked = segment.order_BTT, keys.real_BK, segment.target_BP, segment.used_BP
-        content_BTK, query_BPK = stream_masks(self._config, *asked)
+        content_BTK, query_BPK = stream_masks(self._config, *asked, segment.memory_BTM)
         kept = range(past + length)[segment.keep]
         tokens = _needed_tokens(segment, content_BTK, query_BPK, kept.stop - past if kept else 0)
 
@@ -192,15 +192,14 @@ class EngineEncoder:
 
 
 def _needed_tokens(segment: Segment, content_BTK: Mask, query_BPK: Mask, kept: int) -> int:
-    """A last token that is not kept, read or seen only marks a target's place, and needs no row."""
-    length = segment.token_BT.shape[1]
-    is_idle = (
-        max(kept, 1) < length
-        and not (segment.read_BN == length - 1).any()
-        and not content_BTK[:, :-1, -1].any()
-        and not query_BPK[..., -1].any()
-    )
-    return int(length - is_idle)
+    """Last tokens that are not kept, read or seen only mark targets' places, and need no row."""
+    length, read_BN = len(segment.token_BT.T), segment.read_BN
+    if not segment.target_BP.size:
+        return length
+    seen_TT = content_BTK[..., -length:].any(axis=0) & ~np.eye(length, dtype=bool)
+    needed_T: Any = seen_TT.any(axis=0) | query_BPK[..., -length:].any(axis=(0, 1))
+    needed_T[read_BN[read_BN < length]] = needed_T[: max(kept, 1)] = True
+    return int(np.flatnonzero(needed_T)[-1]) + 1
 
 
 def _places(batch: int, heads: int, slot_T: Ints) -> Ints:

@@ -17,7 +17,7 @@ def open_bundle(bundle: Bundle, settings: Settings) -> OnnxBackend:
     """Check every file that will be used, and open every graph. `sessions.wait` sees that end."""
     manifest, device = bundle.manifest, _device(bundle, settings)
     check_files(bundle, {MANIFEST, *manifest.files} - {WEIGHTS, *manifest.graphs.values()})
-    roles = [_engine_role(bundle, device), "positions", "head", "move"]
+    roles = [_engine_role(bundle, device), "positions", "head", "best", "move"]
     if manifest.format_version == 1:
         roles = ["logits", "hidden", "recurrent", "head"]
     elif device.is_gpu:

@@ -11,7 +11,7 @@ import numpy as np
 from xlnet_ref.call.backend import Mems
 from xlnet_ref.errors import XLNetError
 from xlnet_ref.spec.answers import Passage
-from xlnet_ref.spec.arrays import Array
+from xlnet_ref.spec.arrays import Array, Ints
 from xlnet_ref.spec.backbone import Segment
 from xlnet_ref.spec.heads import last_real
 from xlnet_ref.spec.model import Logits
@@ -34,6 +34,9 @@ class PublishedBackend(OnnxBackend):
             "A bundle of version 1 gives only the last layer's states. "
             "Leave out layer, or export the model again."
         )
+
+    def take_states(self, states: tuple[Any, ...], row_N1: Ints, key_NM: Ints) -> tuple[Any, ...]:
+        return tuple(np.asarray(x_BHME)[row_N1, :, key_NM].swapaxes(1, 2) for x_BHME in states)
 
     def encode(self, segment: Segment, mems: Mems | None) -> tuple[Array, Mems]:
         if _is_plain(segment, mems):

@@ -98,7 +98,7 @@ class Sessions:
         # An arena never gives memory back, and these graphs run seldom.
         options.enable_cpu_mem_arena = role not in ("positions", "move")
         # A new session's threads spin until its first run, and take the cores from the layers.
-        if role in ("head", "move", "positions"):
+        if role in ("head", "best", "move", "positions"):
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Packing on all threads would open sooner, but peak at 1.5 times the weights.
         if not self.packs_weights or role == "positions":

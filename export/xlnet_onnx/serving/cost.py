@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from xlnet_ref.call.backend import Backend
 from xlnet_ref.decoding.blanks import around_blanks, with_blanks
+from xlnet_ref.decoding.decoder import held_keys
 from xlnet_ref.tasks import fill, pipeline_spans, rerank
 from xlnet_ref.tasks.embed import own_length
 from xlnet_ref.tasks.generate import with_saved
@@ -82,18 +84,18 @@ def _fill(backend: Backend, call: Call, value: Any) -> Cost:
     beams = options.samples or max(options.top_k or 0, fill.MIN_BEAMS)
     length = min(tokens, window_for(backend.config, backend.tokenizer, options.window))
     each = 1 if fill.reads_once(backend, length, blanks, beams) else length
+    tokens += _count(backend, options.candidates)
     return Cost(tokens + blanks * _BLANK_TOKENS + max(blanks - 1, 0) * beams * each, blanks)
 
 
 def _generate(backend: Backend, call: Call, value: Any) -> Cost:
-    """Each further beam holds a copy of the prompt's keys, and writes its own tokens."""
     options = with_saved(backend, call.options)
     tokens = _row(backend, call, _count(backend, [value, options.priming, options.stop]))
-    return Cost(tokens + (options.num_beams - 1) * (tokens + call.new_tokens), call.new_tokens)
+    held = held_keys(backend, options.num_beams, tokens, call.new_tokens) - call.new_tokens
+    return Cost(held + _count(backend, call.options.bad_words), call.new_tokens)
 
 
 def _seq2seq(backend: Backend, call: Call, value: Any) -> Cost:
-    """Each beam holds a copy of the source's keys, and writes its own target."""
     tokenizer, options, how = backend.tokenizer, call.options, backend.config.seq2seq
     text, template = (value, None) if isinstance(value, str) else (value["text"], value["template"])
     assert how is not None
@@ -101,7 +103,8 @@ def _seq2seq(backend: Backend, call: Call, value: Any) -> Cost:
     likely = min(source, most)
     if template:  # no limit applies to it
         likely = most = len(with_blanks(tokenizer, around_blanks(tokenizer, template))[0])
-    return Cost(options.num_beams * (source + most), most, options.num_beams * (source + likely))
+    held = partial(held_keys, backend, options.num_beams, source)
+    return Cost(held(most), most, held(likely))
 
 
 _BY_TASK: dict[str, Callable[[Backend, Call, Any], Cost]] = {

@@ -32,6 +32,8 @@ _OPTIONS = (
     *_SAMPLING,
     *BEAMS,
     "repetition_penalty",
+    "min_new_tokens",
+    "bad_words",
     "stop",
     "priming",
     "reread",
@@ -48,6 +50,8 @@ class GenerationParameters(BeamParameters):
     top_p: float | None = None
     seed: int | None = None
     repetition_penalty: float | None = None
+    min_new_tokens: int | None = None
+    bad_words: list[str] | None = None
     stop: list[str] | None = None
     priming: str | None = None
     reread: int | None = None
@@ -87,13 +91,13 @@ async def prepare(
         options["stop"] = [*options["stop"], *end_of_text(service.backend)]
     if stream and isinstance(prompts, list):
         raise RefusalError(422, "A stream continues one prompt. Give that as a string.")
-    if (most := parameters.max_new_tokens) is None:
-        usual = with_saved(service.backend, GenerateOptions.of(**options)).max_new_tokens
-        most = min(usual, service.limits.max_new_tokens)
-    # With beams the best text depends on the limit, so a batch has one. Others leave it in turn.
-    options["max_new_tokens"] = (
-        most if options.get("num_beams", 1) > 1 else service.limits.max_new_tokens
+    usual = with_saved(
+        service.backend, GenerateOptions.of(**options | parameters.given("max_new_tokens"))
     )
+    if (most := parameters.max_new_tokens) is None:
+        most = min(usual.max_new_tokens, service.limits.max_new_tokens)
+    # With beams the best text depends on the limit, so a batch has one. Others leave it in turn.
+    options["max_new_tokens"] = most if usual.num_beams > 1 else service.limits.max_new_tokens
     call = replace(Call.of("generate", options), new_tokens=check_int("max_new_tokens", most, 0))
     return await service.prepare(call, listed(prompts))
 

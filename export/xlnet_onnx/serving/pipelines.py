@@ -136,14 +136,14 @@ class FillMask(Strict):
 
     class FillParameters(Strict):
         top_k: Positive | None = None
+        targets: list[str] | None = None
 
     inputs: str | list[str]
     parameters: FillParameters = FillParameters()
 
     async def answer(self, service: Service) -> Response:
-        results = await service.run(
-            Call.of("fill", self.parameters.given("top_k")), listed(self.inputs)
-        )
+        options = {"top_k": self.parameters.top_k, "candidates": self.parameters.targets}
+        results = await service.run(Call.of("fill", options), listed(self.inputs))
         found = [fill.TASK.json(result)["candidates"] for result in results]
         for candidate in (each for candidates in found for each in candidates):
             if len(candidate["token"]) == 1:

@@ -161,8 +161,12 @@ class _Scheduled(Backend):
     def head(self, h_BND: Array, real_BN: Mask, passage: Passage | None) -> Logits:
         return tuple(self._in_turn(lambda: self._inner.head(h_BND, real_BN, passage)))
 
-    def take_states(self, states: tuple[Any, ...], row_N: Ints) -> tuple[Any, ...]:
-        return tuple(self._in_turn(lambda: self._inner.take_states(states, row_N)))
+    def take_states(self, states: tuple[Any, ...], row_N1: Ints, key_NM: Ints) -> tuple[Any, ...]:
+        return tuple(self._in_turn(lambda: self._inner.take_states(states, row_N1, key_NM)))
+
+    def best_tokens(self, h_ND: Array, allowed_V: Mask, count: int) -> tuple[Array, Ints]:
+        log_p_NK, token_NK = self._in_turn(lambda: self._inner.best_tokens(h_ND, allowed_V, count))
+        return log_p_NK, token_NK
 
     def first_layers(self, count: int) -> Backend:
         return _Scheduled(self._inner.first_layers(count), self._in_turn)

@@ -41,6 +41,7 @@ def without_a_kernel(graph):
 )
 def test_a_bundles_graphs(exported, head, precision, target, settings):
     paths = set(exported(head, precision, target, **settings).bundle.glob("*.onnx"))
+    paths = {x for x in paths if x.name != "tokenizer.onnx"}  # it is for the CPU
     for path in paths if target == "cuda" else (x for x in paths if x.name != "engine.onnx"):
         assert not set(without_a_kernel(onnx.load(path).graph)), path.name
 
