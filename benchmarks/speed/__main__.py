@@ -24,6 +24,7 @@ BESIDE_PEERS = {
 COSTS = {
     "prompt": decoding.long_prompt,
     "fill": decoding.filling,
+    "beams": decoding.beams,
     "ids": inference.tokenizer_graph,
 }
 TRAINING = {"train": training.training_steps}

@@ -106,3 +106,13 @@ def filling(workspace: Workspace, rounds: int) -> Iterator[Row]:
         work()
     times = map(Timing.of, interleave(works, rounds).values())
     yield Row("20 blanks in 100 tokens, 5 beams", "one plain pass", *times, 0, f"{limit}, 20 times")
+
+
+def beams(workspace: Workspace, rounds: int) -> Iterator[Row]:
+    engine, (prompt,) = workspace.engine("mini-lm"), prompts(1, 400) % 5000
+    write = partial(engine.generate, prompt, max_new_tokens=100, stop=[])
+    works = {"beams": partial(write, num_beams=4), "greedy": write}
+    for work in works.values():
+        work()
+    times = map(Timing.of, interleave(works, 3 * rounds).values())
+    yield Row("4 beams for 100 tokens after 400, mini", "greedy", *times, 0)

@@ -17,6 +17,7 @@ from xlnet_ref.text.tokenizer.description import to_sentencepiece
 from xlnet_ref.text.tokenizer.loading import load_tokenizer
 from xlnet_ref.text.tokenizer.pieces import SPACE, SPECIAL_PIECES
 from xlnet_ref.text.tokenizer.tokenizer import Tokenizer
+from xlnet_ref.training.sizes import SIZES
 
 THREADS = 2
 TWO_THREADS = Device(threads=THREADS)
@@ -26,6 +27,7 @@ CONFIGS = {
     "base": ModelConfig(**BASE, mem_len=None, head="sequence"),
     "base-lm": ModelConfig(**BASE, mem_len=None, head="language"),
     "large": ModelConfig(mem_len=None, head="sequence"),
+    "mini-lm": replace(SIZES["mini"].config, head="language"),
     "small-lm": ModelConfig(**SMALL, mem_len=None, head="language"),
 }
 
@@ -46,7 +48,10 @@ class Workspace:
         if not path.exists():
             tensors = initial_tensors(self.config(name), np.random.default_rng(0))
             tokenizer = load_tokenizer(self.tokenizer) if self.tokenizer else made_up_vocabulary()
-            save_checkpoint(Checkpoint(self.config(name), tensors, tokenizer), path)
+            fits = len(tokenizer) <= self.config(name).vocab_size
+            save_checkpoint(
+                Checkpoint(self.config(name), tensors, tokenizer if fits else None), path
+            )
         return path
 
     def bundle(self, name: str, precision: str = "fp32") -> Path:

@@ -135,8 +135,8 @@ MISTAKES = {
     ),
     "the repetition penalty ignores the prompt": (
         "tasks/generate",
-        "with_repetition_penalty(logits_V, seen,",
-        "with_repetition_penalty(logits_V, new,",
+        "penalize_repeats(score_V, seen,",
+        "penalize_repeats(score_V, new,",
     ),
     "a new window takes filled blanks for open ones": (
         "tasks/fill",

@@ -49,7 +49,7 @@ def test_fill_reads_its_context_once(monkeypatch):
     lm = model("language")
     seen = spy(lm, monkeypatch)
     lm.fill("The <mask> is <mask> object of a <mask> kind")
-    assert [segment.token_BT.shape for segment, _ in seen[1:]] == [(5, 2), (5, 2)]
+    assert [segment.token_BT.shape for segment, _ in seen[1:]] == [(1, 10), (1, 10)]  # 5 beams
 
 
 def joint(lm, ids, order):

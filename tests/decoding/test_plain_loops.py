@@ -59,13 +59,22 @@ class Reader:
         return other
 
 
-def constrained(values, text, penalty, size):
+def constrained(values, prompt, new, options):
+    text, penalty, size = (
+        prompt + new,
+        options["repetition_penalty"],
+        options["no_repeat_ngram_size"],
+    )
     runs = {tuple(text[n : n + size]) for n in range(len(text) - size + 1)}
     values = list(values)
     for token, value in enumerate(values):
         if token in text:
             values[token] = value / penalty if value > 0 else value * penalty
         if size and tuple([*text, token][-size:]) in runs:
+            values[token] = -np.inf
+        if any([*text, token][-len(word) :] == word for word in options["bad_words"]):
+            values[token] = -np.inf
+        if token in options["stop"] and len(new) < options["min_new_tokens"]:
             values[token] = -np.inf
     return np.array(values)
 
@@ -87,10 +96,12 @@ shared = st.fixed_dictionaries(
     {
         "window": st.sampled_from([8, 9, 512]),
         "reread": st.integers(1, 4),
-        "repetition_penalty": st.sampled_from([1, 0.5, 1.5, 4]),
+        "repetition_penalty": st.sampled_from([1, 1, 0.5, 1.5, 4]),
         "no_repeat_ngram_size": st.sampled_from([0, 0, 1, 2, 3]),
         "max_new_tokens": st.integers(1, 8),
-        "stop": st.lists(words, max_size=2),
+        "min_new_tokens": st.integers(0, 4),
+        "bad_words": st.lists(st.lists(words, min_size=1, max_size=3), max_size=4),
+        "stop": st.lists(words, max_size=4),
     }
 )
 sampling = st.fixed_dictionaries(
@@ -106,13 +117,12 @@ sampling = st.fixed_dictionaries(
 @thrice
 @given(writers, prompts, shared, sampling, st.integers(0, 99))
 def test_generate_is_a_plain_loop(writer, prompts, options, sampling, seed):
-    rules = options["repetition_penalty"], options["no_repeat_ngram_size"]
     results = writer[0].generate_many(prompts, **options, **sampling, seed=seed)
     for prompt, found in zip(prompts, results, strict=True):
         reader = Reader(*writer, prompt, options["window"], options["reread"])
         new, rng = [], np.random.default_rng(seed)
         while len(new) < options["max_new_tokens"] and not set(new) & set(options["stop"]):
-            logits = constrained(reader.logits, prompt + new, *rules)
+            logits = constrained(reader.logits, prompt, new, options)
             if logits.max() == -np.inf:
                 break
             new.append(drawn(logits, rng, **sampling))
@@ -120,16 +130,15 @@ def test_generate_is_a_plain_loop(writer, prompts, options, sampling, seed):
         assert (found.token_ids, found.stopped) == (new, bool(set(new) & set(options["stop"])))
 
 
-def searched(reader, prompt, options, width, power):
+def searched(reader, prompt, options, width, power, early_stopping=False):
     """Beams as transformers keeps them: a text that ends counts if it is among the best."""
-    rules = options["repetition_penalty"], options["no_repeat_ngram_size"]
     beams, finished = [(0.0, [], reader)], []
     for length in range(1, options["max_new_tokens"] + 1):
         offers = [
             (total + log_p, [*new, token], reader)
             for total, new, reader in beams
             for token, log_p in enumerate(
-                constrained(paper.log_softmax(reader.logits), prompt + new, *rules)
+                constrained(paper.log_softmax(reader.logits), prompt, new, options)
             )
             if log_p > -np.inf
         ]
@@ -144,7 +153,11 @@ def searched(reader, prompt, options, width, power):
             elif len(beams) < width:
                 beams.append((total, new, reader.after(new[-1])))
         finished = sorted(finished, reverse=True)[:width]
-        if not beams or (len(finished) == width and beams[0][0] / length**power <= finished[-1][0]):
+        longest = options["max_new_tokens"] if early_stopping == "never" and power > 0 else length
+        if not beams:
+            break
+        is_hopeless = finished and beams[0][0] / longest**power <= finished[-1][0]
+        if len(finished) == width and (early_stopping is True or is_hopeless):
             break
     return finished[0][1]
 
@@ -156,6 +169,21 @@ def test_beam_search_is_a_plain_loop(writer, prompts, options, width, power):
     for prompt, found in zip(prompts, results, strict=True):
         reader = Reader(*writer, prompt, options["window"], options["reread"])
         assert found.token_ids == searched(reader, prompt, options, width, power)
+
+
+@pytest.mark.parametrize("power", [-1, 0.5, 2])
+def test_a_saved_rule_for_stopping_early_is_followed(monkeypatch, power):
+    lm, theta = writer("plm", None)
+    options = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "bad_words": []}
+    options |= {"min_new_tokens": 0, "max_new_tokens": 7, "stop": [0, 1, 2, 3]}
+    prompts, found = [[n, n * n % WORDS] for n in range(WORDS)], []
+    for rule in False, True, "never":
+        monkeypatch.setitem(lm._backend.config.extra, "early_stopping", rule)
+        results = lm.generate_many(prompts, **options, num_beams=2, length_penalty=power)
+        found.append([each.token_ids for each in results])
+        readers = ((Reader(lm, theta, prompt, 512, 2), prompt) for prompt in prompts)
+        assert found[-1] == [searched(*each, options, 2, power, rule) for each in readers]
+    assert power < 2 or found[1] != found[0] != found[2]
 
 
 @cache

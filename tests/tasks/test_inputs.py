@@ -22,7 +22,7 @@ CALLS = {  # the heads that can do each task, and arguments that are right
 MISTAKES = [
     *((task, {"window": window}, "window is") for task in CALLS for window in (0, 4097, 64.0)),
     *(("classify", {"texts": bad}, "must be a list") for bad in (None, 3, b"a", {"a": 1}, {"a"})),
-    *(("embed", {"texts": [bad]}, "str") for bad in (None, math.nan, ("a",), ("a", 1), [1, 2, 3])),
+    *(("embed", {"texts": [bad]}, "str") for bad in (None, math.nan, ("a",), ("a", 1), 3)),
     ("classify", {"max_length": 2}, "max_length"),
     ("classify", {"threshold": 1.5}, "threshold"),
     ("zero_shot", {"labels": []}, "at least one"),
@@ -81,8 +81,6 @@ def test_only_the_right_heads_do_a_task(task):
     [
         ("score", {"objective": "mlm"}, {}),
         ("generate", {"objective": "mlm"}, {}),
-        ("fill", {"objective": "ar"}, {}),
-        ("fill", {"attn_type": "uni"}, {}),
         ("score", {"objective": "ar"}, {"order": "random"}),
         ("score", {"attn_type": "uni"}, {"order": [1, 0, 2]}),
     ],

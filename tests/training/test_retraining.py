@@ -245,3 +245,17 @@ def test_a_trained_writer_keeps_its_longest_target(tmp_path):
     first = trained(tmp_path / "a", source, ["the name of a class"], "seq2seq", window=32, **STILL)
     again = trained(tmp_path / "b", first.model, ["a"], "seq2seq", **STILL)
     assert again.model.config.seq2seq == first.model.config.seq2seq
+
+
+@BACKENDS
+@pytest.mark.parametrize("model_type", ["xlnet", "bert", "albert"])
+def test_layers_keeps_the_lowest_and_the_head(tmp_path, package, model_type):
+    sizes = {} if model_type == "xlnet" else {"max_positions": 64}
+    settings = {"text": True, "dtype": "float32", "labels": ("a", "b"), "model_type": model_type}
+    source = random_model("sequence", **settings, **sizes)
+    trained(tmp_path / "out", source, ["a", "b"], package=package, layers=1, **STILL)
+    found = xlnet_ref.load(tmp_path / "out")
+    assert (found.config.n_layer, rows(found)) == (1, rows(source))
+    np.testing.assert_allclose(found.embed(TEXTS), source.embed(TEXTS, layer=1), atol=1e-5)
+    with pytest.raises(XLNetError, match="at most the model's 2"):
+        trained(tmp_path / "other", source, ["a", "b"], layers=3)

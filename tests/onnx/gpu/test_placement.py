@@ -116,11 +116,13 @@ def test_decoding_keeps_its_cache_on_the_device(exported, watch):
     bundle, seen = exported("language").bundle, watch()
     engine = xlnet_onnx.load(bundle, DEVICE)
     engine.generate_many(["the class", "a name of"], max_new_tokens=40, stop=[])
+    assert seen.fetched == {"final_states", "logits"}
+    seen.fetched.clear()
+    engine.generate_many(["the class", "a name of"], max_new_tokens=20, stop=[], num_beams=4)
     engine.fill(["the <mask> of <mask>"])
-    assert "move" in engine._backend.sessions._open
     assert seen.strays() == set()
     assert seen.sent == {"last_hidden_state", "sinusoids"}
-    assert seen.fetched == {"final_states", "logits"}
+    assert seen.fetched == {"final_states", "best_logits", "probabilities", "tokens"}
 
 
 def test_a_training_step_stays_on_the_device(watch, monkeypatch):

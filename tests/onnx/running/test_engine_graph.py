@@ -20,6 +20,7 @@ from xlnet_onnx.running import cache, encoder, sessions
 from xlnet_onnx.running.published import PublishedBackend
 from xlnet_ref import XLNetError
 from xlnet_ref.call.backend import every_row, plain_segment
+from xlnet_ref.spec.losses import log_softmax
 
 
 def random_segment(rng, batch, past, positioned):
@@ -27,7 +28,7 @@ def random_segment(rng, batch, past, positioned):
     length, targets = rng.integers(1, 12), rng.integers(0, 3)
     shape = batch, length
     order_BTT = rng.random((*shape, length)) < rng.choice([0.5, 1])
-    order_BTT[..., -1] &= rng.random() < 0.5
+    order_BTT[..., -rng.integers(1, 4) :] &= rng.random() < 0.5
     rows = length + targets
     in_a_row_BT = every_row(batch, 0, length) + rng.integers(0, 30, (batch, 1))
     position_BT = np.where(rng.random((batch, 1)) < 0.6, in_a_row_BT, rng.integers(0, 50, shape))
@@ -43,6 +44,7 @@ def random_segment(rng, batch, past, positioned):
         else rng.integers(0, rows, (batch, 2)),
         keep=slice(*sorted(rng.integers(0, past + length + 1, 2).tolist())),
         position_BT=position_BT if positioned else None,
+        memory_BTM=rng.random((*shape, past)) < 0.7 if positioned and rng.random() < 0.5 else None,
     )
 
 
@@ -60,7 +62,11 @@ def test_any_tree_of_calls_equals_the_spec(exported, way, rng, positioned, block
             mems, spec_mems = held[rng.integers(len(held))] if rng.random() < 0.4 else held[-1]
             if mems and rng.random() < 0.3:
                 row_N = rng.integers(0, len(mems.real_BM), rng.integers(1, 4))
-                mems, spec_mems = ours.take(mems, row_N), spec.take(spec_mems, row_N)
+                key_NM = rng.integers(0, mems.length, (len(row_N), 5)) if mems.length else None
+                mems, spec_mems = (
+                    ours.take(mems, row_N, key_NM),
+                    spec.take(spec_mems, row_N, key_NM),
+                )
             batch, past = mems.real_BM.shape if mems else (2, 0)
             segment = random_segment(rng, batch, past, positioned and ours.keeps_positions)
             (found, mems), (expected, spec_mems) = (
@@ -280,3 +286,16 @@ def test_a_short_text_does_not_wait_while_position_keys_are_made(exported, monke
         answered.set()
         assert long.result().logits.shape[1] == 200
     assert_allclose(beside, alone, atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1, 100])  # at 100, an allowed token's probability rounds to 0
+@pytest.mark.parametrize("count", [1, 6, 40])
+def test_the_device_finds_the_most_likely_allowed_tokens(exported, count, scale):
+    pair, rng = exported("language"), np.random.default_rng(0)
+    h_ND = scale * rng.normal(size=(5, pair.model.config.d_model)).astype(np.float32)
+    expected_NV = log_softmax(pair.model._backend.token_logits(h_ND))
+    allowed_V = np.arange(expected_NV.shape[1]) % 3 == 0
+    expected_NV[:, ~allowed_V] = -np.inf
+    found_NK, token_NK = pair.engine._backend.best_tokens(h_ND, allowed_V, count)
+    assert_allclose(np.sort(found_NK), np.sort(expected_NV)[:, -count:], atol=2e-5 * scale)
+    assert_allclose(found_NK, np.take_along_axis(expected_NV, token_NK, 1), atol=2e-5 * scale)

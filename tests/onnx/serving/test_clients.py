@@ -87,6 +87,7 @@ def test_openais_client_embeds(classifier):
 
 def test_hugging_faces_client_fills_and_generates(writer):
     engine, client = writer
+    assert [x.token_str for x in client.fill_mask("a <mask>", targets=["the"])] == ["the"]
     found = client.fill_mask("the <mask> of a name", top_k=3)
     expected = engine.fill(["the <mask> of a name"], top_k=3)[0]
     assert [[each.token, each.sequence, each.score] for each in found] == near(
@@ -156,6 +157,7 @@ def test_predict_reads_pairs_and_batches_as_text_embeddings_inference_does(expor
         ("span", "answer", {"question": "a", "context": TEXTS[1]}, {"top_k": 2}),
         ("choice", "choose", {"context": "a", "question": "b", "options": TEXTS}, {}),
         ("language", "fill", "a <mask> <mask>", {"top_k": 2}),
+        ("language", "fill", "a <mask>", {"candidates": ["the", 30]}),
         ("language", "fill", "a <mask> <mask>", {"samples": 2, "seed": 1}),
         ("language", "score", TEXTS[0], {"order": "random", "seed": 1}),
     ],

@@ -24,8 +24,9 @@ def test_the_routes_give_the_engines_targets(tmp_path, serve):
         assert post(f"/pipeline/{name}", [text] * 2, max_new_tokens=2).json() == [{key: short}] * 2
     filled = post("/seq2seq", {"text": text, "template": TEMPLATE}).json()
     assert filled["token_ids"] == engine.seq2seq([(text, TEMPLATE)])[0].token_ids
-    searched = engine.generate(text, num_beams=3, max_new_tokens=4).text
-    assert post("/generate", num_beams=3, max_new_tokens=4).json()["generated_text"] == searched
+    options = {"num_beams": 3, "max_new_tokens": 4, "min_new_tokens": 2, "bad_words": ["<sep>"]}
+    searched = engine.generate(text, **options).text
+    assert post("/generate", **options).json()["generated_text"] == searched
 
     assert post("/", max_new_tokens=11).status_code == 413
     limited = serve(engine, max_new_tokens=2).post("/seq2seq", json={"inputs": text})
