@@ -37,10 +37,10 @@ PARTS = {
     "decoding": Part(
         "decoding/* tasks/generate tasks/fill tasks/score tasks/seq2seq",
         "decoding/test_plain_loops.py tasks/test_generate.py decoding/test_beams.py "
-        "decoding/test_tree.py decoding/test_constraints.py "
+        "decoding/test_tree.py decoding/test_constraints.py decoding/test_batches.py "
         "tasks/test_fill.py decoding/test_any_order.py tasks/test_score.py tasks/test_seq2seq.py "
         "tasks/test_batching.py evaluation/test_evaluate.py cli/test_tasks.py "
-        "checkpoint/test_keys.py",
+        "checkpoint/test_keys.py parity/test_parity.py",
     ),
 }
 

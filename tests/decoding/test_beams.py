@@ -144,3 +144,16 @@ def test_a_stop_string_is_found_however_it_is_spelled(monkeypatch, beams):
     monkeypatch.setattr(writer._backend, "head", spelling)
     found = writer.generate("The", stop=["statement"], num_beams=beams, max_new_tokens=12)
     assert (found.text, len(found.token_ids), found.stopped) == ("a", 10, True)
+
+
+def test_texts_may_have_unlike_numbers_of_beams():
+    """The second text has one token to choose from at each step, and so one beam."""
+
+    def adjust(text, _, values):
+        values[[0, 1, 3] * text] = -np.inf
+
+    constraints = Constraints(lambda _: np.ones(WORDS, bool), adjust)
+    goal = Goal(np.array([3, 3]), lambda new: new[:, -1] == END, constraints)
+    wide, narrow = beam_search(Table([5, 6]), goal, BeamOptions(num_beams=3))
+    assert (wide[0], len(wide)) == (search([5], 3, num_beams=3)[0], 3)
+    assert [each.tokens for each in narrow] == [[2, 2, 2]]

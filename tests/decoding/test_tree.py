@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.decoding.test_plain_loops import Reader, prompts, thrice, words, writers
+from tests.decoding.test_plain_loops import Reader, prompts, thrice, words, writer, writers
 from tests.models import random_model
 from tests.tasks.helpers import spy
 from xlnet_ref import XLNetError
@@ -92,3 +92,12 @@ def test_the_limits_on_beams_and_on_logits():
     assert [len(x) for x in in_blocks(backend, np.zeros((9, 1)))] == [4, 4, 1]
     config.vocab_size = 2**23
     assert [len(x) for x in in_blocks(backend, np.zeros((2, 1)))] == [1, 1]
+
+
+def test_a_text_with_nothing_in_the_cache_can_be_the_last_one_left():
+    lm, theta = writer("plm", None)
+    ours = Decoder(lm._backend, pad_left([[1, 2, 3], []], -1), False, 2, reread=2)
+    ours.next_states(), ours.advance(np.array([1]), np.array([4]))
+    assert ours.mems is None
+    expected = Reader(lm, theta, [], 512, 2).after(4).logits
+    np.testing.assert_allclose(next(ours.next_logits())[0], expected, atol=1e-10)

@@ -62,3 +62,21 @@ def test_reading_a_window_in_steps_changes_nothing(monkeypatch, options):
     monkeypatch.setattr("xlnet_ref.tasks.score._STEP", 4)
     (stepped,) = scorer.score(ids, **options)
     assert stepped.log_probabilities == pytest.approx(whole.log_probabilities, abs=1e-10)
+
+
+def test_only_texts_past_the_window_get_the_warning_and_only_once(recwarn):
+    lm = model("language")
+    lm.score([[30] * 8], window=8), lm.score([[30] * 8], window=8, order="random")
+    assert not recwarn.list
+    assert [x.windows for x in lm.score([[30] * 9, [30] * 17], window=8)] == [2, 3]
+    assert len(recwarn.list) == 1
+
+
+def test_a_span_takes_the_tokens_that_it_overlaps_and_a_lone_space_before_them():
+    lm, text = model("language"), "a Zx Qj of Vk"
+    ids, places = lm.tokenizer.spans(text)
+    assert {start % 2 for start, end in places if start == end} == {0, 1}
+    for at in (n for n, letter in enumerate(text) if letter != " "):
+        (found,) = lm.score([text], spans=[[(at, at + 1)]])
+        expected = [n for n, (start, end) in enumerate(places) if start == at or start < at < end]
+        assert (found.order, found.token_ids) == (tuple(expected), tuple(ids[n] for n in expected))

@@ -40,7 +40,7 @@ def test_the_routes_give_the_engines_targets(tmp_path, serve):
 def test_the_limits_count_templates_blanks_and_each_beams_target(tmp_path, serve):
     engine = engine_of(tmp_path)
     source, target = len(engine.tokenizer.encode("a")), 2 * engine.config.seq2seq.longest_target
-    client = serve(engine, max_new_tokens=100, max_tokens=50 * (source + target))
+    client = serve(engine, max_new_tokens=100, max_tokens=source + 50 * target)
 
     def status(path, inputs, **parameters):
         return client.post(path, json={"inputs": inputs, "parameters": parameters}).status_code
