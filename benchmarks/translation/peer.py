@@ -15,6 +15,7 @@ from xlnet_ref.training.data.batches import Epochs
 
 WIDTH, HEADS, LAYERS, INNER = 128, 4, 2, 200  # as many parameters as mini has
 LONGEST = 256
+BATCH = 256  # of sources to translate; 64 and 128 are slower
 # On the validation set, twice this rate was worse after four minutes.
 RECIPE = {"batch_size": 64, "learning_rate": 3e-3, "label_smoothing": 0.1, "weight_decay": 0.01}
 
@@ -92,8 +93,8 @@ class Peer(nn.Module):
         allowed_V[[*self.tokenizer.special_ids - {self.end}]] = False
         rules = lambda token_BL: token_BL[:, -1] == self.end, Constraints(lambda _: allowed_V)
         order = sorted(range(len(texts)), key=lambda n: len(sources[n]))
-        for start in range(0, len(order), 64):
-            rows = order[start : start + 64]
+        for start in range(0, len(order), BATCH):
+            rows = order[start : start + BATCH]
             decoder = Decoder(self, [sources[n] for n in rows])
             best = beam_search(
                 decoder, Goal(np.full(len(rows), 100), *rules), BeamOptions(num_beams=num_beams)
