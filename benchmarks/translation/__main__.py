@@ -24,7 +24,7 @@ from xlnet_ref.text.tokenizer.training import train_tokenizer
 from . import multi30k
 from .peer import Peer, train_peer
 
-ROUNDS = 3
+ROUNDS = 5
 
 
 def train(pairs, epochs, out):

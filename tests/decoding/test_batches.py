@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from tests.models import random_model
@@ -78,8 +79,21 @@ def test_a_source_is_read_in_the_window_that_is_given(monkeypatch):
 def test_a_template_has_a_limit(monkeypatch):
     monkeypatch.setattr(seq2seq, "MAX_TARGET", 4)
     assert len(writer().seq2seq([("a", "<mask>" * 3)])[0].token_ids) == 4
-    with pytest.raises(XLNetError, match="has 4 tokens"):
-        writer().seq2seq([("a", "<mask>" * 4)])
+    for count in 4, 5:
+        with pytest.raises(XLNetError, match=f"has {count} tokens"):
+            writer().seq2seq([("a", "<mask>" * count)])
+
+
+@pytest.mark.parametrize(
+    ("turns", "starts"),
+    [([10, 11], [6, 6]), ([10, 12], [6, 8]), ([10, 8], [6, 6]), ([10, 7], [6, 3])],
+)
+def test_fills_window_moves_once_a_blank_is_within_a_quarter_of_its_edge(turns, starts):
+    filler, found = fill.Filler(random_model()._backend, [9] * 30, turns, 5, 8), []
+    for _ in turns:
+        filler.next_states(), filler.advance(np.array([0]), np.array([9]))
+        found.append(filler._window.start)
+    assert found == starts
 
 
 @pytest.mark.parametrize(

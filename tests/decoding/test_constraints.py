@@ -137,3 +137,35 @@ def test_saved_settings_give_the_tokens_of_transformers(saved, tmp_path, beams, 
     for prompt in np.random.default_rng(0).integers(3, 9, (20, 3)).tolist():
         expected = theirs.generate(torch.tensor([prompt]))[0, 3:].tolist()
         assert ours.generate(prompt).token_ids == expected
+
+
+def test_a_saved_max_length_yields_only_to_max_new_tokens(saved):
+    assert len(saved(max_length=50).generate([1], max_new_tokens=2, stop=[]).token_ids) == 2
+    assert len(saved(max_length=50, max_new_tokens=3).generate([1], stop=[]).token_ids) == 3
+    with pytest.raises(XLNetError, match="saved with max_length=50"):
+        saved(max_length=50).generate([1])
+
+
+def test_a_stop_token_is_one_of_the_vocabulary(saved):
+    assert saved().generate([1], stop=range(9)).stopped
+    for token in -1, 9:
+        with pytest.raises(XLNetError, match="stop is"):
+            saved().generate([1], stop=[token])
+
+
+@pytest.mark.parametrize("settings", [{"objective": "ar"}, {"attn_type": "uni"}])
+def test_a_saved_causal_model_takes_no_order_span_or_inner_blank(tmp_path, settings):
+    random_model(**settings).save(tmp_path)
+    lm = xlnet_ref.load(tmp_path)
+    for options in {"order": "random"}, {"order": [1, 0]}, {"spans": [[(0, 1)]]}:
+        with pytest.raises(XLNetError, match="only from left to right"):
+            lm.score([[5, 6]], **options)
+    with pytest.raises(XLNetError, match="only from left to right"):
+        lm.fill([[None, 6]])
+
+
+def test_a_saved_masked_model_fills_as_before(tmp_path):
+    (lm := random_model(text=True, objective="mlm")).save(tmp_path)
+    found = xlnet_ref.load(tmp_path, dtype="float64").fill("a <mask> of <mask>")
+    expected = lm.fill("a <mask> of <mask>")
+    assert [x.score for x in found[0]] == pytest.approx([x.score for x in expected[0]], 1e-4, 0)

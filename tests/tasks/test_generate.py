@@ -2,6 +2,7 @@ import json
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.models import small_tokenizer
+from tests.models import random_checkpoint, small_tokenizer
 from tests.tasks.helpers import LONG, model, spy
 from xlnet_ref import Model, permutation_masks
 from xlnet_ref.checkpoint.load import load_checkpoint
@@ -122,3 +123,19 @@ def test_samples_follow_the_distribution(temperature, top_k, top_p, weights):
     assert set(counts) == set(np.flatnonzero(weights))
     shares = [counts[token] / 2000 for token in range(4)]
     assert shares == pytest.approx(np.divide(weights, sum(weights)), abs=0.035)
+
+
+@pytest.mark.parametrize(("prompt", "whole"), [("a", "a class"), ("a ", "a class"), ("", "class")])
+def test_the_whole_text_has_one_space_before_a_new_word(prompt, whole):
+    checkpoint = random_checkpoint("language", text=True)
+    checkpoint.tensors["lm_loss.bias"][checkpoint.tokenizer.ids("class")] = 99
+    assert Model(checkpoint).generate(prompt, max_new_tokens=1).generated_text == whole
+
+
+def test_streamed_text_keeps_every_run_of_spaces():
+    tokenizer = model("language").tokenizer
+    (space,), (word,) = tokenizer.space_ids, tokenizer.ids("class")
+    for tokens in product([space, word], repeat=6):
+        streamer = TextStreamer(tokenizer, [], None)
+        assert not any(map(streamer.add, tokens))
+        assert streamer.finish() == tokenizer.decode(list(tokens))
