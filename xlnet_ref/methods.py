@@ -24,7 +24,8 @@ from .tasks import (
     zero_shot,
 )
 from .tasks.embed import stacked
-from .tasks.generate import GenerateOptions, Generation
+from .tasks.generate import Generation
+from .tasks.generate_options import GenerateOptions
 from .tasks.inputs import Tokens, collected, each
 from .tasks.rerank import Ranked, RerankOptions
 from .tasks.task import Result, Task

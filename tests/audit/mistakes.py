@@ -138,10 +138,10 @@ MISTAKES = {
         "penalize_repeats(score_V, seen,",
         "penalize_repeats(score_V, new,",
     ),
-    "a new window takes filled blanks for open ones": (
-        "tasks/fill",
-        "turns[self._turn :]",
-        "turns",
+    "a blank sees the later blanks, and not the earlier ones": (
+        "tasks/filler",
+        "self._turn_BP, np.arange(self._turn_BP.shape[1])",
+        "self._turn_BP, np.arange(self._turn_BP.shape[1])[::-1]",
     ),
 }
 

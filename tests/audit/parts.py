@@ -35,7 +35,7 @@ PARTS = {
         crash_counts=True,
     ),
     "decoding": Part(
-        "decoding/* tasks/generate tasks/fill tasks/score tasks/seq2seq",
+        "decoding/* tasks/generate* tasks/fill* tasks/score tasks/seq2seq",
         "decoding/test_plain_loops.py tasks/test_generate.py decoding/test_beams.py "
         "decoding/test_tree.py decoding/test_constraints.py decoding/test_batches.py "
         "tasks/test_fill.py decoding/test_any_order.py tasks/test_score.py tasks/test_seq2seq.py "

@@ -13,7 +13,7 @@ from tests.models import random_checkpoint, random_model
 from tests.tasks.helpers import LONG, TEXTS, model, softmax, spy
 from xlnet_ref import Model, XLNetError, permutation_masks
 from xlnet_ref.decoding.decoder import KEPT_TOKENS
-from xlnet_ref.tasks import fill
+from xlnet_ref.tasks.filler import Filler
 from xlnet_ref.tasks.generate import GenerateOptions, generate_each
 
 
@@ -35,7 +35,7 @@ def test_the_cache_gives_the_logits_of_the_whole_pass(either, data):
     order = data.draw(st.lists(st.integers(0, length - 1), min_size=1, unique=True))
     ids = list(range(20, 20 + length))
     # Too many beams for the cache make the second one read the whole text again at each step.
-    cached, plain = (fill.Filler(backend, ids, order, beams, 99) for beams in (3, KEPT_TOKENS + 1))
+    cached, plain = (Filler(backend, [ids], [order], beams, 99) for beams in (3, KEPT_TOKENS + 1))
     for turn in range(len(order)):
         (expected,), (found,) = plain.next_logits(), cached.next_logits()
         np.testing.assert_allclose(found, expected, atol=tolerance)
@@ -186,3 +186,21 @@ def test_bert_fills_but_neither_scores_nor_generates():
     for task in bert.score, bert.generate:
         with pytest.raises(XLNetError, match="masked language model"):
             task("The")
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"objective": "ar"}, {"objective": "mlm"}, {"model_type": "bert"}]
+)
+@pytest.mark.parametrize("blanks", ["<mask>", "<mask> <mask>", "<mask> of <mask>"])
+def test_texts_that_are_filled_together_get_what_they_would_alone(monkeypatch, settings, blanks):
+    lm = random_model("language", text=True, **settings)
+    texts = [f"{start} {blanks}" for start in ("", "a", "the name is", "it")] + ["", "a <mask>"]
+    if settings == {"objective": "ar"}:
+        texts = [text.replace(" of ", " <mask> ") for text in texts]
+    else:
+        texts[1] += " is bound"
+    alone, seen = [lm.fill([text])[0] for text in texts], spy(lm, monkeypatch)
+    for found, expected in zip(lm.fill(texts), alone, strict=True):
+        assert [x.text for x in found] == [x.text for x in expected]
+        assert [x.score for x in found] == pytest.approx([x.score for x in expected], 1e-9, 0)
+    assert len(seen[0][0].token_BT) >= 4

@@ -9,7 +9,8 @@ from tests.models import random_model
 from tests.tasks.helpers import model, spy
 from tests.tasks.test_seq2seq import writer
 from xlnet_ref import XLNetError
-from xlnet_ref.tasks import fill, generate, score, seq2seq
+from xlnet_ref.tasks import generate, score, seq2seq
+from xlnet_ref.tasks.filler import Filler, reads_once
 
 
 def backend(**settings):
@@ -45,10 +46,10 @@ def test_prompts_share_a_batch_within_its_rows_keys_and_padding(
 
 
 def test_fill_caches_its_context_for_two_blanks_or_more_if_that_fits():
-    asked = [(1024, 1, 8), (1024, 2, 8), (1024, 3, 8), (1025, 2, 8), (3, 2, 2731)]
-    assert [fill.reads_once(backend(), *x) for x in asked] == [False, True, True, False, False]
+    asked = [(1, 9, 1, 8), (1, 8176, 2, 8), (1, 8177, 2, 8), (2, 4072, 3, 8), (2, 4073, 3, 8)]
+    assert [reads_once(backend(), *x) for x in asked] == [False, True, False, True, False]
     for other in {"objective": "mlm"}, {"same_length": True}:
-        assert not fill.reads_once(backend(**other), 9, 2, 5)
+        assert not reads_once(backend(**other), 1, 9, 2, 5)
 
 
 def test_fill_reads_again_in_batches_and_keeps_at_least_five_beams(monkeypatch):
@@ -89,7 +90,7 @@ def test_a_template_has_a_limit(monkeypatch):
     [([10, 11], [6, 6]), ([10, 12], [6, 8]), ([10, 8], [6, 6]), ([10, 7], [6, 3])],
 )
 def test_fills_window_moves_once_a_blank_is_within_a_quarter_of_its_edge(turns, starts):
-    filler, found = fill.Filler(random_model()._backend, [9] * 30, turns, 5, 8), []
+    filler, found = Filler(random_model()._backend, [[9] * 30], [turns], 5, 8), []
     for _ in turns:
         filler.next_states(), filler.advance(np.array([0]), np.array([9]))
         found.append(filler._window.start)

@@ -10,7 +10,7 @@ import xlnet_ref
 from tests.models import random_checkpoint, random_model
 from tests.tasks.helpers import LONG, bert, model
 from xlnet_ref import Model, XLNetError
-from xlnet_ref.tasks.generate import GenerateOptions, with_saved
+from xlnet_ref.tasks.generate_options import GenerateOptions, with_saved
 
 
 def test_a_bad_word_is_text_a_special_token_or_ids():

@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from tests.models import random_checkpoint
 from tests.tasks.helpers import model, softmax
-from xlnet_ref import Model, permutation_masks
+from xlnet_ref import Model, load, permutation_masks
+from xlnet_ref.decoding import blanks
 
 TEXT = "The <mask> is <mask> object"
 
@@ -70,3 +73,10 @@ def test_the_filled_text_reads_as_its_tokens_decode():
     for filling in found:
         ids = [*lm.tokenizer.ids("The"), *filling.token_ids, *lm.tokenizer.ids("object")]
         assert filling.text == lm.tokenizer.decode(ids)
+
+
+def test_a_blank_takes_the_space_before_it_unless_a_pipeline_would_not():
+    folder = Path(__file__).parents[1] / "parity/transformers5/roberta-MaskedLM"
+    plain, like = (load(folder, like=x).tokenizer for x in (None, "transformers"))
+    assert blanks.with_blanks(plain, ["a ", ""])[0] == [*plain.ids("a"), plain.mask_id]
+    assert blanks.with_blanks(like, ["a ", ""])[0] == like.ids("a <mask>")

@@ -139,3 +139,9 @@ def test_streamed_text_keeps_every_run_of_spaces():
         streamer = TextStreamer(tokenizer, [], None)
         assert not any(map(streamer.add, tokens))
         assert streamer.finish() == tokenizer.decode(list(tokens))
+
+
+def test_a_stop_string_may_begin_inside_a_token():
+    tokenizer = model("language").tokenizer
+    streamer = TextStreamer(tokenizer, ["ass", "la"], None)
+    assert streamer.add(*tokenizer.ids("class")) and streamer.finish() == "c"

@@ -1,36 +1,33 @@
-"""Filling blanks jointly: each blank sees the context, and the choices made before it.
-
-Context never sees a blank, and a blank sees only earlier ones. So a state never changes once it is
-computed, and keys that carry their own positions can be kept in any order.
-"""
+"""Filling blanks jointly, by beam search or by sampling."""
 
 from __future__ import annotations  # or they would import np.random, which is slow
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ..call.backend import Backend, plain_segment, size_checked
+from ..call.backend import Backend
 from ..decoding.beams import BeamOptions, Goal, Hypothesis, beam_search
 from ..decoding.blanks import MASK, around_blanks, with_blanks
 from ..decoding.constraints import Constraints, all_but
-from ..decoding.decoder import KEPT_TOKENS, Decoder, Stepper, is_causal
+from ..decoding.decoder import held_keys, is_causal
 from ..decoding.sampling import Sampling
 from ..errors import XLNetError, option_name
 from ..options import check_int, int_option
-from ..spec.arrays import Array, Ints, Mask
+from ..spec.arrays import Mask
 from ..spec.losses import log_softmax
-from ..spec.masks import CONTEXT, visible_in_order
 from ..text import layout
 from ..text.tokenizer.tokenizer import Tokenizer
 from . import inputs
+from .filler import Filler
 from .orders import RANDOM, Order, in_order, order_option
 from .task import Record, Task, TaskOptions
-from .windows import segment_of
+from .windows import in_batches
 
 MIN_BEAMS, MAX_BEAMS = 5, 1000
 
@@ -51,6 +48,19 @@ class FillOptions(TaskOptions, Sampling):
     candidates: Iterable[str | int] | None = inputs.words_option(
         "fill blanks only with this word of one token; give it for each"
     )
+
+
+@dataclass(frozen=True)
+class _Text:
+    parts: list[str]  # around the blanks; none if it was given as ids
+    ids: list[int]
+    turns: list[int]  # the blanks' positions, in the order of filling
+    rng: np.random.Generator
+
+    @property
+    def runs_on(self) -> tuple[bool, ...]:
+        """For each turn, whether another blank stands right after it."""
+        return tuple(at + 1 in self.turns for at in self.turns)
 
 
 class BlankInput(inputs.TextInput):
@@ -79,28 +89,45 @@ def fill(
         count = check_int("top_k", options.top_k or MIN_BEAMS, 1, MAX_BEAMS)
     beams = count if is_sampling else max(count, MIN_BEAMS)
 
-    def filled(value: Any) -> list[Filling]:
+    def parsed(value: Any) -> _Text:
         parts, ids, places = _blanked(backend, value)
-        if not places:
-            return []
         rng = sampling.new_rng() if is_sampling else np.random.default_rng(seed or 0)
-        turns = [places[n] for n in in_order(given, rng, len(places), f"blanks in {value!r:.40}")]
+        what = f"blanks in {value!r:.40}"
+        turns = [places[n] for n in in_order(given, rng, len(places), what)] if places else []
         if is_causal(config) and turns != [*range(len(ids) - len(turns), len(ids))]:
             raise XLNetError(
                 "This model reads only from left to right, so it cannot see what follows a blank. "
                 "Put the blanks last, or use a model pretrained with the plm or mlm objective."
             )
-        filler = Filler(backend, ids, turns, beams, room)
-        constraints = Constraints(lambda turn: allowed(turns[turn] + 1 in turns))
-        if is_sampling:
-            found = _sampled(filler, constraints, sampling, rng, count)
-        else:
-            goal = Goal(np.array([len(turns)]), lambda x_BL: x_BL[:, 0] < 0, constraints)
-            (found,) = beam_search(filler, goal, BeamOptions(num_beams=beams, length_penalty=0))
-        tokenizer = backend.maybe_tokenizer
-        return [_filling(tokenizer, parts, ids, turns, each) for each in found[:count]]
+        return _Text(parts, ids, turns, rng)
 
-    return inputs.parsed(texts, filled)
+    def filled(group: list[_Text]) -> list[list[Hypothesis]]:
+        if not (runs_on := group[0].runs_on):
+            return [[] for _ in group]
+        filler = Filler(backend, [x.ids for x in group], [x.turns for x in group], beams, room)
+        constraints = Constraints(lambda turn: allowed(runs_on[turn]))
+        if is_sampling:
+            return [_sampled(filler, group[0], constraints, sampling, count)]
+        limit_N = np.full(len(group), len(runs_on))
+        goal = Goal(limit_N, lambda token_BL: np.zeros(len(token_BL), bool), constraints)
+        return beam_search(filler, goal, BeamOptions(num_beams=beams, length_penalty=0))
+
+    def run(batch: list[_Text]) -> list[list[Filling]]:
+        """Texts share a search if they allow the same tokens at each turn. Each samples alone."""
+        groups, found = defaultdict(list), dict[int, list[Hypothesis]]()
+        for number, text in enumerate(batch):
+            groups[number if is_sampling else text.runs_on].append(number)
+        for numbers in groups.values():
+            found.update(zip(numbers, filled([batch[n] for n in numbers]), strict=True))
+        return [
+            [_filling(backend.maybe_tokenizer, text, each) for each in found[number][:count]]
+            for number, text in enumerate(batch)
+        ]
+
+    def keys(text: _Text) -> int:
+        return held_keys(backend, beams, len(text.ids), len(text.turns))
+
+    return in_batches(inputs.parsed(texts, parsed), keys, room, run, backend)
 
 
 def _blanked(backend: Backend, value: Any) -> tuple[list[str], list[int], list[int]]:
@@ -142,107 +169,27 @@ def _allowed(backend: Backend, candidates: Iterable[Any] | None) -> Callable[[bo
     return lambda _: allowed_V
 
 
-def reads_once(backend: Backend, length: int, blanks: int, beams: int) -> bool:
-    """A masked model's context sees each token that is filled in, so its states do change."""
-    config = backend.config
-    can_cache = backend.keeps_positions and config.objective != "mlm" and not config.same_length
-    return can_cache and blanks > 1 and beams * length <= KEPT_TOKENS
-
-
-class Filler(Stepper):
-    """Predicts the blanks at the positions `turns`, in a window that moves along with them."""
-
-    def __init__(
-        self, backend: Backend, ids: list[int], turns: list[int], beams: int, room: int
-    ) -> None:
-        self.turns, self.backend, self._beams, self._room = turns, backend, beams, room
-        self._token_BT, self._turn, self._window = np.array([ids]), 0, slice(0, 0)
-        self._decoder: Decoder | None = None  # or else each step reads the whole window again
-
-    def next_states(self) -> Array:
-        blank, length, margin = self.turns[self._turn], self._token_BT.shape[1], self._room // 4
-        window = self._window
-        if max(blank - margin, 0) < window.start or min(blank + margin + 1, length) > window.stop:
-            self._move_window(max(0, min(blank - self._room // 2, length - self._room)))
-        if self._decoder:
-            return self._decoder.next_states()
-        token_BT, blank = self._token_BT[:, self._window], blank - self._window.start
-        step = max(1, self.backend.batch_tokens // token_BT.shape[1])
-        batches = np.split(token_BT, range(step, len(token_BT), step))
-        return np.concatenate([self._reread(some_BT, blank) for some_BT in batches])
-
-    def advance(self, parent_B: Ints, token_B: Ints) -> None:
-        self._token_BT = self._token_BT[parent_B]
-        self._token_BT[:, self.turns[self._turn]] = token_B
-        self._turn += 1
-        if self._decoder:
-            self._decoder.advance(parent_B, token_B)
-
-    def _move_window(self, start: int) -> None:
-        self._window = window = slice(start, min(start + self._room, self._token_BT.shape[1]))
-        blanks = [at - start for at in self.turns[self._turn :] if start <= at < window.stop]
-        self._rank_T, self._decoder = np.full(window.stop - start, CONTEXT), None
-        self._rank_T[blanks] = range(len(blanks))
-        if reads_once(self.backend, len(self._rank_T), len(blanks), self._beams):
-            context_N = np.flatnonzero(self._rank_T == CONTEXT)
-            context_BN = self._token_BT[:, start + context_N]
-            position_BT = np.tile([*context_N, *blanks], (len(context_BN), 1))
-            causal = is_causal(self.backend.config)
-            self._decoder = Decoder(
-                self.backend, context_BN, causal, self._beams, position_BT=position_BT
-            )
-
-    def _reread(self, token_BT: Ints, blank: int) -> Array:
-        backend, rank_1T = self.backend, self._rank_T[None]
-        if backend.config.objective == "mlm":  # it learned to read <mask> as content
-            rows = [layout.row(backend.tokenizer, ids) for ids in token_BT.tolist()]
-            read_B1 = np.full((len(rows), 1), len(backend.tokenizer.layout.before) + blank)
-            segment = replace(segment_of(backend, rows), read_BN=read_B1)
-        else:
-            (batch, length), causal = token_BT.shape, is_causal(backend.config)
-            order_TT = visible_in_order(rank_1T, rank_1T != CONTEXT)[0]
-            order_TT &= np.tri(length, dtype=bool) | (not causal)
-            segment = replace(
-                plain_segment(token_BT),
-                order_BTT=np.broadcast_to(order_TT, (batch, length, length)),
-                target_BP=np.full((batch, 1), blank),
-                used_BP=np.ones((batch, 1), bool),
-                read_BN=np.full((batch, 1), length),
-            )
-        return backend.encode(size_checked(backend, segment, None), None)[0][:, 0]
-
-
 def _sampled(
-    filler: Filler,
-    constraints: Constraints,
-    sampling: Sampling,
-    rng: np.random.Generator,
-    count: int,
+    filler: Filler, text: _Text, constraints: Constraints, sampling: Sampling, count: int
 ) -> list[Hypothesis]:
     samples = [Hypothesis([], 0.0)]
-    for turn in range(1, len(filler.turns) + 1):
+    for turn in range(1, len(text.turns) + 1):
         old, samples, chosen = samples, [], list[tuple[int, int]]()
         rows = chain.from_iterable(map(log_softmax, filler.next_logits()))
         for parent, (each, log_p_V) in enumerate(zip(old, rows, strict=True)):
             constraints.apply(0, each.tokens, log_p_V)
             for _ in range(count // len(old)):  # at the first blank, all share one row
-                chosen.append((parent, token := sampling.draw(log_p_V, rng)))
+                chosen.append((parent, token := sampling.draw(log_p_V, text.rng)))
                 samples.append(
                     Hypothesis([*each.tokens, token], each.score + float(log_p_V[token]))
                 )
-        if turn < len(filler.turns):
+        if turn < len(text.turns):
             filler.advance(*np.array(chosen).T)
     return samples
 
 
-def _filling(
-    tokenizer: Tokenizer | None,
-    parts: list[str],
-    ids: list[int],
-    turns: list[int],
-    found: Hypothesis,
-) -> Filling:
-    token_T = np.array(ids)
+def _filling(tokenizer: Tokenizer | None, given: _Text, found: Hypothesis) -> Filling:
+    token_T, turns, parts = np.array(given.ids), given.turns, given.parts
     token_T[turns] = found.tokens
     chosen: list[int] = token_T[sorted(turns)].tolist()
     text, tokens = "", tuple[str, ...]()

@@ -6,20 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, compress
-from typing import Any
 
 import numpy as np
 
 from ..call.backend import Backend, memory_bound
-from ..call.checks import MAX_WINDOW
-from ..checkpoint.generation import END_OF_TEXT, generation_settings, is_whole
 from ..decoding.beams import (
-    BeamOptions,
     Goal,
     beam_search,
-    beams_option,
-    length_penalty_option,
-    ngram_option,
 )
 from ..decoding.constraints import (
     Constraints,
@@ -36,28 +29,19 @@ from ..decoding.decoder import (
     is_causal,
     require_factorization,
 )
-from ..decoding.sampling import GREEDY, Sampling
+from ..decoding.sampling import Sampling
 from ..decoding.streaming import TextStreamer
 from ..errors import XLNetError, option_name
-from ..files.known_keys import GENERATION
 from ..options import (
-    bool_option,
     check_int,
-    float_option,
-    function_option,
-    int_option,
-    option,
-    str_option,
 )
 from ..spec.arrays import Array, Ints, Mask
 from ..text import layout
-from ..text.tokenizer.settings import MIN_WINDOW
 from . import inputs
+from .generate_options import GenerateOptions, end_of_text, is_sampling, saved_settings, with_saved
 from .inputs import Tokens, ids_of
-from .task import Task, TaskOptions
+from .task import Task
 
-MAX_NEW_TOKENS = 32
-GENERATION_WINDOW = 2048  # wide, as past it the tokens may differ from those of transformers
 MAX_ROWS = 64
 STEP_TOKENS = 16  # a step takes about as long as reading this many more tokens
 
@@ -81,85 +65,8 @@ class _Row:
     stopped: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class GenerateOptions(TaskOptions, BeamOptions, Sampling):
-    """None leaves an option to generation_config.json."""
-
-    num_beams: int = beams_option(None)
-    length_penalty: float = length_penalty_option(None)
-    no_repeat_ngram_size: int = ngram_option(None)
-    window: int = int_option(
-        GENERATION_WINDOW, "tokens read at once, and remembered", MIN_WINDOW, MAX_WINDOW
-    )
-    max_new_tokens: int = int_option(
-        None, f"the most to write for each prompt (default: {MAX_NEW_TOKENS})", 0, 2**31
-    )
-    min_new_tokens: int = int_option(None, "no stop token comes before so many others", 0)
-    bad_words: Iterable[Tokens | int] | None = inputs.words_option(
-        "a word, a phrase or a token such as <eod> that is never written; may be repeated"
-    )
-    repetition_penalty: float = float_option(None, "above 1 avoids repeats", "[0.001, 1000000]")
-    stop: Iterable[str | int] | None = option(
-        None,
-        "strings, or tokens such as <eod>, in place of the end of text",
-        action="append",
-        metavar="TEXT",
-    )
-    priming: str = str_option("", "a passage to read first, which steadies a short prompt")
-    reread: int = int_option(2, "last tokens that each step reads together; 2 is transformers' way")
-    ignore_generation_config: bool = bool_option(
-        False, "take no default from generation_config.json"
-    )
-    stream: Callable[..., object] | None = function_option("gets each new part of the text")
-
-
 class PromptInput(inputs.TextInput):
     parameter = "prompts"
-
-
-def _saved(backend: Backend, options: GenerateOptions) -> dict[str, Any]:
-    return {} if options.ignore_generation_config else generation_settings(backend.config.extra)
-
-
-def _samples(options: GenerateOptions) -> bool:
-    return options.part(Sampling) != GREEDY and options.temperature != 0
-
-
-def with_saved(backend: Backend, options: GenerateOptions) -> GenerateOptions:
-    """What the user left open is as generation_config.json says, or else at its default."""
-    saved, given = _saved(backend, options), options.given()
-    if "max_new_tokens" in given | saved:  # as in transformers, it wins
-        saved.pop("max_length", None)
-    if "num_beams" in given or _samples(options):
-        saved.pop("num_beams", None)
-    lacking = GENERATION.unfollowed(saved)
-    if "num_beams" in saved:
-        lacking += saved.keys() & {"num_beam_groups"}
-        if (saved.get("do_sample") and options.temperature != 0) or not is_whole(
-            backend.config.extra
-        ):
-            lacking.append("num_beams")
-    if lacking:
-        shown = ", ".join(f"{name}={saved[name]!r:.40}" for name in lacking)
-        raise XLNetError(
-            f"The model was saved with {shown} for generating, which generate does not take from "
-            f"there. Pass {option_name('ignore_generation_config', True)}, with the options you "
-            "want."
-        )
-    defaults: dict[str, Any] = {"max_new_tokens": MAX_NEW_TOKENS, "min_new_tokens": 0}
-    defaults |= {"repetition_penalty": 1.0} | vars(BeamOptions())
-    defaults |= {name: saved[name] for name in defaults if name in saved}
-    beams = options.num_beams or defaults["num_beams"]
-    if saved.get("do_sample") and options.temperature != 0 and beams == 1:
-        defaults |= {"temperature": saved.get("temperature", 1), "top_p": saved.get("top_p")}
-        defaults["top_k"] = saved.get("top_k", 50) or None
-    ends = end_of_text(backend)
-    if "stop_strings" in saved:
-        defaults["stop"] = [*inputs.strings(saved["stop_strings"], "stop_strings"), *ends]
-    if "bad_words_ids" in saved:  # transformers never bans an end of text by these
-        words = inputs.each(saved["bad_words_ids"], "bad_words_ids")
-        defaults["bad_words"] = [x for x in words if x not in ([end] for end in ends)]
-    return options.part(GenerateOptions, **defaults)
 
 
 def generate(
@@ -185,7 +92,7 @@ def generate_each(
     options = with_saved(backend, options)
     sampling, window, stream = options.part(Sampling), options.window, options.stream
     reread, limit = check_int("reread", options.reread, 1, window // 2), options.max_new_tokens
-    if (beams := options.num_beams) > 1 and _samples(options):
+    if (beams := options.num_beams) > 1 and is_sampling(options):
         raise XLNetError(
             f"A beam search does not sample. Leave out {option_name('num_beams')}, or "
             f"{option_name(next(iter(sampling.given())))}."
@@ -236,7 +143,7 @@ def generate_each(
     def searched(decoder: Decoder, batch: list[_Row]) -> Iterator[_Row]:
         given = min(len(batch[0].prompt), bound)
         check_beams(backend, beams, given, min(limit, bound))
-        early_stopping = _saved(backend, options).get("early_stopping", False)
+        early_stopping = saved_settings(backend, options).get("early_stopping", False)
         goal = Goal(np.full(len(batch), limit), ends, constraints_for(batch), early_stopping)
         for row, (best, *_) in zip(batch, beam_search(decoder, goal, options), strict=True):
             for token in best.tokens:
@@ -293,14 +200,6 @@ def _generation(backend: Backend, prompt: Tokens, row: _Row, priming: str) -> Ge
     return Generation(
         text=text, token_ids=row.new, stopped=row.stopped, priming=priming, generated_text=whole
     )
-
-
-def end_of_text(backend: Backend) -> list[int]:
-    ends = backend.config.extra.get(
-        "eos_token_id", END_OF_TEXT if backend.maybe_tokenizer else None
-    )
-    ends = generation_settings(backend.config.extra).get("eos_token_id", ends)
-    return [end for end in (ends if isinstance(ends, list) else [ends]) if type(end) is int]
 
 
 def _stops(backend: Backend, stop: Iterable[str | int] | None) -> tuple[set[int], list[str]]:

@@ -11,7 +11,8 @@ from xlnet_ref.decoding.blanks import around_blanks, with_blanks
 from xlnet_ref.decoding.decoder import held_keys
 from xlnet_ref.tasks import fill, pipeline_spans, rerank
 from xlnet_ref.tasks.embed import own_length
-from xlnet_ref.tasks.generate import with_saved
+from xlnet_ref.tasks.filler import reads_once
+from xlnet_ref.tasks.generate_options import with_saved
 from xlnet_ref.tasks.inputs import window_for
 from xlnet_ref.tasks.seq2seq import usual_limit
 from xlnet_ref.tasks.task import as_trained
@@ -83,7 +84,8 @@ def _fill(backend: Backend, call: Call, value: Any) -> Cost:
     blanks = len(around_blanks(backend.tokenizer, value)) - 1
     beams = options.samples or max(options.top_k or 0, fill.MIN_BEAMS)
     length = min(tokens, window_for(backend.config, backend.tokenizer, options.window))
-    each = 1 if fill.reads_once(backend, length, blanks, beams) else length
+    rows = 1 if tokens == length else beams  # once a window has moved, each beam has its own
+    each = 1 if reads_once(backend, rows, length, blanks, beams) else length
     tokens += _count(backend, options.candidates)
     return Cost(tokens + blanks * _BLANK_TOKENS + max(blanks - 1, 0) * beams * each, blanks)
 

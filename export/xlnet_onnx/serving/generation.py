@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from starlette.responses import Response, StreamingResponse
 
 from xlnet_ref.options import check_int
-from xlnet_ref.tasks.generate import GenerateOptions, Generation, end_of_text, with_saved
+from xlnet_ref.tasks.generate import Generation
+from xlnet_ref.tasks.generate_options import GenerateOptions, end_of_text, with_saved
 from xlnet_ref.text.formatting import to_json
 
 from .inputs import Call, QueuedInput

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xlnet_ref.call.backend import Backend
-from xlnet_ref.tasks.generate import GenerateOptions, generate_each
+from xlnet_ref.tasks.generate import generate_each
+from xlnet_ref.tasks.generate_options import GenerateOptions
 from xlnet_ref.tasks.inputs import ItemError
 from xlnet_ref.tasks.task import TASKS, Task
 
