@@ -101,7 +101,7 @@ class Backend(ABC):
         """JSON that changes with the weights."""
 
     def take_states(self, states: tuple[Any, ...], row_N1: Ints, key_NM: Ints) -> tuple[Any, ...]:
-        return tuple(state[row_N1, key_NM] for state in states)
+        return tuple(np.asarray(state)[row_N1, key_NM] for state in states)
 
     def first_layers(self, count: int) -> "Backend":
         """A backend whose `encode` stops after this many layers. 0 gives the embeddings."""

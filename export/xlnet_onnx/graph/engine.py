@@ -132,11 +132,12 @@ def best_graph(g: Graph, _: Parameters, config: ModelConfig) -> None:
     logits_1NV = g.input("logits", np.float32, [1, "rows", config.vocab_size])
     allowed_V = g.floats(g.input("allowed", np.bool_, [config.vocab_size]))
     open_1NV = g.Add(logits_1NV, g.Mul(g.Sub(allowed_V, 1.0), 1e30))
-    best_1NK, token_1NK = g.node("TopK", 2, open_1NV, g.input("count", np.int64, [1]))
+    count = g.input("count", np.int64, [1])
+    best_1NK, token_1NK = g.node("TopK", 2, open_1NV, count, output="best")
     p_1NK = g.GatherElements(g.Softmax(logits_1NV), token_1NK, axis=2)  # WebGPU has no LogSoftmax
-    g.output("best_logits", best_1NK, np.float32, [1, "rows", "count"])
+    g.output(best_1NK, best_1NK, np.float32, [1, "rows", "count"])
     g.output("probabilities", p_1NK, np.float32, [1, "rows", "count"])
-    g.output("tokens", token_1NK, np.int64, [1, "rows", "count"])
+    g.output(token_1NK, token_1NK, np.int64, [1, "rows", "count"])  # WebGPU cannot copy int64
 
 
 def zeros_graph(g: Graph, _: Parameters, config: ModelConfig) -> None:

@@ -1,7 +1,5 @@
 """A batch as a graph's inputs, and the tables that stay on the device for all batches."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from xlnet_ref.checkpoint.config import ModelConfig
@@ -27,9 +25,9 @@ class Sinusoids:
         self._width, self._device = config.d_model, device
         self._feeds: Feeds = {}
 
-    def covering(self, keys: int) -> Feeds:
-        if not self._feeds or self._feeds["sinusoids"].shape[0] < 2 * keys:
-            row = np.arange(4 * keys)
+    def covering(self, rows: int) -> Feeds:
+        if not self._feeds or self._feeds["sinusoids"].shape[0] < rows:
+            row = np.arange(2 * rows)
             table = sinusoids((row + 1) // 2 * (-1) ** row, self._width, np.dtype(np.float32))
             self._feeds = {"sinusoids": DeviceArray.of(self._device, table)}
         return self._feeds
@@ -64,21 +62,25 @@ def _absolute(config: ModelConfig, segment: Segment) -> Feeds:
 
 
 def _relative(config: ModelConfig, segment: Segment, keys: Keys) -> Feeds:
-    # A decoder gives positions only so that its memory keeps its segment ids.
-    assert keys.position_BK is None or (np.diff(keys.position_BK) == 1).all()
-    keys = replace(keys, position_BK=None)
     every = mask_and_positions(config, segment, keys, np.empty(2), Run())  # its sinusoids go unused
     length, key_count = segment.token_BT.shape[1], keys.real_BK.shape[1]
-    offset_GR = offsets(config, length, key_count - length)
+    if (position_BK := keys.position_BK) is None:
+        position_BK, offset_GR = (
+            np.arange(key_count)[None],
+            offsets(config, length, key_count - length),
+        )
+    else:  # a decoder's, in a held-out check
+        offset_GR = offsets(config, int(np.ptp(position_BK)) + 1, 0)
+    farthest = np.ptp(position_BK)
     feeds: Feeds = {
         "offset": (2 * np.abs(offset_GR) - (offset_GR < 0)).astype(np.int32),  # in `Sinusoids`
-        "key": np.arange(key_count, dtype=np.int32),
+        "key": position_BK[:, None].astype(np.int32),
         "column": np.arange(offset_GR.shape[1], dtype=np.int32),
     }
     for rows, view in (("every", every), ("read", every.of_rows(segment.read_BN))):
         feeds[f"{rows}/hidden"] = ~view.visible_BQK
         feeds[f"{rows}/different"] = view.different_segment_BQK
-        feeds[f"{rows}/first_column"] = (key_count - 1 - view.position_BQ[..., None]).astype("i4")
+        feeds[f"{rows}/first_column"] = (farthest - view.position_BQ[..., None]).astype(np.int32)
         if segment.target_BP.size:  # a content row always sees itself
             feeds[f"{rows}/sees_anything"] = view.visible_BQK.any(axis=2).reshape(-1, 1)
             feeds["query_start"] = np.zeros(segment.target_BP.shape, np.int32)

@@ -83,13 +83,14 @@ class OnnxTrainer(Trainer):
         keys = keys_after(memory, segment.real_BT, segment.segment_id_BT, segment.position_BT)
         feeds = labels | segment_feeds(config, segment, memory, keys)
         if config.has_memory:
-            feeds |= self._sinusoids.covering(keys.real_BK.shape[1])
+            feeds |= self._sinusoids.covering(int(feeds["offset"].max()) + 1)
         if rng is not None:
             starts = enumerate(draw_starts(config, rng)[:, None])
             rows = max(length + segment.target_BP.shape[1], segment.read_BN.shape[1])
             feeds |= {f"noise_start{number}": start for number, start in starts}
             feeds |= self._noise.covering(texts, rows, keys.real_BK.shape[1])
         if share:
+            assert keys.position_BK is None  # the backward pass needs the keys in a row
             feeds["share"] = np.array(share, np.float32)
         graph, program = self._program(feeds)
         sums = optimizer.addend if share and self._has_sum else optimizer.summed

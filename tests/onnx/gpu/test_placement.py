@@ -122,7 +122,7 @@ def test_decoding_keeps_its_cache_on_the_device(exported, watch):
     engine.fill(["the <mask> of <mask>"])
     assert seen.strays() == set()
     assert seen.sent == {"last_hidden_state", "sinusoids"}
-    assert seen.fetched == {"final_states", "best_logits", "probabilities", "tokens"}
+    assert seen.fetched == {"final_states", "best", "best:1", "probabilities"}
 
 
 def test_a_training_step_stays_on_the_device(watch, monkeypatch):

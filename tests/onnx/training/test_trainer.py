@@ -1,4 +1,4 @@
-"""The update and dropout's masks."""
+"""The update, dropout's masks, and the passes of a held-out check."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.devices import DEVICE
 from tests.models import generators, random_checkpoint
+from tests.onnx.running.test_engine_graph import random_segment
 from tests.onnx.training.batches import gradients_of, random_batch, trainers
 from xlnet_onnx.running.devices import Device, find_device
 from xlnet_onnx.training import optimizer
@@ -64,6 +65,19 @@ def test_moments_never_become_subnormal():
     adam.step(0.1)
     assert_allclose(adam.first["w"], [0, -0.45], rtol=1e-6)
     assert_allclose(adam.second["w"], [0, 0.4995], rtol=1e-6)
+
+
+@given(rng=generators, clamp_len=st.sampled_from([-1, 5]))
+def test_a_decoders_positions_and_masks_are_followed(rng, clamp_len):
+    graph, spec = trainers(random_checkpoint("language", clamp_len=clamp_len))
+    ours = theirs = None
+    for _ in range(3):
+        segment = random_segment(rng, 2, theirs.real_BM.shape[1] if theirs else 0, True)
+        (found, ours), (expected, theirs) = (
+            graph.encode(segment, ours),
+            spec.encode(segment, theirs),
+        )
+        assert_allclose(found, expected, atol=1e-4)
 
 
 def test_measuring_adds_nothing_and_an_update_clears_the_sum():

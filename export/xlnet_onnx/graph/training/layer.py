@@ -48,9 +48,9 @@ def attend(g: Forward, view: AttentionFeeds, scores: list[Value], v_NO: Value) -
 
 
 def look_up_offsets(g: Forward, by_offset_HBQR: Value, view: AttentionFeeds) -> Value:
-    """As in the spec, each row finds its keys side by side, from its own first column on."""
+    """A key's column is the row's first column plus the key's position."""
     first_BQ1, hidden_BQK = g.feed(f"{view.rows}/first_column"), g.feed(f"{view.rows}/hidden")
-    key_K, column_R = g.feed("key"), g.feed("column")
+    key_B1K, column_R = g.feed("key"), g.feed("column")
 
     def for_each_head(index: Value) -> Value:
         return g.Expand(index, [g.config.n_head, 1, 1, 1])
@@ -62,7 +62,7 @@ def look_up_offsets(g: Forward, by_offset_HBQR: Value, view: AttentionFeeds) -> 
         padded = g.Concat(dy_HBQK, g.zeros(g.Shape(dy_HBQK, end=3), 1), axis=3)
         return g.GatherElements(padded, for_each_head(key_BQR), axis=3)
 
-    y_HBQK = g.GatherElements(by_offset_HBQR, for_each_head(g.Add(first_BQ1, key_K)), axis=3)
+    y_HBQK = g.GatherElements(by_offset_HBQR, for_each_head(g.Add(first_BQ1, key_B1K)), axis=3)
     return g.record(y_HBQK, (by_offset_HBQR, backward))
 
 
