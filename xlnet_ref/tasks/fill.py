@@ -51,7 +51,7 @@ class FillOptions(TaskOptions, Sampling):
 
 
 @dataclass(frozen=True)
-class _Text:
+class _Cloze:
     parts: list[str]  # around the blanks; none if it was given as ids
     ids: list[int]
     turns: list[int]  # the blanks' positions, in the order of filling
@@ -89,7 +89,7 @@ def fill(
         count = check_int("top_k", options.top_k or MIN_BEAMS, 1, MAX_BEAMS)
     beams = count if is_sampling else max(count, MIN_BEAMS)
 
-    def parsed(value: Any) -> _Text:
+    def parsed(value: Any) -> _Cloze:
         parts, ids, places = _blanked(backend, value)
         rng = sampling.new_rng() if is_sampling else np.random.default_rng(seed or 0)
         what = f"blanks in {value!r:.40}"
@@ -99,9 +99,9 @@ def fill(
                 "This model reads only from left to right, so it cannot see what follows a blank. "
                 "Put the blanks last, or use a model pretrained with the plm or mlm objective."
             )
-        return _Text(parts, ids, turns, rng)
+        return _Cloze(parts, ids, turns, rng)
 
-    def filled(group: list[_Text]) -> list[list[Hypothesis]]:
+    def filled(group: list[_Cloze]) -> list[list[Hypothesis]]:
         if not (runs_on := group[0].runs_on):
             return [[] for _ in group]
         filler = Filler(backend, [x.ids for x in group], [x.turns for x in group], beams, room)
@@ -112,7 +112,7 @@ def fill(
         goal = Goal(limit_N, lambda token_BL: np.zeros(len(token_BL), bool), constraints)
         return beam_search(filler, goal, BeamOptions(num_beams=beams, length_penalty=0))
 
-    def run(batch: list[_Text]) -> list[list[Filling]]:
+    def run(batch: list[_Cloze]) -> list[list[Filling]]:
         """Texts share a search if they allow the same tokens at each turn. Each samples alone."""
         groups, found = defaultdict(list), dict[int, list[Hypothesis]]()
         for number, text in enumerate(batch):
@@ -124,7 +124,7 @@ def fill(
             for number, text in enumerate(batch)
         ]
 
-    def keys(text: _Text) -> int:
+    def keys(text: _Cloze) -> int:
         return held_keys(backend, beams, len(text.ids), len(text.turns))
 
     return in_batches(inputs.parsed(texts, parsed), keys, room, run, backend)
@@ -170,7 +170,7 @@ def _allowed(backend: Backend, candidates: Iterable[Any] | None) -> Callable[[bo
 
 
 def _sampled(
-    filler: Filler, text: _Text, constraints: Constraints, sampling: Sampling, count: int
+    filler: Filler, text: _Cloze, constraints: Constraints, sampling: Sampling, count: int
 ) -> list[Hypothesis]:
     samples = [Hypothesis([], 0.0)]
     for turn in range(1, len(text.turns) + 1):
@@ -188,7 +188,7 @@ def _sampled(
     return samples
 
 
-def _filling(tokenizer: Tokenizer | None, given: _Text, found: Hypothesis) -> Filling:
+def _filling(tokenizer: Tokenizer | None, given: _Cloze, found: Hypothesis) -> Filling:
     token_T, turns, parts = np.array(given.ids), given.turns, given.parts
     token_T[turns] = found.tokens
     chosen: list[int] = token_T[sorted(turns)].tolist()
