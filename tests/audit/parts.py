@@ -25,7 +25,8 @@ PARTS = {
     "spec": Part("*", "spec call/test_public_call.py"),
     "graph": Part(
         "graph/* running/encoder running/cache",
-        "onnx/graph onnx/running/test_engine_graph.py onnx/checking/test_verify.py",
+        "onnx/graph onnx/running/test_engine_graph.py onnx/checking/test_verify.py "
+        "onnx/building/test_standalone.py",
         crash_counts=True,
     ),
     "training-graph": Part(

@@ -111,6 +111,11 @@ def test_saved_settings_are_defaults_that_an_option_overrides(saved):
     assert with_saved(backend, GenerateOptions(temperature=0)).num_beams == 3
 
 
+@pytest.mark.parametrize(("given", "top_k"), [({}, 50), ({"top_k": 0}, None), ({"top_k": 3}, 3)])
+def test_saved_sampling_has_the_top_k_of_transformers(saved, given, top_k):
+    assert with_saved(saved(do_sample=True, **given)._backend, GenerateOptions()).top_k == top_k
+
+
 def test_a_saved_search_that_we_lack_is_refused(saved):
     for other in {"do_sample": True}, {"num_beam_groups": 2}:
         with pytest.raises(XLNetError, match=r"saved with num_beam.*ignore_generation_config"):

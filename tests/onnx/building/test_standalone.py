@@ -56,6 +56,13 @@ def test_every_head_goes_from_text_to_the_specs_outputs(tmp_path, head):
     assert "512 tokens" in readme and xlnet_onnx.verify(folder, tmp_path / "model").ok
 
 
+@pytest.mark.parametrize("kind", ["gelu", "gelu_new"])
+def test_each_gelu_is_written_out_in_older_operators(tmp_path, kind):
+    model, folder = exported(tmp_path, "bare", ff_activation=kind)
+    row, (found,) = from_text(folder, "the class of a name")
+    np.testing.assert_allclose(found, model(**row).last_hidden_state, atol=2e-5)
+
+
 @pytest.mark.parametrize("like", [None, "transformers"])
 def test_a_model_without_segment_ids_takes_none_and_gives_its_scores(tmp_path, like):
     xlnet_onnx.export(THEIRS, tmp_path, standalone=True, like=like)

@@ -259,6 +259,16 @@ def test_like_transformers_makes_token_type_ids_optional(exported, tmp_path):
         default.run(None, without)
 
 
+@pytest.mark.parametrize("like", [None, "transformers"])
+def test_a_model_without_segment_ids_ignores_those_of_a_tokenizer(exported, tmp_path, like):
+    pair, token_ids = exported(), np.array([[9, 10, 4, 3]])
+    xlnet_onnx.export(pair.source, tmp_path, segment_ids=False, like=like)
+    feeds = {"input_ids": token_ids, "attention_mask": np.ones_like(token_ids)}
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (found,) = session.run(None, feeds | {"token_type_ids": np.array([[0, 1, 1, 2]])})
+    assert_allclose(found, pair.model(**feeds).logits, atol=2e-5)
+
+
 def test_an_engine_opens_its_graphs_after_its_folder_is_gone(exported, tmp_path):
     pair, texts = exported(), ["short", "a long text " * 40]
     engine = xlnet_onnx.load(shutil.copytree(pair.bundle, tmp_path / "bundle"), DEVICE, 1)

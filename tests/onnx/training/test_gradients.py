@@ -56,7 +56,7 @@ def check(rng, case, options, has_memory, bi_data):
         found = graph.run(batch, memory, share, np.random.default_rng(seed))
         expected = spec.run(batch, memory, share, GraphNoise(config, np.random.default_rng(seed)))
         assert found.loss == pytest.approx(expected.loss, rel=1e-4, abs=1e-4)
-        if batch.label_is_gradient:
+        if batch.label_is_gradient or case in ("regression", "multiple labels"):
             assert_allclose(found.logits_BC, expected.logits_BC, atol=1e-4)
         if has_memory:
             assert_array_equal(found.memory.real_BM, expected.memory.real_BM)
