@@ -34,6 +34,13 @@ def test_int8_is_at_most_half_the_size(exported, head):
     assert (small / "weights.bin").stat().st_size <= (full / "weights.bin").stat().st_size / 2
 
 
+@pytest.mark.parametrize(("kind", "operator"), [("gelu", "FastGelu"), ("relu", "Relu")])
+def test_int8_approximates_no_activation_but_gelu(exported, kind, operator):
+    bundle = exported("sequence", "int8", **WIDE, ff_activation=kind).bundle
+    used = {node.op_type for node in onnx.load(bundle / "model.onnx").graph.node}
+    assert used & {"FastGelu", "Gelu", "Relu"} == {operator}
+
+
 def test_int8_weights_cannot_saturate_without_vnni(exported):
     model = onnx.load(exported("sequence", "int8", **WIDE).bundle / "model.onnx")
     used = {node.input[1] for node in model.graph.node if node.op_type == "MatMulIntegerToFloat"}
