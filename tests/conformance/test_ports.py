@@ -36,5 +36,7 @@ def test_paddlenlp_fails_for_just_the_documented_causes():
         "padding in memory changes nothing",
         "a summary never reads padding",
         "drawn targets",  # the leak again
-        "drawn memories",
+        "drawn memories",  # padding in memory again
+        "drawn settings with memory",  # the leak
+        "gradients of drawn cases",  # padding in memory
     ]
