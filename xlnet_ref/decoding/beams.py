@@ -87,9 +87,8 @@ def beam_search(decoder: Stepper, goal: Goal, options: BeamOptions) -> list[list
         longest_N = limit_N if goal.early_stopping == "never" and power > 0 else length
         hope_N = np.where(goes_NC, total_NC, -np.inf).max(axis=1) / np.float64(longest_N) ** power
         worst_N = finished.worst_N[text_N]
-        goes_NC &= (worst_N == -np.inf if goal.early_stopping is True else hope_N > worst_N)[
-            :, None
-        ]
+        goes_on_N = worst_N == -np.inf if goal.early_stopping is True else hope_N > worst_N
+        goes_NC &= goes_on_N[:, None]
         if not goes_NC.any():
             return finished.texts
         text_B, score_B = text_N[goes_NC.nonzero()[0]], total_NC[goes_NC]

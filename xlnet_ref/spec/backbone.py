@@ -46,6 +46,13 @@ class Segment:
     memory_BTM: Mask | None = None  # which keys of the memory each position sees, if not all
 
 
+def key_offsets(config: Config, keys: Keys, length: int) -> Ints:
+    """The offsets that a segment of this length can have to these keys."""
+    if keys.position_BK is None:
+        return offsets(config, length, keys.real_BK.shape[1] - length)
+    return offsets(config, int(np.ptp(keys.position_BK)) + 1, 0)
+
+
 def mask_and_positions(
     config: Config, segment: Segment, keys: Keys, like: Array, run: Run
 ) -> MaskAndPositions:
@@ -59,11 +66,10 @@ def mask_and_positions(
     key_BQ = memory_length + np.hstack([np.tile(np.arange(length), (batch, 1)), target_BP])
     row_id_BQ = np.take_along_axis(keys.segment_id_BK, key_BQ, axis=1)
     if keys.position_BK is None:
-        position_BQ, offset_GR = key_BQ, offsets(config, length, memory_length)
+        position_BQ = key_BQ
     else:
         position_BQ = np.take_along_axis(keys.position_BK, key_BQ, axis=1)
-        offset_GR = offsets(config, int(np.ptp(keys.position_BK)) + 1, 0)
-    encoding_GRD = sinusoids(offset_GR, like.shape[-1], like.dtype)
+    encoding_GRD = sinusoids(key_offsets(config, keys, length), like.shape[-1], like.dtype)
     run.show(sinusoids=encoding_GRD)
     return MaskAndPositions(
         visible_BQK=np.concatenate(masks, axis=1),

@@ -152,10 +152,12 @@ def _allowed(backend: Backend, candidates: Iterable[Any] | None) -> Callable[[bo
     tokenizer, name = backend.maybe_tokenizer, option_name("candidates")
     if candidates is None:
         if tokenizer is None or tokenizer.conventions.pipeline_fillings:
-            return lambda _: all_but(backend, ())
+            any_V = all_but(backend, ())
+            return lambda _: any_V
         # A lone space only begins a word, which the next blank would have to spell.
-        special, spaces = tokenizer.special_ids, tokenizer.space_ids
-        return lambda goes_on: all_but(backend, special if goes_on else special | spaces)
+        inner_V = all_but(backend, tokenizer.special_ids)
+        last_V = all_but(backend, tokenizer.special_ids | tokenizer.space_ids)
+        return lambda goes_on: inner_V if goes_on else last_V
     allowed_V = np.zeros(backend.config.vocab_size, bool)
     for word in candidates:
         if len(ids := inputs.word_ids(backend, word, name)) > 1:

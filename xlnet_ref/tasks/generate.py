@@ -10,10 +10,7 @@ from itertools import chain, compress
 import numpy as np
 
 from ..call.backend import Backend, memory_bound
-from ..decoding.beams import (
-    Goal,
-    beam_search,
-)
+from ..decoding.beams import Goal, beam_search
 from ..decoding.constraints import (
     Constraints,
     all_but,
@@ -32,9 +29,7 @@ from ..decoding.decoder import (
 from ..decoding.sampling import Sampling
 from ..decoding.streaming import TextStreamer
 from ..errors import XLNetError, option_name
-from ..options import (
-    check_int,
-)
+from ..options import check_int
 from ..spec.arrays import Array, Ints, Mask
 from ..text import layout
 from . import inputs

@@ -7,23 +7,11 @@ from typing import Any
 from ..call.backend import Backend
 from ..call.checks import MAX_WINDOW
 from ..checkpoint.generation import END_OF_TEXT, generation_settings, is_whole
-from ..decoding.beams import (
-    BeamOptions,
-    beams_option,
-    length_penalty_option,
-    ngram_option,
-)
+from ..decoding.beams import BeamOptions, beams_option, length_penalty_option, ngram_option
 from ..decoding.sampling import GREEDY, Sampling
 from ..errors import XLNetError, option_name
 from ..files.known_keys import GENERATION
-from ..options import (
-    bool_option,
-    float_option,
-    function_option,
-    int_option,
-    option,
-    str_option,
-)
+from ..options import bool_option, float_option, function_option, int_option, option, str_option
 from ..text.tokenizer.settings import MIN_WINDOW
 from . import inputs
 from .inputs import Tokens
@@ -80,12 +68,11 @@ def with_saved(backend: Backend, options: GenerateOptions) -> GenerateOptions:
         saved.pop("max_length", None)
     if "num_beams" in given or is_sampling(options):
         saved.pop("num_beams", None)
+    samples = saved.get("do_sample") and options.temperature != 0
     lacking = GENERATION.unfollowed(saved)
     if "num_beams" in saved:
         lacking += saved.keys() & {"num_beam_groups"}
-        if (saved.get("do_sample") and options.temperature != 0) or not is_whole(
-            backend.config.extra
-        ):
+        if samples or not is_whole(backend.config.extra):
             lacking.append("num_beams")
     if lacking:
         shown = ", ".join(f"{name}={saved[name]!r:.40}" for name in lacking)
@@ -98,7 +85,7 @@ def with_saved(backend: Backend, options: GenerateOptions) -> GenerateOptions:
     defaults |= {"repetition_penalty": 1.0} | vars(BeamOptions())
     defaults |= {name: saved[name] for name in defaults if name in saved}
     beams = options.num_beams or defaults["num_beams"]
-    if saved.get("do_sample") and options.temperature != 0 and beams == 1:
+    if samples and beams == 1:
         defaults |= {"temperature": saved.get("temperature", 1), "top_p": saved.get("top_p")}
         defaults["top_k"] = saved.get("top_k", 50) or None
     ends = end_of_text(backend)

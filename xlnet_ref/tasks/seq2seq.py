@@ -158,9 +158,8 @@ def seq2seq(
             log_p_V[:forced] = log_p_V[forced + 1 :] = -np.inf
             return
         log_p_V[~allowed_V] = -np.inf
-        log_p_V[
-            [end] if given.fixed else banned_by_ngrams(new, options.no_repeat_ngram_size)
-        ] = -np.inf
+        banned = [end] if given.fixed else banned_by_ngrams(new, options.no_repeat_ngram_size)
+        log_p_V[banned] = -np.inf
 
     def target(given: _Plan, best: Hypothesis) -> Target:
         placed = dict(zip(given.places, best.tokens, strict=False)) | dict(given.fixed)

@@ -185,10 +185,8 @@ def _check_head(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probe
 
 def _check_best(found: Agreement, spec: NumpyBackend, bundle: OnnxBackend, probes: Probes) -> None:
     """Against the bundle's own logits, as the precision may change which tokens are the best."""
-    allowed_V, engine = (
-        np.arange(spec.config.vocab_size) % 3 != 1,
-        EngineBackend(bundle.parts, "engine"),
-    )
+    engine = EngineBackend(bundle.parts, "engine")
+    allowed_V = np.arange(spec.config.vocab_size) % 3 != 1
     count = min(8, int(allowed_V.sum()))
     for _, h_BTD in probes:
         h_ND = h_BTD[0, LANGUAGE_ROWS]

@@ -24,7 +24,7 @@ LONG = 515  # past the graphs' table of position keys
 def random_segment(spec: Backend, rng: np.random.Generator, batch: int, length: int) -> Segment:
     """Random tokens and segment ids. Row 1 is padded on the left, row 2 on the right."""
     length = min(length, spec.config.max_tokens or length)
-    vocabulary = len(spec.maybe_tokenizer) if spec.maybe_tokenizer else spec.config.vocab_size
+    vocabulary = spec.token_count
     # From both ends of the vocabulary: tokens from all over would page in the whole embedding.
     token_BT = rng.integers(-NEAR_END, NEAR_END, (batch, length)) % vocabulary
     if spec.maybe_tokenizer and length > layout.MIN_LENGTH:

@@ -4,13 +4,13 @@ import numpy as np
 
 from xlnet_ref.checkpoint.config import ModelConfig
 from xlnet_ref.spec.arrays import Array, Ints
-from xlnet_ref.spec.backbone import Segment, mask_and_positions
+from xlnet_ref.spec.backbone import Segment, key_offsets, mask_and_positions
 from xlnet_ref.spec.bert import positions
 from xlnet_ref.spec.config import Run
 from xlnet_ref.spec.heads import summary_weights
 from xlnet_ref.spec.memory import Keys, Memory
 from xlnet_ref.spec.model import real_rows
-from xlnet_ref.spec.relative import offsets, sinusoids
+from xlnet_ref.spec.relative import sinusoids
 from xlnet_ref.training.trainer import Batch
 
 from ..graph.training.forward import Feeds
@@ -64,14 +64,9 @@ def _absolute(config: ModelConfig, segment: Segment) -> Feeds:
 def _relative(config: ModelConfig, segment: Segment, keys: Keys) -> Feeds:
     every = mask_and_positions(config, segment, keys, np.empty(2), Run())  # its sinusoids go unused
     length, key_count = segment.token_BT.shape[1], keys.real_BK.shape[1]
-    if (position_BK := keys.position_BK) is None:
-        position_BK, offset_GR = (
-            np.arange(key_count)[None],
-            offsets(config, length, key_count - length),
-        )
-    else:  # a decoder's, in a held-out check
-        offset_GR = offsets(config, int(np.ptp(position_BK)) + 1, 0)
-    farthest = np.ptp(position_BK)
+    # Only a decoder gives positions, in a held-out check.
+    position_BK = np.arange(key_count)[None] if keys.position_BK is None else keys.position_BK
+    offset_GR, farthest = key_offsets(config, keys, length), np.ptp(position_BK)
     feeds: Feeds = {
         "offset": (2 * np.abs(offset_GR) - (offset_GR < 0)).astype(np.int32),  # in `Sinusoids`
         "key": position_BK[:, None].astype(np.int32),
